@@ -1,0 +1,33 @@
+"""Writing a file so that it is either whole or untouched."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from migrate.errors import MigrateError
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` if the block ends well.
+
+    The old file's mode is kept, and a symlink is written through.
+    """
+    target = Path(os.path.realpath(path))
+    scratch = target.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        yield scratch
+        if target.exists():
+            shutil.copymode(target, scratch)
+        os.replace(scratch, target)
+    except OSError as error:
+        raise MigrateError(
+            f"{path}: cannot write it: {error.strerror or error}. "
+            "Check that its folder exists, is writable and has room."
+        ) from error
+    finally:
+        if os.path.lexists(scratch):
+            scratch.unlink()

@@ -1,0 +1,29 @@
+"""Move Torch7 models and early PyTorch code to today's PyTorch, with the same numbers.
+
+The names in `__all__`, and those in `migrate.shims.__all__`, are the public interface.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from migrate.errors import MigrateError, MigrateWarning
+
+__all__ = ["MigrateError", "MigrateWarning", "load", "save"]
+
+# Imported on first use: torch costs seconds, and `--help` and the codemod do without it.
+_HOMES = {
+    "load": "migrate.loaders.reading",
+    "save": "migrate.loaders.writing",
+}
+
+if TYPE_CHECKING:
+    from migrate.loaders.reading import load
+    from migrate.loaders.writing import save
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name == "shims":
+            return import_module("migrate.shims")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'migrate' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)

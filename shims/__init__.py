@@ -1,0 +1,1 @@
+"""The legacy layers as `nn.Module`s with their exact old behaviour."""
