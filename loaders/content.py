@@ -6,6 +6,7 @@ import mmap
 import os
 import stat
 import zlib
+from dataclasses import dataclass
 from typing import IO, TypeAlias
 
 from migrate.loaders.faults import CutShort, Damaged, Fault
@@ -19,14 +20,21 @@ MAP_FROM_BYTES = 16 * 2**20
 _CHUNK_BYTES = 2**20
 
 
-def read_content(path: str | os.PathLike[str]) -> tuple[Content, bool]:
-    """The content of the file, and whether it was inside gzip."""
+@dataclass
+class Opened:
+    content: Content
+    is_gzip: bool
+    # From the size on disk, so that a zip inside gzip does not get the allowance twice.
+    expansion_limit: int
+
+
+def open_content(path: str | os.PathLike[str]) -> Opened:
     stored = _read_stored(path)
     compressed = stored[:2] == b"\x1f\x8b"
     content = _gunzip(stored) if compressed else stored
     if not len(content):
         raise Fault("the file is empty (0 bytes). Download or copy it again.")
-    return content, compressed
+    return Opened(content, compressed, expansion_limit(len(stored)))
 
 
 def as_file(content: Content) -> IO[bytes]:

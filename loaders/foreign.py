@@ -8,6 +8,7 @@ from migrate.loaders.faults import Fault
 _UNPACK = "Unpack it and name the file inside."
 _DOWNLOAD = "The download failed or needs a login: fetch the file itself, by its raw link."
 _OTHER_TOOL = "Open it with the library that wrote it."
+_SAFETENSORS = rb'(?s).{4}\0{4}\{\s*["}]'
 
 _KINDS = [
     (
@@ -33,7 +34,7 @@ _KINDS = [
     (rb"\x89HDF\r\n", "an HDF5 file", "Open it with h5py."),
     (rb"\x93NUMPY", "a NumPy .npy array", "Open it with numpy.load."),
     (rb"MATLAB \d", "a MATLAB .mat file", "Open it with scipy.io.loadmat or h5py."),
-    (rb'(?s).{4}\0{4}\{\s*["}]', "a safetensors file", "Open it with safetensors.torch.load_file."),
+    (_SAFETENSORS, "a safetensors file", "Open it with safetensors.torch.load_file."),
     (rb"GGUF", "a GGUF model", _OTHER_TOOL),
     (rb"\x80[\x02-\x05]", "a plain Python pickle", "If you trust it, open it with pickle.load."),
     (rb"\x1bL(J|ua)", "compiled Lua code", "Name the file that torch.save wrote."),
@@ -48,6 +49,10 @@ _KINDS = [
     ),
     (rb"[\t\r\n -~]+\Z", "plain text", "Check the path, and that the download worked."),
 ]
+
+
+def is_safetensors(content: Content) -> bool:
+    return re.match(_SAFETENSORS, content[:64]) is not None
 
 
 def foreign_fault(content: Content) -> Fault:

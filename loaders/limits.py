@@ -5,6 +5,9 @@ MAX_NESTING = 20_000
 
 MAX_DIMENSIONS = 64
 
+# For files of input tensors, which their users walk by recursion.
+MAX_TREE_DEPTH = 100
+
 # Compressed content may grow to the larger of these two. Zeroed gradients shrink a thousandfold,
 # hence the generous allowance for small files.
 MAX_EXPANSION_RATIO = 100

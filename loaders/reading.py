@@ -4,7 +4,8 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from migrate.loaders.content import read_content
+from migrate.loaders.checkpoints import read_checkpoint
+from migrate.loaders.content import Opened, open_content
 from migrate.loaders.faults import naming
 from migrate.loaders.foreign import foreign_fault
 from migrate.loaders.t7_variants import is_torch7, read_torch7
@@ -35,11 +36,34 @@ def load(path: str | os.PathLike[str]) -> Any:
 def load_file(path: str | os.PathLike[str]) -> LoadedFile:
     """`load`, with what was learnt about the file."""
     with naming(path):
-        content, compressed = read_content(path)
-        if not is_torch7(content):
-            raise foreign_fault(content)
-        found = read_torch7(content)
-        loaded = LoadedFile(found.value, found.format, False, len(content), {}, found.unread_bytes)
-    if compressed:
+        opened = open_content(path)
+    return load_opened(opened, path)
+
+
+def load_opened(opened: Opened, path: str | os.PathLike[str]) -> LoadedFile:
+    with naming(path):
+        loaded = _parse(opened)
+    if opened.is_gzip:
         loaded.format += ", gzip"
+    if loaded.unread_bytes:
+        warnings.warn(
+            f"{os.fspath(path)}: {loaded.unread_bytes} bytes of unread data follow the first "
+            "value, which is all that torch.load returns too. If the file was written piece by "
+            "piece, have the program that reads it save the pieces as one table.",
+            MigrateWarning,
+            stacklevel=4,
+        )
     return loaded
+
+
+def _parse(opened: Opened) -> LoadedFile:
+    content = opened.content
+    if is_torch7(content):
+        found = read_torch7(content)
+        return LoadedFile(found.value, found.format, False, len(content), {}, found.unread_bytes)
+    saved = read_checkpoint(content, opened.expansion_limit)
+    if saved is None:
+        raise foreign_fault(content)
+    return LoadedFile(
+        saved.value, saved.format, True, saved.size, saved.sources, saved.unread_bytes
+    )
