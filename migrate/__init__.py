@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 from migrate.errors import MigrateError, MigrateWarning
 
-__all__ = ["MigrateError", "MigrateWarning", "load", "save"]
+__all__ = ["MigrateError", "MigrateWarning", "load", "load_module", "save"]
 
 # Imported on first use: torch costs seconds, and `--help` and the codemod do without it.
 _HOMES = {
     "load": "migrate.loaders.reading",
+    "load_module": "migrate.models",
     "save": "migrate.loaders.writing",
 }
 
 if TYPE_CHECKING:
     from migrate.loaders.reading import load
     from migrate.loaders.writing import save
+    from migrate.models import load_module
 else:
 
     def __getattr__(name: str) -> Any:

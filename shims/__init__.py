@@ -1,1 +1,10 @@
-"""The legacy layers as `nn.Module`s with their exact old behaviour."""
+"""The legacy layers as `nn.Module`s with their exact old behaviour.
+
+The names in `__all__` are the public interface; the modules below are not.
+"""
+
+from migrate.shims.base import Criterion, Shim
+from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.registry import register
+
+__all__ = ["Criterion", "Fields", "Shim", "Unsupported", "register"]

@@ -1,0 +1,1 @@
+"""The layers of `nn`, with their `cudnn` twins, a file per family."""

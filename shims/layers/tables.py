@@ -1,0 +1,120 @@
+"""Layers that make, take apart and rearrange lists of tensors."""
+
+import torch
+from torch import Tensor
+
+from migrate.shims.base import Inline, Shim
+from migrate.shims.expectations import Expected, Guess, freed, item_of, shaped
+from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.lowering import Symbolic
+from migrate.shims.registry import register
+from migrate.shims.values import Table, Value, batch_axis, is_table, leaves
+
+# The longest list that a guess is worth making for.
+MAX_GUESSED_ITEMS = 1000
+
+
+@register("nn.Identity")
+class Identity(Inline):
+    """Hands on its input, be it a tensor or a list."""
+
+    sharing = "views"
+
+    def forward(self, x: Value) -> Value:
+        return x
+
+
+@register("nn.JoinTable")
+class JoinTable(Inline):
+    """Joins a list along `dimension`, which counts from 1 within a sample of `sample_rank` axes."""
+
+    def __init__(self, dimension: int, sample_rank: int | None = None) -> None:
+        super().__init__()
+        self.dimension = dimension
+        self.sample_rank = sample_rank
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        return cls(lua.integer("dimension"), lua.optional_integer("nInputDims"))
+
+    def forward(self, tensors: list[Tensor]) -> Tensor:
+        return torch.cat(tensors, dim=batch_axis(self.dimension, self.sample_rank, tensors[0]))
+
+    def expects(self, after: Guess) -> Guess:
+        part = freed(after, _batched_axis(self.dimension, self.sample_rank))
+        return [part, part]
+
+
+@register("nn.SplitTable")
+class SplitTable(Inline):
+    """Lists the slices along `dimension`, which counts from 1 within a sample."""
+
+    sharing = "slices"
+
+    def __init__(self, dimension: int, sample_rank: int | None = None) -> None:
+        super().__init__()
+        self.dimension = dimension
+        self.sample_rank = sample_rank
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        return cls(lua.integer("dimension"), lua.optional_integer("nInputDims"))
+
+    def forward(self, x: Tensor) -> Table:
+        return list(x.unbind(batch_axis(self.dimension, self.sample_rank, x)))
+
+    def lower(self, x: Value) -> Value:
+        return x.unbind(batch_axis(self.dimension, self.sample_rank, x))
+
+    def expects(self, after: Guess) -> Guess:
+        item = item_of(after, 0)
+        if not isinstance(item, Expected) or not item.shape:
+            return item
+        shape = list(item.shape)
+        axis = _batched_axis(self.dimension, self.sample_rank)
+        shape.insert(axis % (len(shape) + 1), None)
+        return shaped(*shape, ids=item.ids)
+
+
+@register("nn.SelectTable")
+class SelectTable(Inline):
+    """Takes one item of a list."""
+
+    sharing = "views"
+
+    def __init__(self, index: int) -> None:
+        super().__init__()
+        self.index = index
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        if isinstance(lua.raw("index"), str):
+            raise Unsupported(f"it selects by the name {lua.raw('index')!r}, and tables are lists")
+        index = lua.integer("index")
+        return cls(index if index < 0 else index - 1)
+
+    def forward(self, table: Table) -> Value:
+        return table[self.index]
+
+    def expects(self, after: Guess) -> Guess:
+        return [*[None] * min(self.index, MAX_GUESSED_ITEMS), after]
+
+
+@register("nn.FlattenTable")
+class FlattenTable(Inline):
+    """Lists every tensor of nested lists."""
+
+    sharing = "views"
+
+    def forward(self, table: Table) -> Table:
+        return list(leaves(table))
+
+    def lower(self, x: Value) -> Value:
+        if isinstance(x, Symbolic):
+            return x
+        # Adding lists, unlike iterating, works for those whose length depends on the input.
+        return sum((self.lower(item) if is_table(item) else [item] for item in x), [])
+
+
+def _batched_axis(dimension: int, sample_rank: int | None) -> int:
+    return dimension if dimension < 0 or sample_rank else dimension - 1

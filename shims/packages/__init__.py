@@ -1,0 +1,1 @@
+"""The layers of other packages and of well-known model releases."""

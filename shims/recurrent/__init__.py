@@ -1,0 +1,1 @@
+"""The recurrent layers of rnn, torch-rnn and cudnn."""

@@ -1,0 +1,75 @@
+"""Which shim stands for which Lua class."""
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from migrate.errors import MigrateError
+from migrate.loaders.objects import TorchObject
+from migrate.shims.base import Shim
+
+ShimClass = TypeVar("ShimClass", bound=type[Shim])
+
+FAMILIES = ("layers", "criteria", "recurrent", "packages")
+
+
+@dataclass(frozen=True)
+class Entry:
+    typename: str
+    shim: type[Shim]
+    having: frozenset[str]
+
+    @property
+    def built_in(self) -> bool:
+        return self.shim.__module__.startswith("migrate.shims.")
+
+
+_entries: dict[str, list[Entry]] = {}
+
+
+def register(*typenames: str, having: tuple[str, ...] = ()) -> Callable[[ShimClass], ShimClass]:
+    """Decorate a `Shim` subclass to make it stand for these Lua classes.
+
+    Where packages use one name for different layers, `having` lists fields that tell this one.
+    The match with the most such fields wins, and a user's shim wins over a built-in one.
+    """
+
+    def add(shim: ShimClass) -> ShimClass:
+        if not (isinstance(shim, type) and issubclass(shim, Shim)):
+            raise MigrateError(f"cannot register {shim!r}: derive it from migrate.shims.Shim.")
+        for typename in typenames:
+            entry = Entry(typename, shim, frozenset(having))
+            rivals = _entries.setdefault(typename, [])
+            if entry.built_in and any(r.built_in and r.having == entry.having for r in rivals):
+                raise ValueError(f"{typename} is registered twice")
+            rivals.insert(0, entry)
+        return shim
+
+    return add
+
+
+def find(source: TorchObject) -> type[Shim] | None:
+    _import_families()
+    matches = [
+        entry
+        for entry in _entries.get(source.typename, [])
+        if all(name in source for name in entry.having)
+    ]
+    best = max(matches, key=lambda entry: (not entry.built_in, len(entry.having)), default=None)
+    return best and best.shim
+
+
+def entries() -> list[Entry]:
+    _import_families()
+    return [entry for typename in sorted(_entries) for entry in _entries[typename]]
+
+
+@functools.cache
+def _import_families() -> None:
+    for family in FAMILIES:
+        package = importlib.import_module(f"migrate.shims.{family}")
+        for module in pkgutil.iter_modules(package.__path__):
+            importlib.import_module(f"{package.__name__}.{module.name}")
