@@ -17,8 +17,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     The old file's mode is kept, and a symlink is written through.
     """
     target = Path(os.path.realpath(path))
-    scratch = target.with_name(f".{uuid.uuid4().hex}.part")
+    scratch = target.parent / f".{uuid.uuid4().hex}.part"
     try:
+        # Renaming onto /dev/null or a pipe would put a plain file in its place.
+        if target.exists() and not (target.is_file() or target.is_dir()):
+            raise MigrateError(f"{path}: it is a pipe or a device. Name an ordinary file.")
         yield scratch
         if target.exists():
             shutil.copymode(target, scratch)

@@ -36,6 +36,11 @@ _KINDS = [
     (rb"MATLAB \d", "a MATLAB .mat file", "Open it with scipy.io.loadmat or h5py."),
     (_SAFETENSORS, "a safetensors file", "Open it with safetensors.torch.load_file."),
     (rb"GGUF", "a GGUF model", _OTHER_TOOL),
+    (
+        rb"(?s)\x80[\x02-\x05](.{9,10})?\x8a\r\n",
+        "what a conversion of line endings to CRLF left of a damaged pickle",
+        "Fetch it again as a binary file.",
+    ),
     (rb"\x80[\x02-\x05]", "a plain Python pickle", "If you trust it, open it with pickle.load."),
     (rb"\x1bL(J|ua)", "compiled Lua code", "Name the file that torch.save wrote."),
     (rb"\x89PNG|\xff\xd8\xff|GIF8[79]a", "an image (PNG, JPEG or GIF)", "Check the path."),

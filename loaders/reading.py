@@ -1,9 +1,11 @@
 """Opening a legacy file. Its content decides how it is read; its name means nothing."""
 
 import os
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
+from migrate.errors import MigrateWarning
 from migrate.loaders.checkpoints import read_checkpoint
 from migrate.loaders.content import Opened, open_content
 from migrate.loaders.faults import naming

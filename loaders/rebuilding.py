@@ -13,7 +13,7 @@ from migrate.loaders import pickled_arrays
 from migrate.loaders.faults import Fault, quoted
 from migrate.loaders.limits import MAX_KEY_PARTS, MAX_PICKLE_COPY_RATIO, PICKLE_COPY_ALLOWANCE
 from migrate.loaders.objects import PickledObject
-from migrate.loaders.tensors import ELEMENT_TYPES, is_storage, view_of
+from migrate.loaders.tensors import ELEMENT_TYPES, empty, is_storage, view_of
 
 _VARIABLES = {"torch.autograd.variable.Variable", "torch.nn.parameter.Parameter"}
 _TENSOR_CLASSES = {
@@ -51,7 +51,7 @@ class Rebuilder:
 
     def later(self, make: Callable[[], torch.Tensor]) -> torch.Tensor:
         """A stand-in that takes the data of `make()`. Elements follow the pickle in a stream."""
-        tensor = torch.empty(0, device="cpu")
+        tensor = empty(torch.float32)
         self._unfilled.append((tensor, make))
         return tensor
 
@@ -62,7 +62,7 @@ class Rebuilder:
 
     def charged(self, values: Sequence[Any]) -> Sequence[Any]:
         """Count `values` against what the file may have copied."""
-        sized = str | bytes | list | tuple | dict | set | frozenset
+        sized = (str, bytes, list, tuple, dict, set, frozenset)
         self._copies_left -= sum(1 + (len(v) if isinstance(v, sized) else 0) for v in values)
         if self._copies_left < 0:
             raise Fault(
@@ -105,7 +105,9 @@ class Rebuilder:
         if target.typename in _VARIABLES:
             return _tensor(state["data"] if isinstance(state, dict) else state[0])
         if target.typename in _TENSOR_CLASSES:
-            return self.old_tensor(*_tuple(state), dtype=_TENSOR_CLASSES[target.typename])
+            storage, offset, sizes, strides = _tuple(state)
+            dtype = _TENSOR_CLASSES[target.typename]
+            return self.old_tensor(storage, offset, sizes, strides, dtype)
         if target.typename.endswith(".multiarray._reconstruct"):
             array = pickled_arrays.from_state(*self.charged(_tuple(state))[-4:])
             if array is not None:
@@ -166,12 +168,12 @@ class Rebuilder:
     ) -> torch.Tensor:
         """Before 0.4 there were no scalars: a tensor without sizes is empty."""
         if storage is None and not _collection(sizes):
-            return torch.empty(0, dtype=dtype or torch.float32, device="cpu")
+            return empty(dtype or torch.float32)
         return self.tensor(storage, offset, sizes or (0,), strides if sizes else (1,))
 
 
 def integers(values: Any) -> tuple[int, ...]:
-    if not all(type(value) is int and abs(value) < 2**64 for value in _collection(values)):
+    if not all(type(value) is int and value.bit_length() <= 64 for value in _collection(values)):
         raise TypeError("sizes are integers")
     return tuple(values)
 

@@ -22,7 +22,7 @@ from migrate.loaders.objects import (
     has_list_keys,
 )
 from migrate.loaders.t7_streams import AsciiStream, Opening, Stream
-from migrate.loaders.tensors import ELEMENT_TYPES, is_storage, mark_as_storage, view_of
+from migrate.loaders.tensors import ELEMENT_TYPES, empty, is_storage, mark_as_storage, view_of
 
 Steps: TypeAlias = Generator["Steps", Any, Any]
 
@@ -229,9 +229,9 @@ class Parser:
         self._seen[index] = None
         storage = self._storage_of_tensor(dtype, start)
         if rank == 0:
-            tensor = torch.empty(0, dtype=dtype)
+            tensor = empty(dtype)
         else:
-            storage = torch.empty(0, dtype=dtype) if storage is None else storage
+            storage = empty(dtype) if storage is None else storage
             tensor = view_of(storage, layout[-1] - 1, layout[:rank], layout[rank:-1])
         self._seen[index] = tensor
         return tensor

@@ -12,13 +12,17 @@ from migrate.loaders.t7_streams import AsciiStream, BinaryStream, Stream
 # The first type id, or as much of it as a cut file has.
 _LITTLE_ENDIAN = re.compile(rb"[\0-\x08](\0\0\0|\0{0,2}\Z)")
 _BIG_ENDIAN = re.compile(rb"\0\0\0[\x01-\x08]")
-_ASCII = re.compile(rb"[0-8](\r?\n|\r?\Z)")
+_ASCII = re.compile(rb"(?P<mark>\xef\xbb\xbf|)[0-8](?P<end>\r?\n|\r?\Z)")
+# So many LFs in binary data, each after a CR, are no accident.
+_CONVINCING_LINE_ENDS = 64
 
 
 @dataclass
 class Torch7File:
     value: Any
     format: str
+    end: int
+    # Those after `end`, unless they are harmless padding.
     unread_bytes: int
 
 
@@ -30,24 +34,25 @@ def is_torch7(content: Content) -> bool:
 
 
 def read_torch7(content: Content) -> Torch7File:
-    if _ASCII.match(content[:4]):
-        return _read_ascii(content)
+    if start := _ASCII.match(content[:8]):
+        return _read_ascii(content, start.end("mark"), has_crlf=start["end"] == b"\r\n")
+    byte_order = "big" if _BIG_ENDIAN.match(content[:4]) else "little"
     try:
-        return _read_binary(content, "big" if _BIG_ENDIAN.match(content[:4]) else "little")
+        found = _read_binary(content, byte_order)
     except Fault:
-        if _has_only_crlf(content) and _reads_without_crlf(content):
-            # Undoing it would also drop each CR that the weights had before an LF by chance.
-            raise Fault(
-                "the file is damaged: it is binary, and its line endings were converted to CRLF, "
-                "as Git's autocrlf and FTP's text mode do. Fetch it again as a binary file."
-            ) from None
+        _refuse_crlf(content, byte_order)
         raise
+    # If the added bytes fall in the last storage, all that shows is a remainder after it.
+    if found.end < len(content):
+        _refuse_crlf(content, byte_order)
+    return found
 
 
-def _read_ascii(content: Content) -> Torch7File:
-    if content[1:3] == b"\r\n":
-        return _read(Parser(AsciiStream(_without_crlf(content))), "Torch7 ASCII, CRLF line ends")
-    return _read(Parser(AsciiStream(content)), "Torch7 ASCII")
+def _read_ascii(content: Content, start: int, has_crlf: bool) -> Torch7File:
+    if start or has_crlf:
+        content = _without_crlf(content[start:]) if has_crlf else bytearray(content[start:])
+    name = "Torch7 ASCII" + (", CRLF line ends" if has_crlf else "")
+    return _read(Parser(AsciiStream(content)), name)
 
 
 def _read_binary(content: Content, byte_order: str) -> Torch7File:
@@ -76,7 +81,7 @@ def _read(parser: Parser, name: str) -> Torch7File:
     if parser.late_lists:
         stream.position = 0
         value = Parser(stream, parser.late_lists).read()
-    return Torch7File(value, name, _unread_bytes(stream))
+    return Torch7File(value, name, stream.position, _unread_bytes(stream))
 
 
 def _unread_bytes(stream: Stream) -> int:
@@ -87,19 +92,20 @@ def _unread_bytes(stream: Stream) -> int:
     return 0 if unread <= limit and not stream.peek(unread).strip(padding) else unread
 
 
-def _has_only_crlf(content: Content) -> bool:
-    return content.find(b"\r\n", 0) >= 0 and not re.search(rb"(?<!\r)\n", content)
+def _refuse_crlf(content: Content, byte_order: str) -> None:
+    """Undoing the conversion is no cure: it also drops each CR that stood before an LF already."""
+    if content.find(b"\r\n", 0) < 0 or re.search(rb"(?<!\r)\n", content):
+        return
+    if content[: 2**20].count(b"\r\n") < _CONVINCING_LINE_ENDS:
+        try:
+            _read_binary(_without_crlf(content), byte_order)
+        except Fault:
+            return
+    raise Fault(
+        "the file is damaged: it is binary, and its line endings were converted to CRLF, as "
+        "Git's autocrlf and FTP's text mode do. Fetch it again as a binary file."
+    )
 
 
-def _reads_without_crlf(content: Content) -> bool:
-    # With many line ends the pattern is proof enough, and the copy would be large.
-    if len(re.findall(rb"\r\n", content[: 2**20])) >= 64:
-        return True
-    try:
-        return not _read_binary(_without_crlf(content), "little").unread_bytes
-    except Fault:
-        return False
-
-
-def _without_crlf(content: Content) -> bytearray:
+def _without_crlf(content: Content | bytes) -> bytearray:
     return bytearray(content).replace(b"\r\n", b"\n")

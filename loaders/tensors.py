@@ -29,6 +29,11 @@ _STORAGE_MARK = "_is_torch7_storage"
 _ALIGN_UP_TO_BYTES = 2**16
 
 
+def empty(dtype: torch.dtype) -> torch.Tensor:
+    """On the CPU, whatever default device the caller has set."""
+    return torch.empty(0, dtype=dtype, device="cpu")
+
+
 def mark_as_storage(tensor: torch.Tensor) -> torch.Tensor:
     """Note that a 1-D tensor stands for a storage, so that `save` writes it as one."""
     setattr(tensor, _STORAGE_MARK, True)
@@ -55,7 +60,7 @@ def elements_at(
     item_size = dtype.itemsize
     check_room(content, start, count, item_size)
     if count == 0:
-        return torch.empty(0, dtype=dtype)
+        return empty(dtype)
     size = count * item_size
     if byte_order != sys.byteorder:
         width = item_size // 2 if dtype.is_complex else item_size
