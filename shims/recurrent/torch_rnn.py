@@ -1,0 +1,171 @@
+"""jcjohnson/torch-rnn: layers over whole (batch, time, features) tensors, and its model."""
+
+from torch import Tensor, nn
+
+from migrate.shims.base import Shim
+from migrate.shims.expectations import Expected, Guess, shaped
+from migrate.shims.fields import Fields, Unsupported, as_list
+from migrate.shims.layers.containers import Sequential
+from migrate.shims.layers.linear import Linear
+from migrate.shims.memory import Memory
+from migrate.shims.recurrent.gates import stacked_sizes, stacked_weights
+from migrate.shims.recurrent.state import (
+    detached,
+    lstm_state,
+    rnn_state,
+    run_rnn,
+    warn_of_saved_state,
+)
+from migrate.shims.recurrent.stock import call_stock
+from migrate.shims.registry import register
+from migrate.shims.values import Value, is_table
+
+
+def _remembers(lua: Fields) -> bool:
+    remember = lua.flag("remember_states")
+    warn_of_saved_state(lua, remember and "h0" in lua)
+    return remember
+
+
+@register("nn.LSTM", having=("weight",))
+class StatefulLSTM(Shim):
+    """An LSTM over (batch, time, features). It takes `x`, `[h0, x]` or `[c0, h0, x]`.
+
+    With `remember`, each call continues where the last one ended, until `forget()`.
+    """
+
+    def __init__(self, input_size: int, hidden_size: int, remember: bool = True) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(input_size, hidden_size, batch_first=True)
+        self.lstm.bias_hh_l0.requires_grad_(False)  # Torch7 has one bias.
+        self.remember = remember
+        self.state: Value = None
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        layer = cls(*stacked_sizes(lua, gates=4), remember=_remembers(lua))
+        lua.fill(layer.lstm, **stacked_weights(lua, gates=4))
+        return layer
+
+    def forward(self, x: Value) -> Tensor:
+        *given, x = x if is_table(x) else [x]
+        y, state = run_rnn(self.lstm, x, lstm_state(given, self.state, self.lstm.hidden_size))
+        self.state = detached(state) if self.remember else None
+        return y
+
+    def forget(self) -> None:
+        self.state = None
+
+    def lower(self, x: Value) -> Value:
+        if self.remember:
+            return None
+        *given, x = x if is_table(x) else [x]
+        return call_stock(self.lstm, x, lstm_state(given, None, self.lstm.hidden_size))
+
+    def expects(self, after: Guess) -> Guess:
+        return shaped(None, None, self.lstm.input_size)
+
+
+@register("nn.VanillaRNN")
+class StatefulRNN(Shim):
+    """A tanh RNN over (batch, time, features). It takes `x` or `[h0, x]`.
+
+    With `remember`, each call continues where the last one ended, until `forget()`.
+    """
+
+    def __init__(self, input_size: int, hidden_size: int, remember: bool = True) -> None:
+        super().__init__()
+        self.rnn = nn.RNN(input_size, hidden_size, batch_first=True)
+        self.rnn.bias_hh_l0.requires_grad_(False)  # Torch7 has one bias.
+        self.remember = remember
+        self.state: Value = None
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        layer = cls(*stacked_sizes(lua, gates=1), remember=_remembers(lua))
+        lua.fill(layer.rnn, **stacked_weights(lua, gates=1))
+        return layer
+
+    def forward(self, x: Value) -> Tensor:
+        *given, x = x if is_table(x) else [x]
+        y, state = run_rnn(self.rnn, x, rnn_state(given, self.state))
+        self.state = state.detach() if self.remember else None
+        return y
+
+    def forget(self) -> None:
+        self.state = None
+
+    def lower(self, x: Value) -> Value:
+        if self.remember:
+            return None
+        *given, x = x if is_table(x) else [x]
+        return call_stock(self.rnn, x, rnn_state(given, None))
+
+    def expects(self, after: Guess) -> Guess:
+        return shaped(None, None, self.rnn.input_size)
+
+
+@register("nn.TemporalAdapter")
+class TemporalAdapter(Sequential):
+    """Applies layers for (batch, features) to every step of (batch, time, features)."""
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        _, *inner, _ = as_list(lua.inside("net").raw("modules"))
+        adapter = cls([lua.build(layer, f"net.{i}") for i, layer in enumerate(inner, 2)])
+        # The class forwards neither parameters() nor evaluate() to its layers.
+        if list(adapter.parameters()):
+            adapter.requires_grad_(False)
+            lua.warn("Torch7 never trained the weights inside it, so they are frozen here too.")
+        kinds = [shim.origin.typename for shim in adapter.modules() if isinstance(shim, Shim)]
+        if any("Dropout" in kind or "BatchNormalization" in kind for kind in kinds):
+            lua.warn(
+                "in Torch7 evaluate() did not reach the dropout or batch normalisation inside it. "
+                "Here eval() does."
+            )
+        return adapter
+
+    def compute(self, x: Value, memory: Memory) -> Value:
+        y = super().compute(x.flatten(0, 1), memory)
+        return y.reshape(x.size(0), x.size(1), -1)
+
+    def expects(self, after: Guess) -> Guess:
+        width = after.shape[-1] if isinstance(after, Expected) and after.shape else None
+        step = super().expects(shaped(None, width))
+        if isinstance(step, Expected) and step.shape:
+            return shaped(None, None, step.shape[-1])
+        return shaped(None, None, None)
+
+
+@register("nn.LanguageModel", having=("net",))
+class LanguageModel(Sequential):
+    """From (batch, time) token ids to (batch, time, vocabulary) scores.
+
+    Torch7 resizes pairs of `View`s on every call to fold time into the batch. They are left out.
+    """
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        folds = [lua.raw("view1"), *as_list(lua.raw("bn_view_in", []))]
+        unfolds = [lua.raw("view2"), *as_list(lua.raw("bn_view_out", []))]
+        layers: list[Shim] = []
+        fold = None
+        for i, source in enumerate(as_list(lua.inside("net").raw("modules")), 1):
+            if source in folds and fold is None:
+                fold = len(layers)
+            elif source in unfolds and fold is not None:
+                # A linear layer takes any number of leading axes.
+                if not all(isinstance(layer, Linear) for layer in layers[fold:]):
+                    layers[fold:] = [TemporalAdapter(layers[fold:])]
+                fold = None
+            elif source in folds or source in unfolds:
+                raise Unsupported("its views do not come in pairs")
+            else:
+                layers.append(lua.build(source, f"net.{i}"))
+        if fold is not None:
+            raise Unsupported("its views do not come in pairs")
+        return cls(layers)
+
+    def expects(self, after: Guess) -> Guess:
+        guess = super().expects(after)
+        return shaped(None, None, ids=guess.ids) if isinstance(guess, Expected) else None
