@@ -1,0 +1,222 @@
+"""Layers that add, remove, merge or exchange axes."""
+
+import torch
+from torch import Tensor, nn
+
+from migrate.shims.base import Inline, Shim
+from migrate.shims.expectations import Expected, Guess, shaped
+from migrate.shims.fields import Fields, Unsupported, as_list
+from migrate.shims.lowering import Stock
+from migrate.shims.registry import register
+from migrate.shims.values import Value, batch_axis
+
+# Torch7's own limit on the axes of a tensor is higher, but no guess needs more.
+MAX_GUESSED_RANK = 8
+
+
+def axis_from_one(lua: Fields, name: str, default: int | None = None) -> int:
+    """The axis, from 0, in a field that Torch7 reads only as counting up from 1."""
+    dimension = lua.integer(name) if default is None else lua.integer(name, default)
+    if dimension < 1:
+        raise Unsupported(f"{name!r} is {dimension}, which names no axis")
+    return dimension - 1
+
+
+def from_either_end(position: int) -> int:
+    """A Lua position, which counts from 1 or back from -1, as a Python index."""
+    if position == 0:
+        raise Unsupported("it has a position of 0, and Torch7 counts from 1")
+    return position if position < 0 else position - 1
+
+
+def with_axis(guess: Guess, axis: int, size: int | None = None) -> Guess:
+    """The guess with one more axis, for a layer that removes it."""
+    if not isinstance(guess, Expected) or not guess.shape:
+        return guess if isinstance(guess, Expected) else None
+    shape = list(guess.shape)
+    shape.insert(axis if axis >= 0 else len(shape) + 1 + axis, size)
+    return shaped(*shape, ids=guess.ids)
+
+
+def without_axis(guess: Guess, axis: int) -> Guess:
+    """The guess with one axis fewer, for a layer that adds it."""
+    if not isinstance(guess, Expected):
+        return None
+    return shaped(*guess.shape[:axis], *guess.shape[axis + 1 :], ids=guess.ids)
+
+
+def of_rank(guess: Guess, rank: int) -> Guess:
+    """The guess if it has a shape, else free sizes of this rank."""
+    if isinstance(guess, Expected) and guess.shape:
+        return guess
+    ids = guess.ids if isinstance(guess, Expected) else None
+    return shaped(*[None] * min(rank, MAX_GUESSED_RANK), ids=ids)
+
+
+@register("nn.Squeeze")
+class Squeeze(Inline):
+    """Removes axis `dim` of a sample if its size is 1, or all such axes. One always remains.
+
+    A batch of samples with `sample_rank` axes keeps its batch axis.
+    """
+
+    sharing = "views"
+
+    def __init__(self, dim: int | None = None, sample_rank: int | None = None) -> None:
+        super().__init__()
+        self.dim = dim
+        self.sample_rank = sample_rank
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        dim = axis_from_one(lua, "dim") if lua.flag("dim") else None
+        return cls(dim, lua.optional_integer("numInputDims"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.dim is not None:
+            return x if x.dim() == 1 else x.squeeze(batch_axis(self.dim + 1, self.sample_rank, x))
+        squeezed: Tensor = torch.atleast_1d(x.squeeze())
+        if x.dim() - 1 == self.sample_rank and x.size(0) == 1:
+            return squeezed.unsqueeze(0)
+        return squeezed
+
+    def expects(self, after: Guess) -> Guess:
+        if self.dim is None:
+            return None
+        return with_axis(after, self.dim + bool(self.sample_rank), 1)
+
+
+@register("nn.Unsqueeze")
+class Unsqueeze(Inline):
+    """Inserts an axis of size 1 at `dim`, counted within the last `sample_rank` axes."""
+
+    sharing = "views"
+
+    def __init__(self, dim: int, sample_rank: int | None = None) -> None:
+        super().__init__()
+        self.dim = dim
+        self.sample_rank = sample_rank
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        return cls(axis_from_one(lua, "pos"), lua.optional_integer("numInputDims"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        batch_axes = x.dim() - (self.sample_rank or x.dim())
+        if batch_axes < 0:
+            raise ValueError(f"expected at least {self.sample_rank} axes, got {x.dim()}")
+        return x.unsqueeze(self.dim + batch_axes)
+
+    def expects(self, after: Guess) -> Guess:
+        rank = len(after.shape) - 1 if isinstance(after, Expected) else 0
+        return without_axis(after, self.dim + max(rank - (self.sample_rank or rank), 0))
+
+
+@register("nn.Transpose")
+class Transpose(Inline):
+    """Swaps pairs of axes in turn, counted within the last `sample_rank` axes."""
+
+    def __init__(self, swaps: tuple[tuple[int, int], ...], sample_rank: int | None = None) -> None:
+        super().__init__()
+        self.swaps = swaps
+        self.sample_rank = sample_rank
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        pairs = [as_list(pair)[:2] for pair in as_list(lua.raw("permutations"))]
+        if any(axis < 1 or axis != int(axis) for pair in pairs for axis in pair):
+            raise Unsupported(f"its swaps {pairs} name no axes")
+        swaps = tuple((int(first) - 1, int(second) - 1) for first, second in pairs)
+        return cls(swaps, lua.optional_integer("numInputDims"))
+
+    def order(self, rank: int) -> list[int]:
+        """The input axis that each output axis comes from."""
+        offset = rank - (self.sample_rank or rank)
+        order = list(range(rank))
+        for swap in self.swaps:
+            first, second = (axis + offset for axis in swap)
+            if not (0 <= first < rank and 0 <= second < rank):
+                raise ValueError(f"cannot swap axes {first} and {second} of {rank}")
+            order[first], order[second] = order[second], order[first]
+        return order
+
+    def forward(self, x: Tensor) -> Tensor:
+        order = self.order(x.dim())
+        moved = [axis for axis, source in enumerate(order) if axis != source]
+        if len(moved) == 2:
+            return x.transpose(moved[0], moved[1])
+        return x.permute(*order) if moved else x
+
+    def expects(self, after: Guess) -> Guess:
+        if not isinstance(after, Expected) or not after.shape:
+            return after
+        try:
+            order = self.order(len(after.shape))
+        except ValueError:
+            return shaped(ids=after.ids)
+        return shaped(*(after.shape[order.index(i)] for i in range(len(order))), ids=after.ids)
+
+
+@register("nn.Replicate")
+class Replicate(Inline):
+    """Repeats the input `count` times along a new axis `dim`, one further in a batch."""
+
+    sharing = "slices"
+
+    def __init__(self, count: int, dim: int = 0, sample_rank: int | None = None) -> None:
+        super().__init__()
+        self.count = count
+        self.dim = dim
+        self.sample_rank = sample_rank
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        count = lua.integer("nfeatures")
+        if count < 1:
+            raise Unsupported(f"it makes {count} copies")
+        replicate = cls(count, axis_from_one(lua, "dim", 1), lua.optional_integer("ndim"))
+        if count == 1:
+            replicate.sharing = "views"
+        return replicate
+
+    def forward(self, x: Tensor) -> Tensor:
+        axis = self.dim + (self.sample_rank is not None and x.dim() > self.sample_rank)
+        shape = [self.count if i == axis else -1 for i in range(x.dim() + 1)]
+        return x.unsqueeze(axis) if self.count == 1 else x.unsqueeze(axis).expand(*shape)
+
+    def expects(self, after: Guess) -> Guess:
+        return without_axis(after, self.dim + (self.sample_rank is not None))
+
+
+@register("nn.Collapse")
+class Collapse(Inline):
+    """Flattens each sample. An input with at most `sample_rank` axes is one sample."""
+
+    sharing = "views"
+
+    def __init__(self, sample_rank: int) -> None:
+        super().__init__()
+        self.sample_rank = sample_rank
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        return cls(lua.integer("nInputDim"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.reshape(x.size(0), -1) if x.dim() > self.sample_rank else x.flatten()
+
+    def lower(self, x: Value) -> Value:
+        return Stock(nn.Flatten) if x.dim() > max(self.sample_rank, 1) else self.forward(x)
+
+    def expects(self, after: Guess) -> Guess:
+        return after if self.sample_rank == 1 else of_rank(None, self.sample_rank + 1)
+
+
+@register("nn.Contiguous", "nn.PrintSize")
+class Unchanged(Inline):
+    """Hands on its input. No layer here needs contiguous memory, and none prints."""
+
+    sharing = "views"
+
+    def forward(self, x: Value) -> Value:
+        return x

@@ -1,0 +1,71 @@
+"""Layers that change the element type. A CUDA type stands for its CPU type, never for a move."""
+
+import torch
+from torch import Tensor
+
+from migrate.loaders.objects import LuaFunction
+from migrate.shims.base import Inline, Shim
+from migrate.shims.fields import Fields, as_list
+from migrate.shims.layers.tables import Identity
+from migrate.shims.registry import register
+from migrate.shims.values import Value, mapped
+
+_CAST_METHODS = {torch.float32: "float", torch.float64: "double", torch.int64: "long"}
+
+
+def cast_to(x: Value, dtype: torch.dtype) -> Value:
+    """`x.to(dtype)`, spelled as a person would."""
+    return getattr(x, _CAST_METHODS[dtype])() if dtype in _CAST_METHODS else x.to(dtype)
+
+
+def output_dtype(lua: Fields) -> torch.dtype:
+    """The type of the layer's output buffer, which keeps it even when empty."""
+    output = lua._source.get("output")
+    if isinstance(output, list) and output:
+        output = as_list(output)[0]
+    return output.dtype if isinstance(output, Tensor) else lua.dtype
+
+
+def cast_layer(dtype: torch.dtype, lua: Fields) -> Shim:
+    """The layer for a cast that Torch7 made, now that half and mixed types are widened."""
+    if dtype.is_floating_point:
+        dtype = torch.promote_types(dtype, lua.dtype if lua.mixes_types else torch.float32)
+    return CastToModelType(dtype) if dtype == lua.dtype else Cast(dtype)
+
+
+@register("nn.Copy")
+class Cast(Inline):
+    """Gives every tensor the type `dtype`."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.dtype = dtype
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        # Between equal types, the constructor replaces the method with one that copies nothing.
+        if isinstance(lua.raw("updateOutput", None), LuaFunction):
+            return Identity()
+        return cast_layer(output_dtype(lua), lua)
+
+    def forward(self, x: Value) -> Value:
+        return mapped(lambda tensor: tensor.to(self.dtype), x)
+
+    def lower(self, x: Value) -> Value:
+        return mapped(lambda tensor: cast_to(tensor, self.dtype), x)
+
+
+class CastToModelType(Shim):
+    """Gives every tensor the type of the model's parameters."""
+
+    like: Tensor
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.register_buffer("like", torch.empty(0, dtype=dtype), persistent=False)
+
+    def forward(self, x: Value) -> Value:
+        return mapped(lambda tensor: tensor.to(self.like.dtype), x)
+
+    def lower(self, x: Value) -> Value:
+        return mapped(lambda tensor: cast_to(tensor, self.like.dtype), x)

@@ -1,0 +1,112 @@
+"""Containers that wrap one child, or hand out the slices or items of their input."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import nn
+
+from migrate.shims.base import Shim
+from migrate.shims.expectations import Expected, Guess, freed, shaped
+from migrate.shims.fields import Fields, Unsupported, as_list
+from migrate.shims.layers.axes import axis_from_one, with_axis
+from migrate.shims.layers.containers import Sequential, expected_by
+from migrate.shims.lowering import sizes
+from migrate.shims.memory import Container, Memory, weak_reference
+from migrate.shims.registry import register
+from migrate.shims.values import Value
+
+
+def decorated(lua: Fields) -> Shim:
+    """The wrapped module. Further ones are replicas, and early dpnn had only `module`."""
+    modules = as_list(lua.raw("modules", []))
+    return lua.build(modules[0], "1") if modules else lua.child("module")
+
+
+def noted_view(memory: Memory, view: Value, base: Value, whole: bool = True) -> Value:
+    """Tell `memory` that an in-place layer on `view` reached `base` in Torch7."""
+    memory.views.append((weak_reference(view), base, whole))
+    return view
+
+
+@register(
+    "nn.Decorator",
+    "nn.NaN",
+    "nn.Profile",
+    "nn.GPU",
+    "nn.DataParallelTable",
+    "nn.Serial",
+    "nn.FireModule",
+)
+class Decorator(Sequential):
+    """Runs its one child. Devices, timers and checks for NaN are left to PyTorch's own tools."""
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        return cls([decorated(lua)])
+
+
+@register("nn.Parallel")
+class Parallel(Container):
+    """Feeds child i slice i of `input_dim`, and joins their outputs along `output_dim`."""
+
+    def __init__(self, layers: Iterable[nn.Module], input_dim: int, output_dim: int) -> None:
+        super().__init__(layers)
+        self.input_dim = input_dim
+        self.output_dim = output_dim
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        axes = axis_from_one(lua, "inputDimension"), axis_from_one(lua, "outputDimension")
+        return cls(lua.children(), *axes)
+
+    def compute(self, x: Value, memory: Memory) -> Value:
+        count = sizes(x)[self.input_dim]
+        if count > len(self):
+            raise ValueError(f"got {count} slices for {len(self)} layers")
+        # Unlike `select`, this makes generated code fail on a different number of slices.
+        slices = x.split([1] * count, dim=self.input_dim)
+        outputs = [
+            memory.run(self[i], noted_view(memory, slices[i].squeeze(self.input_dim), x, False))
+            for i in range(count)
+        ]
+        return memory.buffered(self, torch.cat(memory.current(outputs), dim=self.output_dim))
+
+    def expects(self, after: Guess) -> Guess:
+        guess = expected_by(self[0], freed(after, self.output_dim)) if len(self) else None
+        # Slicing the first axis shows that the author used no batch.
+        if self.input_dim == 0 and isinstance(guess, Expected) and guess.shape:
+            return shaped(len(self), *guess.shape[1:], ids=guess.ids)
+        return with_axis(guess, self.input_dim, len(self))
+
+
+@register("nn.Bottle")
+class Bottle(Container):
+    """Merges leading axes until its child sees `input_rank` axes, then splits them again."""
+
+    def __init__(self, layers: Iterable[nn.Module], input_rank: int, output_rank: int) -> None:
+        super().__init__(layers)
+        self.input_rank = input_rank
+        self.output_rank = output_rank
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        input_rank = lua.integer("nInputDim", 2)
+        if input_rank < 1:
+            raise Unsupported(f"'nInputDim' is {input_rank}")
+        return cls([decorated(lua)], input_rank, lua.integer("nOutputDim", input_rank))
+
+    def compute(self, x: Value, memory: Memory) -> Value:
+        extra = x.dim() - self.input_rank
+        if extra < 1:
+            return memory.run(self[0], x)
+        y = memory.run(self[0], noted_view(memory, x.flatten(0, extra), x))
+        if y.dim() != self.output_rank:
+            raise ValueError(f"expected {self.output_rank} axes from the child, got {y.dim()}")
+        return noted_view(memory, y.unflatten(0, (*(x.size(i) for i in range(extra)), -1)), y)
+
+    def expects(self, after: Guess) -> Guess:
+        rank = len(after.shape) if isinstance(after, Expected) else 0
+        guess = expected_by(self[0], None)
+        for _ in range(rank - self.output_rank if rank else 1):
+            guess = with_axis(guess, 0)
+        return guess

@@ -1,0 +1,42 @@
+"""Ready-made blocks of dpnn and DenseNet, which wrap ordinary layers."""
+
+import torch
+
+from migrate.shims.base import Shim
+from migrate.shims.expectations import Guess
+from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.layers.containers import Sequential, expected_by
+from migrate.shims.layers.decorators import Decorator
+from migrate.shims.memory import Memory
+from migrate.shims.registry import register
+from migrate.shims.values import Value, is_table
+
+
+@register("nn.Inception")
+class Inception(Decorator):
+    """Runs its branches, on a batch of one if it is given a single image."""
+
+    def compute(self, x: Value, memory: Memory) -> Value:
+        if x.dim() == 3:
+            return super().compute(x.unsqueeze(0), memory).squeeze(0)
+        return super().compute(x, memory)
+
+
+@register("nn.DenseConnectLayerCustom")
+class DenseConnectLayer(Sequential):
+    """Runs its children on all feature maps so far, and appends their output to the list."""
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        layers = lua.children()
+        if len(layers) != 2:
+            raise Unsupported(f"it has {len(layers)} parts where DenseNet's has two")
+        return cls(layers)
+
+    def compute(self, x: Value, memory: Memory) -> Value:
+        if is_table(x):
+            return [*x, super().compute(torch.cat(x, dim=1), memory)]
+        return [x, super().compute(x, memory)]
+
+    def expects(self, after: Guess) -> Guess:
+        return expected_by(self[0], expected_by(self[1], None))
