@@ -1,0 +1,49 @@
+"""Short descriptions of loaded values, for people."""
+
+from typing import Any
+
+import torch
+
+from migrate.loaders.objects import IdentityKey, LuaFunction, TorchObject
+from migrate.loaders.tensors import is_storage
+
+MAX_TEXT = 60
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def shortened(text: str, limit: int = MAX_TEXT) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def type_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def dimensions(shape: torch.Size) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
+def describe(value: Any) -> str:
+    """One short line, in constant time whatever the value holds."""
+    if isinstance(value, IdentityKey):
+        return describe(value.value)
+    if isinstance(value, torch.Tensor):
+        kind = "storage" if is_storage(value) else "tensor"
+        return f"{type_name(value.dtype)} {kind} {dimensions(value.shape)}"
+    if isinstance(value, dict):
+        return f"table of {counted(len(value), 'entry', 'entries')}"
+    if isinstance(value, list | tuple | set | frozenset):
+        kind = "list" if isinstance(value, list) else type(value).__name__
+        return f"{kind} of {counted(len(value), 'item')}"
+    if isinstance(value, TorchObject):
+        return f"{shortened(value.typename)} object with {counted(len(value.fields), 'field')}"
+    if isinstance(value, LuaFunction):
+        return f"Lua function of {counted(len(value.bytecode), 'byte')}, never run"
+    if isinstance(value, str | bytes):
+        return repr(value[:MAX_TEXT]) + "..." * (len(value) > MAX_TEXT)
+    if isinstance(value, int) and value.bit_length() > 128:
+        return f"integer of {value.bit_length():,} bits"
+    return repr(value)
