@@ -45,6 +45,8 @@ def from_buffer(data: Any, description: Any, shape: Any, order: str, axes: Any =
 
 def scalar(description: Any, data: Any = b"") -> Any:
     dtype = _dtype(description)
+    if description.extras[0] in ("U0", "S0"):
+        return "" if description.extras[0] == "U0" else b""
     if dtype is None or dtype.hasobject:
         return PickledObject("numpy.generic", extras=[description, data])
     (item,) = _items(np.frombuffer(_raw(data), dtype))

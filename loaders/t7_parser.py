@@ -319,4 +319,5 @@ _BODIES: dict[str, Callable[[Parser, TorchObject], Steps]] = {
 _BODIES_WITHOUT_VALUES: dict[str, Callable[[Stream], dict[str, Any]]] = {
     "tds.AtomicCounter": lambda stream: {"value": stream.longs(1)[0]},
     "torch.Generator": _generator,
+    "torch.Timer": lambda _: {},
 }

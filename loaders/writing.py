@@ -164,7 +164,7 @@ class _Writer:
             yield "tensors", len(fields["tensors"])
             for device, tensor in zip(instance.extras, fields["tensors"], strict=True):
                 yield from (("tensors", device), ("tensors", tensor))
-        else:
+        elif name != "torch.Timer":
             if has_header(instance):
                 yield None, instance.extras[0] if instance.extras else {}
             yield from self._fields(fields)
