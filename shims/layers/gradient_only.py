@@ -1,0 +1,100 @@
+"""Layers that hand on their input, and act only on the gradient."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from migrate.shims.base import Inline, Shim
+from migrate.shims.fields import Fields
+from migrate.shims.lowering import standalone
+from migrate.shims.registry import register
+from migrate.shims.values import Value, mapped
+
+
+class ChangeGradient(torch.autograd.Function):
+    """The identity, whose backward pass gives `rule(x, gradient)`."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor, rule: Any) -> Tensor:
+        return x.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Any], output: Tensor) -> None:
+        ctx.save_for_backward(inputs[0])
+        ctx.rule = inputs[1]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.rule(*ctx.saved_tensors, gradient), None
+
+
+@standalone
+def reverse_gradient(x: Tensor, strength: float) -> Tensor:
+    """`x`, with the gradient multiplied by `-strength`."""
+    y: Tensor = ChangeGradient.apply(x, lambda _, gradient: gradient * -strength)
+    return y
+
+
+@standalone
+def penalize_l1(x: Tensor, strength: float, average: bool, pass_gradient: bool) -> Tensor:
+    """`x`, with a gradient as if the loss included `strength` times the sum or mean of `|x|`."""
+
+    def rule(x: Tensor, gradient: Tensor) -> Tensor:
+        penalty = x.sign() * (strength / x.numel() if average else strength)
+        return penalty + gradient if pass_gradient else penalty
+
+    y: Tensor = ChangeGradient.apply(x, rule)
+    return y
+
+
+@register("nn.GradientReversal")
+class GradientReversal(Inline):
+    """Multiplies the gradient by `-strength`."""
+
+    sharing = "views"
+
+    def __init__(self, strength: float = 1.0) -> None:
+        super().__init__()
+        self.strength = strength
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        return cls(lua.number("lambda", 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return reverse_gradient(x, self.strength)
+
+
+@register("nn.L1Penalty")
+class L1Penalty(Inline):
+    """Adds the gradient of an L1 penalty to the one that arrives, or puts it in its place."""
+
+    sharing = "views"
+
+    def __init__(self, strength: float, average: bool = False, pass_gradient: bool = True) -> None:
+        super().__init__()
+        self.strength = strength
+        self.average = average
+        self.pass_gradient = pass_gradient
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        return cls(lua.number("l1weight"), lua.flag("sizeAverage"), lua.flag("provideOutput", True))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.strength == 0 and self.pass_gradient:
+            return x
+        return penalize_l1(x, self.strength, average=self.average, pass_gradient=self.pass_gradient)
+
+
+@register("nn.ZeroGrad")
+class ZeroGrad(Inline):
+    """Stops the gradient."""
+
+    sharing = "views"
+
+    def forward(self, x: Value) -> Value:
+        return mapped(lambda tensor: tensor.detach(), x)

@@ -1,0 +1,148 @@
+"""The layers of fast-neural-style, texture_nets and AdaIN."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from migrate.shims.base import Inline, Shim
+from migrate.shims.expectations import Guess, freed, merged, shaped
+from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.layers.gradient_only import ChangeGradient
+from migrate.shims.layers.tables import SelectTable
+from migrate.shims.lowering import Stock, standalone
+from migrate.shims.registry import register
+from migrate.shims.values import Table
+
+
+@register("nn.InstanceNormalization", having=("prev_N",))
+@register("nn.InstanceNormalization", having=("prev_batch_size",))
+class InstanceNormalization(Shim):
+    """Normalises each plane of (batch, channels, height, width) by its own statistics."""
+
+    def __init__(self, num_features: int, eps: float = 1e-5, affine: bool = True) -> None:
+        super().__init__()
+        self.num_features = num_features
+        self.eps = eps
+        self.affine = affine
+        self.weight = nn.Parameter(torch.empty(num_features)) if affine else None
+        self.bias = nn.Parameter(torch.empty(num_features)) if affine else None
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        # fast-neural-style switches `bn` to training on every call, and texture_nets does not.
+        if "prev_N" not in lua and "bn" in lua and not lua.inside("bn").flag("train", True):
+            lua.warn(
+                "its inner `bn` was forced into evaluation mode, so at the last batch size Torch7 "
+                "used running statistics. Here each image is normalised by its own."
+            )
+        shim = cls(lua.integer("nOutput"), lua.number("eps"), lua.flag("affine", True))
+        if not shim.affine:
+            return shim
+        return lua.fill(shim, weight=lua.tensor("weight"), bias=lua.tensor("bias"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.dim() != 4 or x.size(1) != self.num_features:
+            raise ValueError(
+                f"expected a batch of images of {self.num_features} channels, got {list(x.shape)}"
+            )
+        return F.instance_norm(x, weight=self.weight, bias=self.bias, eps=self.eps)
+
+    def stock(self) -> Stock:
+        return Stock(nn.InstanceNorm2d, self.num_features, eps=self.eps, affine=self.affine)
+
+    def expects(self, after: Guess) -> Guess:
+        return merged(shaped(None, self.num_features, None, None), after)
+
+
+@register("nn.AdaptiveInstanceNormalization")
+class AdaptiveInstanceNormalization(Shim):
+    """Gives each plane of `content` the mean and standard deviation of that plane of `style`.
+
+    It takes `[content, style]`. Lone images come out as a batch of one, as in Torch7.
+    """
+
+    def __init__(self, num_features: int, eps: float = 1e-5) -> None:
+        super().__init__()
+        self.num_features = num_features
+        self.eps = eps
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        if lua.flag("disabled"):
+            return SelectTable(0)
+        return cls(lua.integer("nOutput"), lua.number("eps"))
+
+    def forward(self, images: Table) -> Tensor:
+        content, style = (x.unsqueeze(0) if x.dim() == 3 else x for x in images[:2])
+        planes = content.size(0), self.num_features
+        if content.shape[:-2] != planes or style.shape[:-2] != planes:
+            raise ValueError(
+                f"expected as many styles as contents, with {self.num_features} channels, "
+                f"got shapes {list(content.shape)} and {list(style.shape)}"
+            )
+        std, mean = torch.std_mean(style, dim=(2, 3), correction=0, keepdim=True)
+        return F.instance_norm(content, eps=self.eps) * std + mean
+
+    def expects(self, after: Guess) -> Guess:
+        images = shaped(None, self.num_features, None, None)
+        return [merged(images, after), images]
+
+
+@register("nn.ShaveImage")
+class ShaveImage(Inline):
+    """Crops `size` pixels from each side of (batch, channels, height, width)."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        if lua.integer("size") < 0:
+            raise Unsupported("'size' is negative")
+        return cls(lua.integer("size"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        inner = slice(self.size, -self.size or None)
+        return x[:, :, inner, inner]
+
+    def expects(self, after: Guess) -> Guess:
+        return merged(freed(after, 2, 3), shaped(None, None, None, None))
+
+
+@standalone
+def penalize_variation(images: Tensor, strength: float) -> Tensor:
+    """`images`, with a gradient as if the loss included `strength / 2` times their total variation.
+
+    That is the sum of squared differences from the pixels to the right and below.
+    """
+
+    def rule(x: Tensor, gradient: Tensor) -> Tensor:
+        across = x[..., :-1, :-1] - x[..., :-1, 1:]
+        down = x[..., :-1, :-1] - x[..., 1:, :-1]
+        own = F.pad(across + down, (0, 1, 0, 1))
+        return gradient + strength * (own - F.pad(across, (1, 0, 0, 1)) - F.pad(down, (0, 1, 1, 0)))
+
+    y: Tensor = ChangeGradient.apply(images, rule)
+    return y
+
+
+@register("nn.TotalVariation", "nn.TVLoss")
+class TotalVariation(Inline):
+    """Hands on its images, and adds the gradient of a penalty on their roughness."""
+
+    sharing = "views"
+
+    def __init__(self, strength: float) -> None:
+        super().__init__()
+        self.strength = strength
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        return cls(lua.number("strength"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return penalize_variation(x, self.strength) if self.strength else x
+
+    def expects(self, after: Guess) -> Guess:
+        return after or shaped(None, 3, None, None)
