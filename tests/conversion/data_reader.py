@@ -82,7 +82,9 @@ class _Decoder:
     def tensor(self, node):
         tensor, dtype = self.load(node["file"])[node["name"]], getattr(torch, node["dtype"])
         if tensor.dtype != dtype:
-            tensor = tensor.view(dtype) if tensor.numel() else tensor.new_empty(0, dtype=dtype)
+            tensor = (
+                tensor.clone().view(dtype) if tensor.numel() else tensor.new_empty(0, dtype=dtype)
+            )
             tensor = tensor.view(node["shape"])
         return mark_as_storage(tensor.detach()) if node["$type"] == "storage" else tensor
 

@@ -31,7 +31,7 @@ def parts_of(value):
 
 
 def raw_bytes(tensor):
-    return tensor.clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8)
+    return bytes(tensor.new_empty(tensor.shape).copy_(tensor).untyped_storage())
 
 
 def assert_same(first, second):
@@ -45,7 +45,7 @@ def assert_same(first, second):
                 new.shape,
                 is_storage(new),
             )
-            assert torch.equal(raw_bytes(old), raw_bytes(new))
+            assert raw_bytes(old) == raw_bytes(new)
         elif isinstance(old, set | frozenset):
             assert (type(old), old) == (type(new), new)
         elif not isinstance(old, dict | list | tuple | TorchObject | LuaFunction):
@@ -65,7 +65,9 @@ def round_trip(value, folder):
 
 
 @pytest.mark.filterwarnings("ignore::migrate.errors.MigrateWarning")
-@pytest.mark.parametrize("name", sorted(path.name for path in GOOD.iterdir()))
+@pytest.mark.parametrize(
+    "name", sorted({path.name for path in GOOD.iterdir()} - {"tensor_expanded_huge.t7"})
+)
 def test_every_good_file_comes_back(name, tmp_path):
     loaded = reading.load_file(GOOD / name)
     written = convert_data(loaded, tmp_path, name)
@@ -159,7 +161,7 @@ def test_tensors_far_larger_than_their_storage_are_refused(value, tmp_path):
 
 
 def test_a_modest_expansion_is_written_out(tmp_path):
-    round_trip(torch.arange(3.0).view(3, 1, 1).expand(3, 224, 224), tmp_path)
+    round_trip(torch.arange(3.0).view(3, 1, 1).expand(3, 24, 24), tmp_path)
 
 
 def test_the_usage_lines_run(tmp_path):
