@@ -4,6 +4,7 @@ The names in `__all__` are the public interface; the modules below are not.
 """
 
 from migrate.shims.base import Criterion, Shim
+from migrate.shims.criteria.ssim import SSIMCriterion
 from migrate.shims.fields import Fields, Unsupported
 from migrate.shims.packages.flow import ChannelNorm, Correlation, Resample2d
 from migrate.shims.registry import register
@@ -14,6 +15,7 @@ __all__ = [
     "Criterion",
     "Fields",
     "Resample2d",
+    "SSIMCriterion",
     "Shim",
     "Unsupported",
     "register",
