@@ -1,0 +1,106 @@
+"""Pooling that PyTorch lacks or lays out otherwise: learned, across features, batch-last."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from migrate.shims.base import Shim
+from migrate.shims.expectations import Expected, Guess, freed, shaped
+from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.layers.windows import counted, per_axis, with_planes
+from migrate.shims.lowering import Stock, compact
+from migrate.shims.registry import register
+from migrate.shims.values import Value
+
+
+@register("nn.SpatialSubSampling")
+class SubSampling(Shim):
+    """The sum of each window, times a weight plus a bias for each plane, as in LeNet."""
+
+    def __init__(
+        self, channels: int, kernel_size: tuple[int, ...], stride: tuple[int, ...] = (1, 1)
+    ) -> None:
+        super().__init__()
+        self.kernel_size = kernel_size
+        self.stride = stride
+        self.weight = nn.Parameter(torch.empty(channels))
+        self.bias = nn.Parameter(torch.empty(channels))
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        bias = lua.tensor("bias")
+        # Some old files have a whole kernel for each plane. Torch7 read only the first values.
+        weight = lua.tensor("weight").flatten()[: len(bias)]
+        layer = cls(len(bias), per_axis(lua, "k"), per_axis(lua, "d", 1))
+        return lua.fill(layer, weight=weight, bias=bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        sums = F.avg_pool2d(x, self.kernel_size, self.stride, divisor_override=1)
+        if sums.size(-3) != len(self.weight):
+            raise ValueError(f"expected {len(self.weight)} planes, not {sums.size(-3)}")
+        return sums * self.weight[:, None, None] + self.bias[:, None, None]
+
+    def expects(self, after: Guess) -> Guess:
+        return with_planes(len(self.weight))
+
+
+@register("nn.FeatureLPPooling")
+class FeatureLPPooling(Shim):
+    """`sum(x ** power) ** (1 / power)` over windows along `dim`, with slope 0 where that is 0."""
+
+    def __init__(self, width: int, stride: int, power: float, dim: int) -> None:
+        super().__init__()
+        self.width = width
+        self.stride = stride
+        self.power = power
+        self.dim = dim
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        power = lua.number("power")
+        if power == 0:
+            raise Unsupported("its power is 0")
+        return cls(
+            counted(lua, "width"), counted(lua, "stride"), power, int(lua.flag("batch_mode"))
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        sums = x.unfold(self.dim, self.width, self.stride).pow(self.power).sum(-1)
+        empty = sums == 0
+        return sums.masked_fill(empty, 1).pow(1 / self.power).masked_fill(empty, 0)
+
+    def expects(self, after: Guess) -> Guess:
+        if not isinstance(after, Expected) or len(after.shape) <= self.dim:
+            return shaped(*[None] * (self.dim + 1))
+        if (windows := after.shape[self.dim]) is None:
+            return after
+        features = (windows - 1) * self.stride + self.width
+        return shaped(*after.shape[: self.dim], features, *after.shape[self.dim + 1 :])
+
+
+@register("nn.SpatialMaxPoolingCUDA")
+class BatchLastMaxPooling(Shim):
+    """Max pooling of (planes, height, width, batch), as in cuda-convnet."""
+
+    def __init__(self, kernel_size: tuple[int, ...], stride: tuple[int, ...]) -> None:
+        super().__init__()
+        self.kernel_size = kernel_size
+        self.stride = stride
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        return cls(per_axis(lua, "k"), per_axis(lua, "d"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = F.max_pool2d(x.permute(3, 0, 1, 2), self.kernel_size, self.stride)
+        return y.permute(1, 2, 3, 0)
+
+    def lower(self, x: Value) -> Value:
+        kernel_size, stride = compact(self.kernel_size), compact(self.stride)
+        pool = Stock(nn.MaxPool2d, kernel_size=kernel_size, stride=stride)
+        return pool(x.permute(3, 0, 1, 2)).permute(1, 2, 3, 0)
+
+    def expects(self, after: Guess) -> Guess:
+        if isinstance(after, Expected) and len(after.shape) == 4:
+            return freed(after, 1, 2)
+        return shaped(None, None, None, None)
