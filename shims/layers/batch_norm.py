@@ -19,6 +19,8 @@ _RANKS = {
     for prefix, rank in (("", 2), ("Spatial", 4), ("Volumetric", 5))
 }
 _STOCK_BY_RANK = {2: nn.BatchNorm1d, 3: nn.BatchNorm1d, 4: nn.BatchNorm2d, 5: nn.BatchNorm3d}
+# PyTorch will not train with an `eps` of 0, and Torch7 would.
+_NEGLIGIBLE_EPS = 1e-30
 
 
 def _running_statistics(lua: Fields) -> tuple[Tensor, Tensor]:
@@ -73,7 +75,7 @@ class BatchNormalization(Shim):
             raise Unsupported(f"'nDim' is {rank}, not 2 to 5")
         mean, variance = _running_statistics(lua)
         weight, bias = lua.optional_tensor("weight"), lua.optional_tensor("bias")
-        eps, momentum = lua.number("eps"), lua.number("momentum", 0.1)
+        eps, momentum = lua.number("eps") or _NEGLIGIBLE_EPS, lua.number("momentum", 0.1)
         shim = cls(mean.numel(), rank, eps, momentum, weight is not None, bias is not None)
         return lua.fill(shim, weight=weight, bias=bias, running_mean=mean, running_var=variance)
 

@@ -1,5 +1,6 @@
 """Layers that hand on their input, and act only on the gradient."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -31,11 +32,15 @@ class ChangeGradient(torch.autograd.Function):
         return ctx.rule(*ctx.saved_tensors, gradient), None
 
 
+def change_gradient(x: Tensor, rule: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    y: Tensor = ChangeGradient.apply(x, rule)  # type: ignore[no-untyped-call]
+    return y
+
+
 @standalone
 def reverse_gradient(x: Tensor, strength: float) -> Tensor:
     """`x`, with the gradient multiplied by `-strength`."""
-    y: Tensor = ChangeGradient.apply(x, lambda _, gradient: gradient * -strength)
-    return y
+    return change_gradient(x, lambda _, gradient: gradient * -strength)
 
 
 @standalone
@@ -46,8 +51,7 @@ def penalize_l1(x: Tensor, strength: float, average: bool, pass_gradient: bool) 
         penalty = x.sign() * (strength / x.numel() if average else strength)
         return penalty + gradient if pass_gradient else penalty
 
-    y: Tensor = ChangeGradient.apply(x, rule)
-    return y
+    return change_gradient(x, rule)
 
 
 @register("nn.GradientReversal")

@@ -33,10 +33,26 @@ class Abs(Inline):
 
 @register("nn.Sqrt")
 class Sqrt(Inline):
-    """The square root, with slope 0 at 0."""
+    """`sqrt(x + eps)`, with slope 0 where that is 0."""
+
+    def __init__(self, eps: float = 0.0) -> None:
+        super().__init__()
+        self.eps = eps
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        eps = lua.number("eps", 0)
+        # Files have had `_type` since March 2016.
+        if not eps or lua.text("_type", "") in ("torch.FloatTensor", "torch.DoubleTensor"):
+            return cls()
+        lua.warn(
+            "`eps` is added under the root, as Torch7 did on a GPU and until September 2015. "
+            "Later releases ignore it on the CPU."
+        )
+        return cls(eps)
 
     def forward(self, x: Tensor) -> Tensor:
-        return sqrt_flat_at_zero(x)
+        return sqrt_flat_at_zero(x + self.eps if self.eps else x)
 
 
 @register("nn.Square")

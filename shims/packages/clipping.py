@@ -37,7 +37,7 @@ class Clip(Inline):
 
 @register("nn.SaturatedLU")
 class SaturatedLU(Inline):
-    """Puts `low_value` where `x` is below `low`, and then `high_value` where that exceeds `high`."""
+    """Puts `low_value` where `x` is below `low`, then `high_value` where that exceeds `high`."""
 
     def __init__(self, low: float, low_value: float, high: float, high_value: float) -> None:
         super().__init__()

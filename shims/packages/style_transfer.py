@@ -7,11 +7,23 @@ from torch import Tensor, nn
 from migrate.shims.base import Inline, Shim
 from migrate.shims.expectations import Guess, freed, merged, shaped
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.layers.gradient_only import ChangeGradient
+from migrate.shims.layers.gradient_only import change_gradient
 from migrate.shims.layers.tables import SelectTable
 from migrate.shims.lowering import Stock, standalone
 from migrate.shims.registry import register
 from migrate.shims.values import Table
+
+
+def _warn_if_it_never_normalised(lua: Fields) -> None:
+    """These layers run `bn` on a batch of one, which late Torch7 no longer normalised."""
+    if "bn" not in lua:
+        return
+    bn = lua.inside("bn")
+    if bn.number("momentum", 0) and "running_var" in bn and (bn.tensor("running_var") == 1).all():
+        lua.warn(
+            "it last ran on a Torch7 of August 2017 or later, where a bug left each image "
+            "unnormalised. Here it is normalised, which is wrong if the model was trained there."
+        )
 
 
 @register("nn.InstanceNormalization", having=("prev_N",))
@@ -31,10 +43,11 @@ class InstanceNormalization(Shim):
     def from_lua(cls, lua: Fields) -> Shim:
         # fast-neural-style switches `bn` to training on every call, and texture_nets does not.
         if "prev_N" not in lua and "bn" in lua and not lua.inside("bn").flag("train", True):
-            lua.warn(
-                "its inner `bn` was forced into evaluation mode, so at the last batch size Torch7 "
-                "used running statistics. Here each image is normalised by its own."
+            raise Unsupported(
+                "its inner `bn` was forced into evaluation mode, so Torch7 used running "
+                "statistics at one batch size and instance statistics at any other"
             )
+        _warn_if_it_never_normalised(lua)
         shim = cls(lua.integer("nOutput"), lua.number("eps"), lua.flag("affine", True))
         if not shim.affine:
             return shim
@@ -70,6 +83,7 @@ class AdaptiveInstanceNormalization(Shim):
     def from_lua(cls, lua: Fields) -> Shim:
         if lua.flag("disabled"):
             return SelectTable(0)
+        _warn_if_it_never_normalised(lua)
         return cls(lua.integer("nOutput"), lua.number("eps"))
 
     def forward(self, images: Table) -> Tensor:
@@ -123,8 +137,7 @@ def penalize_variation(images: Tensor, strength: float) -> Tensor:
         own = F.pad(across + down, (0, 1, 0, 1))
         return gradient + strength * (own - F.pad(across, (1, 0, 0, 1)) - F.pad(down, (0, 1, 1, 0)))
 
-    y: Tensor = ChangeGradient.apply(images, rule)
-    return y
+    return change_gradient(images, rule)
 
 
 @register("nn.TotalVariation", "nn.TVLoss")
