@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from migrate.shims.base import Inline, Shim
+from migrate.shims.base import Inline, Sharing, Shim
 from migrate.shims.expectations import Expected, Guess, shaped
 from migrate.shims.fields import Fields, Unsupported, as_list
 from migrate.shims.lowering import Stock
 from migrate.shims.registry import register
 from migrate.shims.values import Value, batch_axis
 
-# Torch7's own limit on the axes of a tensor is higher, but no guess needs more.
+# Bounds a guess that is made from a number in the file.
 MAX_GUESSED_RANK = 8
 
 
@@ -161,7 +161,7 @@ class Transpose(Inline):
 class Replicate(Inline):
     """Repeats the input `count` times along a new axis `dim`, one further in a batch."""
 
-    sharing = "slices"
+    sharing: Sharing = "slices"
 
     def __init__(self, count: int, dim: int = 0, sample_rank: int | None = None) -> None:
         super().__init__()

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from migrate.loaders.objects import LuaFunction
+from migrate.loaders.t7_parser import TENSOR_CLASSES
 from migrate.shims.base import Inline, Shim
-from migrate.shims.fields import Fields, as_list
+from migrate.shims.fields import Fields, Unsupported
 from migrate.shims.layers.tables import Identity
 from migrate.shims.registry import register
 from migrate.shims.values import Value, mapped
@@ -22,8 +23,15 @@ def output_dtype(lua: Fields) -> torch.dtype:
     """The type of the layer's output buffer, which keeps it even when empty."""
     output = lua._source.get("output")
     if isinstance(output, list) and output:
-        output = as_list(output)[0]
+        output = output[0]
     return output.dtype if isinstance(output, Tensor) else lua.dtype
+
+
+def named_dtype(typename: str) -> torch.dtype:
+    """The type of the elements of a class such as "torch.CudaTensor"."""
+    if typename not in TENSOR_CLASSES:
+        raise Unsupported(f"it casts to {typename!r}, which is no tensor class")
+    return TENSOR_CLASSES[typename]
 
 
 def cast_layer(dtype: torch.dtype, lua: Fields) -> Shim:
@@ -45,7 +53,7 @@ class Cast(Inline):
     def from_lua(cls, lua: Fields) -> Shim:
         # Between equal types, the constructor replaces the method with one that copies nothing.
         if isinstance(lua.raw("updateOutput", None), LuaFunction):
-            return Identity()
+            return Identity.from_lua(lua)
         return cast_layer(output_dtype(lua), lua)
 
     def forward(self, x: Value) -> Value:

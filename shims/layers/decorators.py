@@ -9,6 +9,7 @@ from migrate.shims.base import Shim
 from migrate.shims.expectations import Expected, Guess, freed, shaped
 from migrate.shims.fields import Fields, Unsupported, as_list
 from migrate.shims.layers.axes import axis_from_one, with_axis
+from migrate.shims.layers.casting import cast_layer, named_dtype, output_dtype
 from migrate.shims.layers.containers import Sequential, expected_by
 from migrate.shims.lowering import sizes
 from migrate.shims.memory import Container, Memory, weak_reference
@@ -43,6 +44,20 @@ class Decorator(Sequential):
     @classmethod
     def from_lua(cls, lua: Fields) -> Shim:
         return cls([decorated(lua)])
+
+
+@register("nn.DontCast")
+class DontCast(Sequential):
+    """Runs a child that kept its own type, between the casts that it asked for."""
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        layers = [decorated(lua)]
+        if lua.flag("castin"):
+            layers.insert(0, cast_layer(named_dtype(lua.text("moduleType")), lua))
+        if lua.flag("castout"):
+            layers.append(cast_layer(output_dtype(lua), lua))
+        return cls(layers)
 
 
 @register("nn.Parallel")

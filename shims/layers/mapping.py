@@ -1,0 +1,78 @@
+"""MapTable, which applies one layer to each item of a list of any length."""
+
+from collections.abc import Iterable
+
+from torch import nn
+
+from migrate.shims.base import Shim
+from migrate.shims.expectations import Guess
+from migrate.shims.fields import Fields
+from migrate.shims.layers.containers import expected_by
+from migrate.shims.memory import Container
+from migrate.shims.registry import register
+from migrate.shims.values import Table, forget_within
+
+
+@register("nn.MapTable")
+class MapTable(Shim):
+    """Feeds item i of a list to layer i, or to the first layer if there are not so many.
+
+    With `forgets`, recurrent layers start afresh for each item.
+    """
+
+    def __init__(self, layers: Iterable[nn.Module], forgets: bool = False) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(layers)
+        self.forgets = forgets
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        first, *copies = lua.children() or [lua.child("module")]
+        has_statistics = any(name.endswith("running_mean") for name, _ in first.named_buffers())
+        own_weights = not lua.flag("shared", True) and any(True for _ in first.parameters())
+        if has_statistics or own_weights:
+            lua.warn(
+                f"the file has weights or statistics for {1 + len(copies)} list items. Further "
+                "items share those of the first, where Torch7 made copies that train apart."
+            )
+        if forgets := _may_keep_state(first):
+            lua.warn(
+                "its recurrent layers start afresh for each item and call, where Torch7 could "
+                "keep a state for each position."
+            )
+        if _overwrites_input(first):
+            lua.warn(
+                "in Torch7 its layer overwrote the items of the list. Here they stay unchanged, "
+                "which differs if another branch reads them."
+            )
+        if all(_tensors_of(copy) == _tensors_of(first) for copy in copies):
+            copies = []
+        return cls([first, *copies], forgets)
+
+    def forward(self, items: Table) -> Table:
+        outputs = []
+        for i, item in enumerate(items):
+            if self.forgets:
+                forget_within(self)
+            outputs.append(self.layers[i if i < len(self.layers) else 0](item))
+        return outputs
+
+    def expects(self, after: Guess) -> Guess:
+        guesses = after if isinstance(after, list) and after else [None, None]
+        known = next((guess for guess in guesses if guess is not None), None)
+        return [expected_by(self.layers[0], known)] * len(guesses)
+
+
+def _tensors_of(layer: nn.Module) -> list[int]:
+    return [id(tensor) for tensor in layer.state_dict(keep_vars=True).values()]
+
+
+def _may_keep_state(layer: nn.Module) -> bool:
+    parts = layer.modules()
+    return any(getattr(type(part), "forget", Shim.forget) is not Shim.forget for part in parts)
+
+
+def _overwrites_input(layer: nn.Module) -> bool:
+    while isinstance(layer, Container) and len(layer):
+        layer = layer[0]
+    return getattr(layer, "sharing", None) == "overwrites"
