@@ -3,11 +3,12 @@
 import os
 from typing import Any
 
-from migrate.loaders.reading import load
+from migrate.loaders.reading import LoadedFile, load_file
 from migrate.loaders.torchfile_values import adopt
 from migrate.shims.base import Shim
 from migrate.shims.building import build
 from migrate.shims.finding import find_model
+from migrate.shims.legacy_nn import as_lua
 
 
 def load_module(source: Any, key: str | None = None) -> Shim:
@@ -17,7 +18,12 @@ def load_module(source: Any, key: str | None = None) -> Shim:
     to the model in a table that holds several.
     """
     if isinstance(source, str | os.PathLike):
-        file, root = str(source), load(source)
+        file, root = str(source), lua_value(load_file(source))
     else:
-        file, root = "the loaded value", adopt(source)
+        file, root = "the loaded value", as_lua(adopt(source))
     return build(find_model(root, key, file).source, file).model
+
+
+def lua_value(loaded: LoadedFile) -> Any:
+    """What the file holds, with Lua twins in the place of `torch.legacy.nn` layers."""
+    return as_lua(loaded.value) if loaded.is_pytorch else loaded.value

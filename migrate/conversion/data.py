@@ -18,6 +18,7 @@ from migrate.loaders.objects import IdentityKey, LuaFunction, PickledObject, Tor
 from migrate.loaders.reading import LoadedFile
 from migrate.loaders.tensors import is_storage
 from migrate.shims.finding import is_module
+from migrate.views import view_identity
 from migrate.wording import counted, describe, type_name
 
 FORMAT_VERSION = 1
@@ -188,12 +189,6 @@ class _Encoder:
                 name = f"{name}#{len(self.tensors)}"
             self._names[view], self.tensors[name] = name, tensor
         return tensor_marker(tensor, f"{self.stem}.safetensors", self._names[view])
-
-
-def view_identity(tensor: Tensor) -> Any:
-    """Equal for tensors that are the same elements of the same storage."""
-    layout = tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
-    return (tensor.data_ptr(), *layout) if tensor.numel() else id(tensor)
 
 
 def tensor_marker(tensor: Tensor, file_name: str, name: str) -> Json:

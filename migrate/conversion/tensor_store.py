@@ -1,6 +1,6 @@
 """Writes views of a loaded file as safetensors, unless they stand for far more than it stores."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -10,11 +10,7 @@ from torch import Tensor
 
 from migrate.errors import MigrateError
 from migrate.loaders.atomic import replacing
-from migrate.loaders.limits import EXPANSION_ALLOWANCE
-
-# Each view is written in full. Training and test splits of one storage, or tied weights, repeat it
-# a few times; `expand` and `unfold` can repeat it without bound.
-MAX_REPETITION = 8
+from migrate.views import check_size
 
 # What every supported release of safetensors can hold. Other types are stored as their bytes.
 NATIVE_TYPES = {
@@ -22,18 +18,6 @@ NATIVE_TYPES = {
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
 }
 RESERVED_NAME = "__metadata__"
-
-
-def check_size(tensors: Collection[Tensor], file: str) -> None:
-    storages = (tensor.untyped_storage() for tensor in tensors)
-    stored = sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
-    claimed = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
-    if claimed > MAX_REPETITION * stored + EXPANSION_ALLOWANCE:
-        raise MigrateError(
-            f"{file}: refused, because its tensors claim {claimed:,} bytes but store {stored:,}: "
-            "they are expanded (stride 0) or overlap. If you trust the file, read it with "
-            "`migrate.load`, which keeps them as views."
-        )
 
 
 def save_tensors(tensors: Mapping[str, Tensor], path: Path, file: str) -> None:
