@@ -45,6 +45,7 @@ class MaskZero(Shim):
     """Zeroes the outputs of `layer` for each sample whose (first) input is all zeros.
 
     One sample has `sample_rank` axes. A recurrent `layer` keeps its state through such a step.
+    Padding gives no gradient. Torch7 forgot that for the weights of the very last layer.
     """
 
     def __init__(self, layer: nn.Module, sample_rank: int = 1) -> None:
@@ -92,7 +93,7 @@ class LookupTableMaskZero(Shim):
     ) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.empty(num_embeddings, embedding_dim))
-        self.options = {
+        self.options: dict[str, Value] = {
             "padding_idx": 0,
             "max_norm": max_norm,
             "norm_type": norm_type,

@@ -88,7 +88,7 @@ class Sequencer(Remembering):
         self.begin()
         outputs = [self.layer(step) for step in steps]
         for module in self.modules():
-            if getattr(module, "state", None) is not None:
+            if vars(module).get("state") is not None:
                 module.state = detached(module.state)
         return outputs if is_table(steps) else torch.stack(outputs)
 
@@ -167,7 +167,7 @@ class RNNSequencer(StockSequencer):
 
 
 def _stock_sequencer(cell: StandardCell, lua: Fields, remember: str) -> Shim:
-    warn_of_saved_state(lua, False)
+    warn_of_saved_state(lua)
     weights = cell.weights(lua)
     sequencer = (LSTMSequencer if cell.is_lstm else RNNSequencer)(
         weights["weight_ih_l0"].size(1),
@@ -270,6 +270,10 @@ class RecurrentAttention(Shim):
     def from_lua(cls, lua: Fields) -> Shim:
         if lua.flag("forwardActions"):
             raise Unsupported("it feeds its action module a list (forwardActions)")
+        lua.warn(
+            "in evaluation Torch7 reused its buffers, so that later steps overwrote the outputs "
+            "of earlier ones. Here each step keeps its own; the last is the same."
+        )
         steps, shape = _step_count(lua, "nStep"), lua.integers("hiddenSize")
         return cls(lua.child("rnn"), lua.child("action"), steps, shape)
 

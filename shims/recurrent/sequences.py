@@ -257,7 +257,7 @@ class SeqBRNN(Shim):
             lua.inside("backwardModule", backwards),
         )
         for direction in (ahead, behind):
-            warn_of_saved_state(direction, False)
+            warn_of_saved_state(direction)
         layer = cls(*stacked_sizes(ahead, gates=4), batch_first, join)
         weights = stacked_weights(ahead, 4) | stacked_weights(behind, 4, suffix="_l0_reverse")
         lua.fill(layer.lstm, **weights)

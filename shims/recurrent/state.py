@@ -86,8 +86,9 @@ def read_remember(lua: Fields) -> str:
     return str(mode)
 
 
-def warn_of_saved_state(lua: Fields, would_be_used: bool) -> None:
-    if would_be_used or "userPrevOutput" in lua or "userPrevCell" in lua:
+def warn_of_saved_state(lua: Fields, remembered: bool = False) -> None:
+    """Warn of a `remembered` state, or of a first state that a script had set."""
+    if remembered or any(name in lua for name in ("userPrevOutput", "userPrevCell", "startState")):
         lua.warn(
             "the file holds a hidden state, from which Torch7 would continue. "
             "Here it starts from zeros, as after forget()."

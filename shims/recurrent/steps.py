@@ -80,7 +80,7 @@ class LSTMRecurrence(Stepwise):
 
     @classmethod
     def from_lua(cls, lua: Fields) -> Shim:
-        warn_of_saved_state(lua, False)
+        warn_of_saved_state(lua)
         sizes = lua.integer("inputSize"), lua.integer("outputSize")
         standard = lstm_cell(inner_module(lua))
         if standard is None:
@@ -122,7 +122,7 @@ class Recurrence(Stepwise):
 
     @classmethod
     def from_lua(cls, lua: Fields) -> Shim:
-        warn_of_saved_state(lua, False)
+        warn_of_saved_state(lua)
         check_state_is_not_overwritten(lua, inner_module(lua))
         cell = lua.build(inner_module(lua), "1")
         return cls(cell, _state_shape(lua.raw("outputSize")), lua.integer("nInputDim", 1))
@@ -215,6 +215,6 @@ class NormStabilizer(Stepwise):
 
     def forward(self, h: Tensor) -> Tensor:
         if self.training and self.state is not None:
-            h = NormChangePenalty.apply(h, self.state, self.beta)
+            h = NormChangePenalty.apply(h, self.state, self.beta)  # type: ignore[no-untyped-call]
         self.state = h
         return h
