@@ -155,12 +155,15 @@ class VolumetricCrossEntropyCriterion(LabelLoss):
 class BinaryLoss(ClassWeightedLoss):
     """A loss with one term for each class of each sample. Weights follow the target's rows."""
 
-    def reduce_weighted(self, terms: Tensor, target: Tensor) -> Tensor:
-        if self.weight is None:
+    def reduce_weighted(self, terms: Tensor, target: Tensor | float) -> Tensor:
+        if isinstance(target, Tensor) and target.dim():
+            terms = terms.reshape(target.shape)
+        weight = self.class_weights(terms, terms.size(-1))
+        if weight is None:
             return self.reduce(terms)
-        if target.dim() not in (1, 2):
-            raise ValueError(f"weights need a vector or matrix target, not {list(target.shape)}")
-        return self.reduce(terms.reshape(target.shape) * self.class_weights(terms, target.size(-1)))
+        if terms.dim() > 2:
+            raise ValueError(f"weights need a vector or matrix target, not {list(terms.shape)}")
+        return self.reduce(terms * weight)
 
 
 @register("nn.BCECriterion")

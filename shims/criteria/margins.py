@@ -151,7 +151,10 @@ class DistanceRatioCriterion(ReducedLoss):
 
 @register("nn.MultiMarginCriterion")
 class MultiMarginCriterion(ClassWeightedLoss):
-    """`multi_margin_loss`, with labels that count from 1."""
+    """`multi_margin_loss`, with labels that count from 1.
+
+    It is written out because the compiler cannot trace that function's backward pass.
+    """
 
     takes_labels = True
 
@@ -178,22 +181,36 @@ class MultiMarginCriterion(ClassWeightedLoss):
         scores, labels = torch.atleast_2d(x), torch.atleast_1d(class_indices(x, target))
         if scores.dim() != 2 or labels.shape != scores.shape[:1]:
             raise ValueError(f"labels {list(labels.shape)} do not fit the input {list(x.shape)}")
+        column = labels.unsqueeze(1)
+        shortfall = F.relu(self.margin - scores.gather(1, column) + scores).scatter(1, column, 0)
+        terms = (shortfall**self.p).mean(1)
         weight = self.class_weights(x, x.size(-1))
-        return F.multi_margin_loss(
-            scores, labels, self.p, self.margin, weight, reduction=self.reduction
-        )
+        return self.reduce(terms if weight is None else terms * weight[labels])
 
 
 @register("nn.MultiLabelMarginCriterion")
 class MultiLabelMarginCriterion(ReducedLoss):
-    """`multilabel_margin_loss`, with rows of labels that count from 1 and end at the first 0."""
+    """`multilabel_margin_loss`, with rows of labels that count from 1 and end at the first 0.
+
+    It is written out because the compiler cannot trace that function's backward pass.
+    """
 
     takes_labels = True
 
     def forward(self, x: Tensor, target: Tensor) -> Tensor:
         if x.dim() not in (1, 2) or target.shape != x.shape:
             raise ValueError(f"labels {list(target.shape)} do not fit the input {list(x.shape)}")
-        return F.multilabel_margin_loss(x, class_indices(x, target), reduction=self.reduction)
+        scores, labels = torch.atleast_2d(x), torch.atleast_2d(target.long())
+        listed = (labels != 0).cumprod(1)
+        # A spare column in front serves label 0.
+        padded = F.pad(scores, (1, 0))
+        bars = padded.gather(1, labels) - 1
+        is_label = torch.zeros_like(padded).scatter(1, labels * listed, 1)[:, 1:] > 0
+        # Each label pays for the other classes that pass its bar. Sorting spares forming all pairs.
+        rivals = scores.masked_fill(is_label, -torch.inf).sort(descending=True).values
+        passing = torch.searchsorted(-rivals.contiguous(), -bars.contiguous())
+        excess = F.pad(rivals.cumsum(1), (1, 0)).gather(1, passing) - passing * bars
+        return self.reduce((excess * listed).mean(1))
 
     def expects(self, after: Guess) -> Guess:
         return [shaped(None, SOME_CLASSES), shaped(None, SOME_CLASSES, ids=SOME_CLASSES)]

@@ -24,7 +24,7 @@ class BadJudgements(MigrateError, ValueError):
 def parse_judgement(cells: list[str], height: int, width: int) -> list[float]:
     """A row as weight, verdict, and the two points as pixels that count from 0."""
     if len(cells) != len(JUDGEMENT_COLUMNS):
-        raise ValueError(f"it has {len(cells)} comma-separated values instead of 6")
+        raise ValueError(f"it needs 6 values, but has {len(cells)}")
     numbers = []
     for name, cell in zip(JUDGEMENT_COLUMNS, cells, strict=True):
         try:
@@ -57,10 +57,11 @@ def read_judgements(path: str | os.PathLike[str], height: int, width: int) -> li
         raise ValueError(f"{path}: cannot read the judgements: {cause}. {advice}") from None
     judgements = []
     for number, line in enumerate(lines, 1):
-        # Spreadsheets save empty rows and columns as bare commas.
-        if row := line.rstrip(", \t"):
+        # Spreadsheets save empty rows and columns as bare separators.
+        if row := line.rstrip(",; \t"):
+            separator = next((mark for mark in ";,\t" if mark in row), ",")
             try:
-                cells = next(csv.reader([row], skipinitialspace=True))
+                cells = next(csv.reader([row], delimiter=separator, skipinitialspace=True))
                 judgements.append(parse_judgement(cells, height, width))
             except (ValueError, csv.Error) as error:
                 raise ValueError(f"{path}, line {number}: {error}. {advice}") from None

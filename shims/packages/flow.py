@@ -56,7 +56,7 @@ class ChannelNorm(nn.Module):
     def forward(self, input1: Tensor) -> Tensor:
         if input1.dim() != 4:
             raise ValueError(f"ChannelNorm takes (N, C, H, W), not {list(input1.shape)}")
-        norm: Tensor = _ChannelNorm.apply(_at_least_float32(input1))
+        norm: Tensor = _ChannelNorm.apply(_at_least_float32(input1))  # type: ignore[no-untyped-call]
         return norm.to(input1.dtype)
 
 
@@ -242,7 +242,7 @@ class Correlation(nn.Module):
             a = a[..., :: self.stride1, :: self.stride1]
         radius = self.max_displacement // self.stride2
         first, count = border - radius * self.stride2, 2 * radius + 1
-        costs: Tensor = _Correlation.apply(a, b, first, self.stride1, self.stride2, count)
+        costs: Tensor = _Correlation.apply(a, b, first, self.stride1, self.stride2, count)  # type: ignore[no-untyped-call]
         return costs.to(input1.dtype)
 
     def extra_repr(self) -> str:
