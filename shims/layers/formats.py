@@ -27,6 +27,8 @@ class ConvertLayout(Inline):
         source, target = lua.text("inputShape"), lua.text("outputShape")
         cast = cast_layer(output_dtype(lua), lua)
         if source == target:
+            # Torch7 hands on an input that has the right type already.
+            cast.sharing = "views"
             return cast
         if not _is_convertible(source, target):
             raise Unsupported(f"Torch7 has no conversion from {source!r} to {target!r}")
