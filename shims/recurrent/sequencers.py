@@ -232,9 +232,8 @@ class Repeater(Shim):
 
     @classmethod
     def from_lua(cls, lua: Fields) -> Shim:
-        return cls(
-            lua.build(inner_module(lua), "1"), _step_count(lua, "rho" if "rho" in lua else "seqlen")
-        )
+        field = next((name for name in ("nStep", "seqlen") if name in lua), "rho")
+        return cls(lua.build(inner_module(lua), "1"), _step_count(lua, field))
 
     def forward(self, x: Value) -> Table:
         forget_within(self)

@@ -190,6 +190,11 @@ def test_one_lstm_used_twice_in_a_step_has_one_state():
     assert_close(migrate.load_module(sequencer(*chain))(x), torch.stack([step(i) for i in x]))
 
 
+def test_a_repeater_of_2015_has_other_field_names():
+    old, x = lua("nn.Repeater", rnn=saved("rnn-Repeater")["module"], nStep=3), torch.randn(2, 4)
+    assert_close(migrate.load_module(old)(x), migrate.load_module(saved("rnn-Repeater"))(x))
+
+
 def test_a_replaced_method_inside_a_cell_is_not_overlooked():
     lstm = fast_lstm()
     lstm["i2g"].fields["updateOutput"] = object.__new__(LuaFunction)
