@@ -93,11 +93,11 @@ class AdaptiveMaxPooling(Shim):
 class FractionalMaxPooling(Shim):
     """`nn.FractionalMaxPool2d` or `3d`, which draw new regions on every call unless `fixed`.
 
-    Fixed regions come from `samples` if the input has that batch size and number of planes, and
+    Fixed regions come from `regions` if the input has that batch size and number of planes, and
     otherwise from a constant seed.
     """
 
-    samples: Tensor | None
+    regions: Tensor | None
 
     def __init__(
         self,
@@ -105,14 +105,14 @@ class FractionalMaxPooling(Shim):
         output_size: tuple[int, ...] | None = None,
         output_ratio: tuple[float, ...] | None = None,
         fixed: bool = False,
-        samples_shape: tuple[int, ...] | None = None,
+        regions_shape: tuple[int, ...] | None = None,
     ) -> None:
         super().__init__()
         self.kernel_size = kernel_size
         self.output_size = output_size
         self.output_ratio = output_ratio
         self.fixed = fixed
-        self.register_buffer("samples", torch.empty(samples_shape) if samples_shape else None)
+        self.register_buffer("regions", torch.empty(regions_shape) if regions_shape else None)
 
     @classmethod
     def from_lua(cls, lua: Fields) -> Shim:
@@ -129,21 +129,21 @@ class FractionalMaxPooling(Shim):
         if samples.shape[2:] != (len(axes),) or not ((samples >= 0) & (samples < 1)).all():
             raise Unsupported("'randomSamples' does not hold a fraction for each plane and axis")
         layer = cls(kernel_size, size, ratio, fixed, tuple(samples.shape))
-        return lua.fill(layer, samples=samples.flip(2) if len(axes) == 3 else samples)
+        return lua.fill(layer, regions=samples.flip(2) if len(axes) == 3 else samples)
 
     def forward(self, x: Tensor) -> Tensor:
         pool = F.fractional_max_pool2d if len(self.kernel_size) == 2 else F.fractional_max_pool3d
-        samples = self.fixed_samples(x) if self.fixed else None
+        samples = self.fixed_regions(x) if self.fixed else None
         y: Tensor = pool(
             x, self.kernel_size, self.output_size, self.output_ratio, _random_samples=samples
         )
         return y
 
-    def fixed_samples(self, x: Tensor) -> Tensor:
+    def fixed_regions(self, x: Tensor) -> Tensor:
         rank = len(self.kernel_size)
         shape = x.size(0) if x.dim() == rank + 2 else 1, x.size(-rank - 1), rank
-        if self.samples is not None and self.samples.shape == shape:
-            return self.samples.to(x)
+        if self.regions is not None and self.regions.shape == shape:
+            return self.regions.to(x)
         return torch.rand(shape, generator=torch.Generator().manual_seed(0), device="cpu").to(x)
 
     def stock(self) -> Stock | None:

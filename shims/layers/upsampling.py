@@ -12,6 +12,15 @@ from migrate.shims.registry import register
 from migrate.shims.values import Value
 
 
+def _last_scaled_the_gaps(lua: Fields) -> bool:
+    """Only the sizes that are left from the last pass tell the old rule from the new."""
+    if not all(name in lua for name in ("scale_factor", "inputSize", "outputSize")):
+        return False
+    scale = lua.number("scale_factor")
+    before, after = lua.integers("inputSize")[2:4], lua.integers("outputSize")[2:4]
+    return scale > 1 and after == tuple((size - 1) * scale + 1 for size in before)
+
+
 @register("nn.SpatialUpSamplingNearest", "nn.SpatialUpSamplingBilinear", "nn.UpSampling")
 class UpSampling(Shim):
     """Scales by `scale_factor`, or to `size`. Linear interpolation aligns the corner pixels.
@@ -36,6 +45,11 @@ class UpSampling(Shim):
             linear = lua.text("mode") != "nearest"
         else:
             linear = lua.typename == "nn.SpatialUpSamplingBilinear"
+        if linear and _last_scaled_the_gaps(lua):
+            lua.warn(
+                "it last ran in a Torch7 of mid 2016, where n pixels became (n - 1) * scale + 1. "
+                "Here they become n * scale, as in every later Torch7."
+            )
         if "scale_factor" in lua or not linear:
             return cls(scale_factor=counted(lua, "scale_factor"), linear=linear)
         names = ["odepth"] * ("odepth" in lua) + ["oheight", "owidth"]
