@@ -5,6 +5,7 @@ Each command imports its part when it runs, since importing torch costs seconds.
 
 import functools
 import json
+import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -71,6 +72,92 @@ def reporting(command: Callable[..., "Report"]) -> Callable[..., None]:
         sys.exit(report.exit_status)
 
     return run
+
+
+def shape(text: str) -> tuple[int, ...]:
+    sizes = re.split(r"\s*[,x\s]\s*", text.strip("()[] ,"))
+    if not all(re.fullmatch(r"[0-9]{1,9}", size) and int(size) for size in sizes):
+        raise ValueError(f"{text!r} is not a shape. Write it like 2,3,224,224.")
+    return tuple(map(int, sizes))
+
+
+key_option = click.option(
+    "--key", metavar="PATH", help="Where the model is in a table, such as protos.rnn."
+)
+plugin_option = click.option(
+    "--plugin", "plugins", multiple=True, type=PATH, help="A Python file with your own layers."
+)
+input_option = click.option(
+    "--input", "input_file", type=PATH, help="An input, as .t7, .npy, .pt or .safetensors."
+)
+input_shape_option = click.option(
+    "--input-shape",
+    "input_shapes",
+    multiple=True,
+    type=shape,
+    help="The input's shape, such as 2,3,224,224. Repeat it for several inputs.",
+)
+
+
+@main.command()
+@click.argument("file", type=PATH)
+@key_option
+@plugin_option
+@click.option("--all", "full", is_flag=True, help="Show every layer and entry.")
+@reporting
+def inspect(file: Path, key: str | None, plugins: tuple[Path, ...], full: bool) -> "Report":
+    """Show a file's format, contents and layers."""
+    from migrate.inspection import inspect_file
+    from migrate.plugins import load_plugins
+
+    load_plugins(plugins)
+    return inspect_file(file, key, full)
+
+
+@main.command()
+@click.argument("files", nargs=-1, required=True, type=PATH)
+@click.option("-o", "--out", type=PATH, help="The folder to write. [default: ./<stem>_pytorch]")
+@key_option
+@input_shape_option
+@input_option
+@plugin_option
+@click.option("--force", is_flag=True, help="Replace the files that convert writes in the folder.")
+@click.option("--verify/--no-verify", default=True, help="Run the result and compare it.")
+@click.option("--zero-based", is_flag=True, help="Make the model take ids and labels from 0.")
+@click.option("--weights-format", type=click.Choice(["safetensors", "pth"]), default="safetensors")
+@click.option(
+    "--export",
+    "exports",
+    multiple=True,
+    type=click.Choice(["pt2", "onnx"]),
+    help="Also write the model in this format, with a dynamic batch size.",
+)
+@reporting
+def convert(files: tuple[Path, ...], out: Path | None, **options: Any) -> "Report":
+    """Turn Torch7 models into standalone PyTorch code and weights.
+
+    Early PyTorch checkpoints and data files become safetensors and JSON. With several files, each
+    gets its own folder inside the one given with -o.
+    """
+    from migrate.conversion.batch import convert_files
+    from migrate.conversion.options import Options
+    from migrate.terminal import spinner
+
+    with spinner() as progress:
+        return convert_files(files, out, Options(**options), progress)
+
+
+@main.command()
+@click.argument("file", type=PATH)
+@click.option("-o", "--out", type=PATH, default="layers.py", show_default=True)
+@key_option
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@reporting
+def skeleton(file: Path, out: Path, key: str | None, force: bool) -> "Report":
+    """Write a plug-in for a model's unknown layers, with only `forward` left to do."""
+    from migrate.skeleton import write_skeleton
+
+    return write_skeleton(file, out, key, force)
 
 
 @main.command()

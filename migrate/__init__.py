@@ -8,16 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 from migrate.errors import MigrateError, MigrateWarning
 
-__all__ = ["MigrateError", "MigrateWarning", "load", "load_module", "save"]
+__all__ = ["MigrateError", "MigrateWarning", "convert", "load", "load_lua", "load_module", "save"]
 
 # Imported on first use: torch costs seconds, and `--help` and the codemod do without it.
 _HOMES = {
+    "convert": "migrate.conversion.converting",
+    "load_lua": "migrate.legacy",
     "load": "migrate.loaders.reading",
     "load_module": "migrate.models",
     "save": "migrate.loaders.writing",
 }
 
 if TYPE_CHECKING:
+    from migrate.conversion.converting import convert
+    from migrate.legacy import load_lua
     from migrate.loaders.reading import load
     from migrate.loaders.writing import save
     from migrate.models import load_module

@@ -1,4 +1,11 @@
-from migrate.cli import main
+import os
+import sys
 
 if __name__ == "__main__":
-    main()
+    # `python -m` searches the working directory first, where an old repo may have its own click.py.
+    if sys.path and sys.path[0] in ("", os.getcwd()):
+        del sys.path[0]
+
+    from migrate.cli import main
+
+    main(prog_name="migrate")

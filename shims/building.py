@@ -185,11 +185,11 @@ def survey(source: TorchObject, file: str, *, copy: bool = False) -> Built:
     return Built(model.eval(), builder.weights.dtype, sources, builder.problems, builder.notes())
 
 
-def build(source: TorchObject, file: str, *, copy: bool = True) -> Built:
+def build(source: TorchObject, file: str, *, copy: bool = True, warn: bool = True) -> Built:
     """Build the whole model in evaluation mode, or list all that is not supported."""
     built = survey(source, file, copy=copy)
     if built.problems:
         raise UnsupportedModel(file, built.problems)
-    for note in built.notes:
+    for note in built.notes if warn else []:
         warnings.warn(f"{file}: {note}", MigrateWarning, stacklevel=3)
     return built

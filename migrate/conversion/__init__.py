@@ -1,0 +1,1 @@
+"""Turns shims into a folder of standalone code: trace, structure, merge, render, verify."""

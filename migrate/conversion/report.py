@@ -89,7 +89,9 @@ class Conversion:
             console.print(one_line(f"Note: {note}"))
         for check in written.verifications:
             verdict = f"{check.subject} {'differs' if check.status == 'mismatch' else check.status}"
-            console.print(Text.assemble((verdict, _STYLES[check.status]), ": ", one_line(check.message)))
+            console.print(
+                Text.assemble((verdict, _STYLES[check.status]), ": ", one_line(check.message))
+            )
         if not self.ok:
             console.print("Do not use this result. `migrate check` names the layer that is wrong.")
             return

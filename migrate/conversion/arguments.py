@@ -1,0 +1,155 @@
+"""Chooses the parameters of a merged class from the literals that differ between its instances."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from migrate.conversion.ir import Layer, Parameter, Template
+from migrate.conversion.literals import literal
+from migrate.conversion.naming import RESERVED_VARIABLES, numbered
+from migrate.conversion.signatures import Hole
+from migrate.conversion.symbolic import default_arguments, same
+
+# The value of a shortcut's literal in an instance that has no shortcut.
+ABSENT: Any = object()
+
+_INPUT_SIZES = {"in_channels", "in_features", "num_features", "num_parameters", "channels"}
+_OUTPUT_SIZES = {"out_channels", "out_features", "channels"}
+_SIZES = _INPUT_SIZES | _OUTPUT_SIZES | {"mid_channels"}
+_MAX_RATIO = 8
+
+Values = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Column:
+    """One literal of the class's body, and its value in each instance."""
+
+    hole: Hole
+    values: Values
+
+
+def describe_columns(
+    template: Template, columns: list[Column], projecting: list[bool]
+) -> dict[str, Values]:
+    """Fill in the template, and return each parameter's value in each instance."""
+    groups: list[list[Column]] = []
+    for column in columns:
+        present = [value for value in column.values if value is not ABSENT]
+        if all(same(value, present[0]) for value in present):
+            _share_with_varying(column, groups)
+            continue
+        group = next((g for g in groups if _agree(g[0].values, column.values)), None)
+        if group is None:
+            groups.append([column])
+        else:
+            group.append(column)
+
+    names = _names(groups, columns)
+    found = {name: _completed(group[0].values) for name, group in zip(names, groups, strict=True)}
+    for name, group in zip(names, groups, strict=True):
+        template.expressions |= {column.hole: name for column in group}
+    template.derived = _derivations(found)
+    arguments = {name: values for name, values in found.items() if name not in template.derived}
+    holes = {name: group[0].hole for name, group in zip(names, groups, strict=True)}
+    parameters = [_parameter(name, values, holes[name]) for name, values in arguments.items()]
+
+    if any(projecting) and not all(projecting):
+        template.projects_if = _condition(found, projecting)
+        if template.projects_if is None:
+            template.projects_if = "project"
+            arguments["project"] = tuple(projecting)
+            parameters.append(Parameter("project", "bool", "False", keyword=True))
+    template.parameters = sorted(parameters, key=lambda p: (p.default is not None, p.keyword))
+    return arguments
+
+
+def _agree(first: Values, second: Values) -> bool:
+    return all(b is ABSENT or same(a, b) for a, b in zip(first, second, strict=True))
+
+
+def _share_with_varying(column: Column, groups: list[list[Column]]) -> None:
+    """A size of a shortcut that few instances have looks constant, but follows the main path."""
+    name = column.hole[1]
+    if not any(value is ABSENT for value in column.values):
+        return
+    for group in reversed(groups) if name not in ("in_channels", "in_features") else groups:
+        alike = group[0].hole[1] == name or {name, group[0].hole[1]} <= _SIZES
+        if alike and _agree(group[0].values, column.values):
+            group.append(column)
+            return
+
+
+def _completed(values: Values) -> Values:
+    present = next(value for value in values if value is not ABSENT)
+    return tuple(present if value is ABSENT else value for value in values)
+
+
+def _names(groups: list[list[Column]], columns: list[Column]) -> list[str]:
+    whole = [c for c in columns if not any(value is ABSENT for value in c.values)]
+    first = next((c for c in whole if c.hole[1] in _INPUT_SIZES), None)
+    last = next((c for c in reversed(whole) if c.hole[1] in _OUTPUT_SIZES), None)
+    names = []
+    for group in groups:
+        name = group[0].hole[1]
+        if name.rstrip("0123456789") in _SIZES:
+            unit = "features" if name in ("in_features", "out_features") else "channels"
+            is_first, is_last = (any(c is end for c in group) for end in (first, last))
+            place = "in_" if is_first else "out_" if is_last else "mid_"
+            name = unit if is_first and is_last else place + unit
+        names.append(name)
+    return numbered(names, RESERVED_VARIABLES)
+
+
+def _derivations(found: dict[str, Values]) -> dict[str, str]:
+    """Values that follow from another in every instance, such as a bottleneck's width."""
+    derived: dict[str, str] = {}
+    whole = {name: values for name, values in found.items() if all(type(v) is int for v in values)}
+    for name, values in whole.items():
+        options: list[tuple[str, list[int]]] = []
+        if name == "padding" and "kernel_size" in whole:
+            options.append(("kernel_size // 2", [size // 2 for size in whole["kernel_size"]]))
+        if name.startswith("mid_") and "out_channels" in whole:
+            for ratio in range(2, _MAX_RATIO + 1):
+                options.append(
+                    (f"out_channels // {ratio}", [v // ratio for v in whole["out_channels"]])
+                )
+                options.append(
+                    (f"{ratio} * out_channels", [v * ratio for v in whole["out_channels"]])
+                )
+        for expression, computed in options:
+            if computed == list(values):
+                derived.setdefault(name, expression)
+    return derived
+
+
+def _parameter(name: str, values: Values, hole: Hole) -> Parameter:
+    holder, argument = hole
+    default = None
+    if isinstance(holder, Layer):
+        defaults = default_arguments(holder.module_class.__init__)
+        if argument in defaults and any(same(value, defaults[argument]) for value in values):
+            default = literal(defaults[argument])
+    elif holder.template is not None:
+        default = next(p.default for p in holder.template.parameters if p.name == argument)
+    is_size = "channels" in name or "features" in name
+    annotation = " | ".join(sorted({_annotation(value) for value in values}, key=str.swapcase))
+    return Parameter(name, annotation, None if is_size else default, keyword=not is_size)
+
+
+def _annotation(value: Any) -> str:
+    if isinstance(value, tuple) and value:
+        return f"tuple[{', '.join(map(_annotation, value))}]"
+    if value is None:
+        return "None"
+    return type(value).__name__ if type(value).__module__ == "builtins" else "torch.dtype"
+
+
+def _condition(found: dict[str, Values], projecting: list[bool]) -> str | None:
+    tests: dict[str, list[bool]] = {}
+    if "stride" in found:
+        tests["stride != 1"] = [stride != 1 for stride in found["stride"]]
+    if "in_channels" in found and "out_channels" in found:
+        pairs = zip(found["in_channels"], found["out_channels"], strict=True)
+        tests["in_channels != out_channels"] = [a != b for a, b in pairs]
+    either = {" or ".join(tests): list(map(any, zip(*tests.values(), strict=True)))}
+    return next((test for test, held in (either | tests).items() if held == projecting), None)

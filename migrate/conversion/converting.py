@@ -1,0 +1,82 @@
+"""Converts one file, whatever it holds."""
+
+import functools
+import json
+import os
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from migrate.conversion.checkpoints import convert_checkpoint
+from migrate.conversion.data import convert_data
+from migrate.conversion.folders import check_destination, staged
+from migrate.conversion.models import prepare_model
+from migrate.conversion.options import Options
+from migrate.conversion.report import REPORT_FILE, Conversion, Written
+from migrate.errors import MigrateError, MigrateWarning
+from migrate.loaders.reading import load_file
+from migrate.plugins import load_plugins
+from migrate.shims.finding import find_modules
+from migrate.shims.legacy_nn import as_lua
+from migrate.terminal import Progress, silent
+
+
+def convert(
+    path: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    key: str | None = None,
+    example: Any = None,
+    *,
+    force: bool = False,
+    verify: bool = True,
+    zero_based: bool = False,
+) -> dict[str, Any]:
+    """Write standalone PyTorch code and weights into the folder `out`, and return its report.
+
+    `key` is the dotted path to the model in a table that holds several. `example` is an input: a
+    tensor, or nested lists of tensors and numbers. A mismatch raises MigrateError, and a result
+    that could not be verified gives a MigrateWarning.
+    """
+    options = Options(key, example, force=force, verify=verify, zero_based=zero_based)
+    conversion = convert_file(Path(path), Path(out), options)
+    for note in conversion.written.notes:
+        warnings.warn(f"{path}: {note}", MigrateWarning, stacklevel=2)
+    for check in conversion.written.verifications:
+        if check.status == "mismatch":
+            raise MigrateError(
+                f"{path}: {check.subject} in {out} differs: {check.message}. Do not use it; "
+                "`migrate check` names the layer that is wrong."
+            )
+        if verify and check.status == "not verified":
+            warnings.warn(f"{path}: not verified: {check.message}", MigrateWarning, stacklevel=2)
+    return conversion.to_json()
+
+
+def convert_file(
+    path: Path, folder: Path, options: Options, progress: Progress = silent
+) -> Conversion:
+    check_destination(folder, options.force)
+    load_plugins(options.plugins)
+    progress(f"Reading {path}")
+    write = _prepare(path, options, progress)
+    with staged(folder) as scratch:
+        conversion = Conversion(path, folder, write(scratch))
+        report = json.dumps(conversion.stored(), indent=2, allow_nan=False)
+        (scratch / REPORT_FILE).write_text(report + "\n", encoding="utf-8", newline="\n")
+    return conversion
+
+
+def _prepare(path: Path, options: Options, progress: Progress) -> Callable[[Path], Written]:
+    loaded = load_file(path)
+    root = as_lua(loaded.value) if loaded.is_pytorch else loaded.value
+    if find_modules(root) or (options.key is not None and not loaded.is_pytorch):
+        return prepare_model(root, path, options, progress)
+    if options.exports or options.zero_based:
+        raise MigrateError(
+            f"{path}: it holds no Torch7 model, so there is no code to export or to renumber. "
+            "Convert it without --export and --zero-based."
+        )
+    if loaded.is_pytorch:
+        return functools.partial(convert_checkpoint, loaded, file=str(path), key=options.key)
+    return functools.partial(convert_data, loaded, file=str(path))

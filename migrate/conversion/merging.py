@@ -1,0 +1,134 @@
+"""Makes one class of the blocks that have one structure. What varies becomes its arguments."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from torch import nn
+
+from migrate.conversion.arguments import ABSENT, Column, describe_columns
+from migrate.conversion.ir import Block, Chain, Layer, Node, Template, all_nodes, walk
+from migrate.conversion.residuals import drop_identity_shortcut, is_identity
+from migrate.conversion.signatures import Hole, Signatures, holes
+
+# A plain chain gets a class once it would be written out this often.
+MIN_CHAIN_USES = 3
+# A stretch of a chain is folded into a loop once it has this many layers.
+MIN_FOLDED_LAYERS = 12
+MAX_PERIOD = 8
+
+
+def fold_repeats(root: Block) -> None:
+    """`conv, relu, conv, relu...` becomes equal sub-chains, which are then written as a loop."""
+    for node in list(all_nodes(root)):
+        if isinstance(node, Chain) and not any(layer.name for layer in node.layers):
+            node.layers = list(_folded(node.layers))
+
+
+def merge_blocks(root: Block) -> list[Template]:
+    """Give every block, and each much-used chain, its class. Inner classes come first."""
+    nodes = [node for node in all_nodes(root) if node is not root]
+    blocks = [node for node in nodes if isinstance(node, Block)]
+
+    # Blocks that differ only in having a shortcut or an identity share a class.
+    loose = Signatures(lambda _: None)
+    projections: dict[int, Node] = {}
+    for block in blocks:
+        if (shortcut := _shortcut(block)) is not None:
+            projections.setdefault(loose.of(block), shortcut)
+    for block in [root, *blocks]:
+        if block is root or loose.of(block) not in projections:
+            drop_identity_shortcut(block)
+    signatures = Signatures(lambda block: _shortcut(block) or projections[loose.of(block)])
+
+    shortcuts = {_shortcut(block) for block in blocks}
+    chain_uses = _chain_uses(root, signatures, shortcuts)
+    groups: dict[int, list[Block | Chain]] = defaultdict(list)
+    for node in nodes:
+        is_common = node not in shortcuts and chain_uses[signatures.of(node)] >= MIN_CHAIN_USES
+        if isinstance(node, Block) or (isinstance(node, Chain) and is_common):
+            groups[signatures.of(node)].append(node)
+    return [_template(groups[number]) for number in sorted(groups)]
+
+
+def class_name(template: Template) -> str:
+    model = template.model
+    layers = [node for _, node in walk(model) if isinstance(node, Layer)]
+    classes = [layer.module_class for layer in layers]
+    if isinstance(model, Chain):
+        if any(issubclass(kind, nn.modules.conv._ConvTransposeNd) for kind in classes):
+            return "UpBlock"
+        has_conv = any(issubclass(kind, nn.modules.conv._ConvNd) for kind in classes)
+        return "ConvBlock" if has_conv else "LinearBlock" if nn.Linear in classes else "Block"
+    main = [node for name, node in model.members().items() if name.startswith("conv")]
+    if model.role == "residual":
+        narrows = len(main) == 3 and main[0].arguments.get("kernel_size") == 1
+        return "Bottleneck" if narrows else "ResidualBlock"
+    return {"dense": "DenseLayer", "branches": "InceptionBlock"}.get(model.role, "Block")
+
+
+def _folded(layers: list[Node]) -> Iterator[Node]:
+    signatures = Signatures()
+    keys = [signatures.with_sizes(layer) for layer in layers]
+    start = 0
+    while start < len(layers):
+        for period in range(1, MAX_PERIOD + 1):
+            end = start + period
+            while keys[end : end + period] == keys[start : start + period]:
+                end += period
+            if end - start >= max(MIN_FOLDED_LAYERS, 3 * period):
+                parts = (layers[i : i + period] for i in range(start, end, period))
+                yield from (part[0] if period == 1 else Chain(part) for part in parts)
+                start = end
+                break
+        else:
+            yield layers[start]
+            start += 1
+
+
+def _shortcut(block: Block) -> Node | None:
+    """The module on the skip path, unless it is an identity."""
+    callee = block.shortcut and block.shortcut.callee
+    return callee if isinstance(callee, Node) and not is_identity(callee) else None
+
+
+def _chain_uses(root: Block, signatures: Signatures, shortcuts: set[Node | None]) -> Counter[int]:
+    """How often each chain of plain layers would be written, given one class per block."""
+    uses, written = Counter[int](), set()
+    pending: list[Node] = [root]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, Block):
+            if node is not root and signatures.of(node) in written:
+                continue
+            written.add(None if node is root else signatures.of(node))
+        elif isinstance(node, Chain) and node not in shortcuts and not node.keys:
+            is_plain = all(isinstance(layer, Layer) for layer in node.layers)
+            uses[signatures.of(node)] += is_plain and len(node.layers) > 1
+        pending += node.members().values()
+    return uses
+
+
+def _body_holes(node: Block | Chain) -> list[Hole]:
+    """The literals in the constructor of `node`'s class, those of the shortcut last."""
+    members = sorted(node.members().items(), key=lambda entry: _is_shortcut(node, entry[1]))
+    return [hole for _, member in members for hole in holes(member)]
+
+
+def _is_shortcut(node: Block | Chain, member: Node) -> bool:
+    return isinstance(node, Block) and node.shortcut is not None and node.shortcut.callee is member
+
+
+def _template(instances: list[Block | Chain]) -> Template:
+    projecting = [isinstance(node, Block) and _shortcut(node) is not None for node in instances]
+    model = instances[projecting.index(True) if any(projecting) else 0]
+    rows = [[holder.arguments[name] for holder, name in _body_holes(node)] for node in instances]
+    values: Iterator[tuple[Any, ...]] = itertools.zip_longest(*rows, fillvalue=ABSENT)
+    columns = [Column(hole, row) for hole, row in zip(_body_holes(model), values, strict=True)]
+    template = Template(model)
+    arguments = describe_columns(template, columns, projecting)
+    for index, node in enumerate(instances):
+        node.template = template
+        node.arguments = {name: column[index] for name, column in arguments.items()}
+    return template

@@ -1,0 +1,125 @@
+"""Names the modules of the generated model: the author's name, or one that says what it is."""
+
+import builtins
+import keyword
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Hashable, Iterable
+
+from torch import nn
+
+from migrate.conversion.ir import Block, Chain, Layer, Node, Op, Statement, all_nodes, walk
+from migrate.conversion.signatures import Signatures
+
+MAX_NAME_LENGTH = 48
+# The first match in a class's name decides.
+_KINDS = {
+    "ConvTranspose": "deconv",
+    "Conv": "conv",
+    "BatchNorm": "bn",
+    "Norm": "norm",
+    "Linear": "fc",
+    "Unpool": "unpool",
+    "MaxPool": "maxpool",
+    "AvgPool": "avgpool",
+    "Pad": "pad",
+    "Upsampl": "upsample",
+    "Dropout": "dropout",
+    "PReLU": "prelu",
+    "ReLU": "relu",
+    "Criterion": "criterion",
+}
+_MODULE_ATTRIBUTES = {*dir(nn.Sequential), *vars(nn.Module()), "forget"}
+RESERVED_VARIABLES = {*dir(builtins), "self", "torch", "nn", "F", "math"}
+
+
+def identifier(text: str, reserved: Iterable[str] = ()) -> str:
+    """A safe Python name made from text out of a file."""
+    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    name = re.sub(r"\W+", "_", plain).strip("_")[:MAX_NAME_LENGTH] or "layer"
+    if name[0].isdigit():
+        name = f"layer_{name}"
+    return f"{name}_layer" if keyword.iskeyword(name) or name in reserved else name
+
+
+def numbered(names: list[str], fixed: Iterable[str] = ()) -> list[str]:
+    """Number the names that occur more than once, avoiding those in `fixed`."""
+    taken, counts, last = set(fixed), Counter(names), Counter[str]()
+    result = []
+    for name in names:
+        unique = name if counts[name] == 1 else ""
+        while not unique or unique in taken:
+            last[name] += 1
+            unique = f"{name}{'_' * name[-1].isdigit()}{last[name]}"
+        taken.add(unique)
+        result.append(unique)
+    return result
+
+
+def name_members(root: Block) -> None:
+    signatures = Signatures()
+    for node in all_nodes(root):
+        if isinstance(node, Block):
+            _name_attributes(node, signatures)
+        elif isinstance(node, Chain) and any(layer.name for layer in node.layers):
+            node.keys = _names(node.layers, [_kind(layer) for layer in node.layers])
+
+
+def _name_attributes(block: Block, signatures: Signatures) -> None:
+    groups: dict[Hashable, list[tuple[Statement, Node]]] = {}
+    for statement, node in block.calls():
+        key = statement if statement is block.shortcut else _identity(node, signatures)
+        groups.setdefault(key, []).append((statement, node))
+    firsts = [calls[0] for calls in groups.values()]
+    kinds = [_role(block, statement, node, len(groups)) for statement, node in firsts]
+    for calls, name in zip(groups.values(), _names([n for _, n in firsts], kinds), strict=True):
+        for statement, _ in calls:
+            statement.attribute = name
+
+
+def _identity(node: Node, signatures: Signatures) -> Hashable:
+    """Equal for modules that can stand in for each other: same code, very same tensors."""
+    layers = [layer for layer in all_nodes(node) if isinstance(layer, Layer)]
+    tensors = tuple(id(tensor) for layer in layers for tensor in layer.tensors.values())
+    states = tuple(layer.shim for layer in layers if layer.keeps_state)
+    return node.name, signatures.with_sizes(node), tensors, states
+
+
+def _names(nodes: list[Node], kinds: list[str]) -> list[str]:
+    authors = numbered([identifier(n.name, _MODULE_ATTRIBUTES) for n in nodes if n.name])
+    unnamed = [kind for node, kind in zip(nodes, kinds, strict=True) if not node.name]
+    given, made = iter(authors), iter(numbered(unnamed, [*authors, *_MODULE_ATTRIBUTES]))
+    return [next(given if node.name else made) for node in nodes]
+
+
+def _role(block: Block, statement: Statement, node: Node, members: int) -> str:
+    if statement is block.shortcut:
+        return "shortcut"
+    if not isinstance(node, Chain):
+        return _kind(node)
+    if block.role in ("branches", "dense"):
+        return "branch" if members > 1 else "layers"
+    if block.role == "residual":
+        is_main = any(
+            s.callee == Op("operator", "+") and s.args[1] is statement.targets[0]
+            for s in block.statements
+        )
+        return "body" if is_main else "layers"
+    if members == 1:
+        return "layers"
+    if all(isinstance(layer, Block) for layer in node.layers):
+        return "layer"
+    kinds = {_kind(layer) for _, layer in walk(node)}
+    has_head = any(s.calls(nn.Flatten) for s in block.statements)
+    if has_head and ("fc" in kinds) != ("conv" in kinds):
+        return "classifier" if "fc" in kinds else "features"
+    return "layers"
+
+
+def _kind(node: Node) -> str:
+    if not isinstance(node, Layer):
+        return "block" if isinstance(node, Block) else "layers"
+    name = node.module_class.__name__
+    kind = next((kind for part, kind in _KINDS.items() if part in name), None)
+    return kind or identifier(re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", name).lower())

@@ -1,0 +1,19 @@
+"""What the user can ask of a conversion."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Options:
+    key: str | None = None
+    example: Any = None
+    input_file: Path | None = None
+    input_shapes: tuple[tuple[int, ...], ...] = ()
+    force: bool = False
+    verify: bool = True
+    zero_based: bool = False
+    weights_format: str = "safetensors"
+    exports: tuple[str, ...] = ()
+    plugins: tuple[Path, ...] = ()

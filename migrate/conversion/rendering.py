@@ -1,0 +1,193 @@
+"""Writes model.py."""
+
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import torch
+from ruff.__main__ import find_ruff_bin
+
+from migrate.conversion.constructors import Constructors
+from migrate.conversion.copying import Copier
+from migrate.conversion.forward import forward_body, function_form
+from migrate.conversion.interface import Interface
+from migrate.conversion.ir import Block, Chain, Layer, Op, Operand, Template, Variable, all_nodes
+from migrate.conversion.merging import class_name
+from migrate.conversion.naming import numbered
+from migrate.conversion.weights import WeightPlan, attribute_path
+from migrate.errors import MigrateError
+from migrate.shims.values import forget_within
+
+# Ruff's default, so that the file passes `ruff format --check` with no configuration.
+LINE_LENGTH = 88
+_IMPORTS = {
+    r"\bF\.": "import torch.nn.functional as F",
+    r"(?<![\w.])torch\.": "import torch",
+    r"\bTensor\b": "from torch import Tensor",
+    r"\bnn\.": "from torch import nn",
+    r"\bSequence\[": "from collections.abc import Sequence",
+}
+
+
+@dataclass(frozen=True)
+class Module:
+    """Everything that model.py is written from."""
+
+    root: Block
+    templates: list[Template]
+    interface: Interface
+    weights: WeightPlan
+    dtype: torch.dtype
+    docstring: str
+
+
+def render(module: Module) -> str:
+    copier = Copier()
+    _copy_sources(module, copier)
+    names = numbered([class_name(t) for t in module.templates], copier.names)
+    for template, name in zip(module.templates, names, strict=True):
+        template.name = name
+    classes = [_template_class(template, copier) for template in module.templates]
+    generated = "\n\n\n".join([*classes, _model_class(module, copier), _loader(module, copier)])
+    imports = {line for pattern, line in _IMPORTS.items() if re.search(pattern, generated)}
+    constant = f"WEIGHTS = Path(__file__).with_name({module.weights.file!r})"
+    parts = [f'"""{module.docstring}"""', _import_block(imports | copier.imports), constant]
+    return _formatted("\n\n".join([*parts, *copier.definitions, generated]) + "\n")
+
+
+def _copy_sources(module: Module, copier: Copier) -> None:
+    """Copy first, so that generated names can avoid the copied ones."""
+    for node in all_nodes(module.root):
+        if isinstance(node, Layer) and node.is_copied:
+            copier.copy(node.module_class)
+        for statement in node.statements if isinstance(node, Block) else []:
+            if isinstance(statement.callee, Op) and statement.callee.function is not None:
+                statement.callee = Op("function", copier.copy(statement.callee.function))
+
+
+def _template_class(template: Template, copier: Copier) -> str:
+    model, constructors = template.model, Constructors(copier, template.expressions)
+    parameters = ["self"] + [
+        f"{p.name}: {p.annotation}" + (f" = {p.default}" if p.default else "")
+        for p in template.parameters
+    ]
+    derived = [f"{name} = {expression}" for name, expression in template.derived.items()]
+    start = f"def __init__({', '.join(parameters)}) -> None:"
+    if isinstance(model, Chain):
+        body = [*derived, f"super().__init__({constructors.chain_arguments(model)})"]
+        return _class(template.name, "nn.Sequential", [[start, *body]])
+    members = _members(model, constructors, template.projects_if)
+    for parameter, name in zip(model.parameters, _parameter_names(model), strict=True):
+        parameter.name = name
+    signature = ", ".join(f"{p.name}: {annotation(p)}" for p in model.parameters)
+    forward = _forward(model, signature, [], copier)
+    for parameter in model.parameters:
+        parameter.name = ""
+    methods = [[start, "super().__init__()", *derived, *members]] if members else []
+    return _class(template.name, "nn.Module", [*methods, forward])
+
+
+def _model_class(module: Module, copier: Copier) -> str:
+    root, interface, weights = module.root, module.interface, module.weights
+    body = _members(root, Constructors(copier, {}), None)
+    if module.dtype == torch.float64:
+        body.append("self.double()")
+    body += [f"{attribute_path(path)}.requires_grad_(False)" for path in weights.frozen]
+    body += ["# Tied in the original."] * bool(weights.ties)
+    body += [f"{attribute_path(a)} = {attribute_path(b)}" for a, b in weights.ties.items()]
+    methods = [["def __init__(self) -> None:", "super().__init__()", *body]] if body else []
+    for parameter, name in zip(root.parameters, interface.names, strict=True):
+        parameter.name = name
+    methods.append(_forward(root, interface.signature, interface.checks, copier))
+    if any(isinstance(node, Layer) and node.keeps_state for node in all_nodes(root)):
+        doc = '"""Drop the state that the recurrent layers keep between calls."""'
+        methods.append(["def forget(self) -> None:", doc, f"{copier.copy(forget_within)}(self)"])
+    return _class("Model", "nn.Module", methods)
+
+
+def _members(block: Block, constructors: Constructors, projects_if: str | None) -> list[str]:
+    lines = []
+    for name, node in block.members().items():
+        if projects_if and block.shortcut is not None and node is block.shortcut.callee:
+            lines += [f"self.{name}: nn.Module = nn.Identity()", f"if {projects_if}:"]
+            lines.append(f"    self.{name} = {constructors.of(node)}")
+        elif function_form(node) is None:
+            lines.append(f"self.{name} = {constructors.of(node)}")
+    return lines
+
+
+def _parameter_names(block: Block) -> list[str]:
+    if len(block.parameters) == 1:
+        return ["x" if block.parameters[0].length is None else "inputs"]
+    return [f"x{number}" for number in range(1, len(block.parameters) + 1)]
+
+
+def _forward(block: Block, signature: str, checks: list[str], copier: Copier) -> list[str]:
+    start = f"def forward(self, {signature}) -> {annotation(block.result)}:"
+    return [start, *checks, *forward_body(block, copier.names)]
+
+
+def annotation(operand: Operand) -> str:
+    if isinstance(operand, Variable):
+        return "Tensor" if operand.length is None else "Sequence[Tensor]"
+    items = [annotation(item) for item in operand]
+    uniform = len(items) > 3 and len(set(items)) == 1
+    return f"tuple[{items[0] + ', ...' if uniform else ', '.join(items) or '()'}]"
+
+
+def _class(name: str, base: str, methods: list[list[str]]) -> str:
+    texts = [
+        f"    {start}\n" + "\n".join(f"        {line}" for line in body) for start, *body in methods
+    ]
+    return f"class {name}({base}):\n" + "\n\n".join(texts)
+
+
+def _loader(module: Module, copier: Copier) -> str:
+    copier.imports.add("from pathlib import Path")
+    if module.weights.file.endswith(".pth"):
+        load = "model.load_state_dict(torch.load(weights, weights_only=True))"
+    elif module.weights.ties:
+        copier.imports.add("import safetensors.torch")
+        load = "safetensors.torch.load_model(model, weights)"
+    else:
+        copier.imports.add("from safetensors.torch import load_file")
+        load = "model.load_state_dict(load_file(weights))"
+    return (
+        "def load_model(weights: str | Path = WEIGHTS) -> Model:\n"
+        '    """Return the model with its weights, in evaluation mode."""\n'
+        f"    model = Model()\n    {load}\n    return model.eval()"
+    )
+
+
+def _import_block(lines: set[str]) -> str:
+    """Sorted and merged as isort would."""
+    plain = sorted(line for line in lines if line.startswith("import "))
+    names: dict[str, set[str]] = {}
+    for line in lines.difference(plain):
+        _, home, _, name = line.split(" ", 3)
+        names.setdefault(home, set()).add(name)
+
+    def order(name: str) -> tuple[bool, bool, str]:
+        return not (name.isupper() and len(name) > 1), not name[0].isupper(), name.lower()
+
+    merged = [
+        f"from {home} import {', '.join(sorted(names[home], key=order))}" for home in sorted(names)
+    ]
+    sections: dict[bool, list[str]] = {True: [], False: []}
+    for line in plain + merged:
+        sections[line.split()[1].partition(".")[0] in sys.stdlib_module_names].append(line)
+    return "\n\n".join("\n".join(section) for section in sections.values())
+
+
+def _formatted(source: str) -> str:
+    command = ["format", "--isolated", "--no-cache", f"--line-length={LINE_LENGTH}", "-"]
+    try:
+        done = subprocess.run(
+            [find_ruff_bin(), *command], input=source.encode(), capture_output=True
+        )
+    except OSError as error:
+        raise MigrateError(f"cannot run ruff to format the code: {error}. Reinstall it.") from error
+    if done.returncode:
+        raise RuntimeError(f"the generated code is invalid: {done.stderr.decode()}\n{source}")
+    return done.stdout.decode().replace("\r\n", "\n")

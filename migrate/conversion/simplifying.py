@@ -1,0 +1,88 @@
+"""Passes over a traced program that leave its structure alone."""
+
+import math
+from collections import Counter, defaultdict
+
+from torch import nn
+
+from migrate.conversion.ir import Layer, Op, Operand, Program, Statement, Variable, variables
+
+# Their backward does not read their output, and their output is never their input.
+_SAFE_TO_OVERWRITE = (nn.Linear, nn.modules.conv._ConvNd, nn.modules.batchnorm._BatchNorm)
+
+
+def count_reads(statements: list[Statement], result: Operand) -> Counter[Variable]:
+    return Counter([*variables(result), *(v for s in statements for v in s.reads())])
+
+
+def simplify(program: Program) -> None:
+    drop_unread(program)
+    _unpack_lists(program)
+    _flatten_before_linear(program)
+    _restore_inplace(program)
+
+
+def drop_unread(program: Program) -> None:
+    live, kept = set(variables(program.result)), set()
+    for statement in reversed(list(program.body.statements())):
+        if live.intersection(statement.targets):
+            live.update(statement.reads())
+            kept.add(statement)
+    program.body.rewrite(lambda statement: [statement] if statement in kept else [])
+
+
+def list_items(program: Program) -> dict[Variable, dict[int, Statement]]:
+    """For each list, the statements that take its items."""
+    items: dict[Variable, dict[int, Statement]] = defaultdict(dict)
+    for statement in program.body.statements():
+        if statement.callee == Op("index") and isinstance(statement.args[0], Variable):
+            table, index = statement.args
+            if table.length is not None and isinstance(index, int) and index >= 0:
+                items[table][index] = statement
+    return items
+
+
+def _unpack_lists(program: Program) -> None:
+    """`a = t[0]; b = t[1]` becomes `a, b = t`, if that is all of `t`."""
+    replaced: dict[Statement, list[Statement]] = {}
+    for table, items in list_items(program).items():
+        if len(items) == table.length > 1:
+            targets = [items[index].targets[0] for index in range(len(items))]
+            replaced |= {statement: [] for statement in items.values()}
+            replaced[items[0]] = [Statement(targets, Op("unpack"), [table], shim=items[0].shim)]
+    program.body.rewrite(lambda statement: replaced.get(statement, [statement]))
+
+
+def _flatten_before_linear(program: Program) -> None:
+    """`x.reshape(-1, n)` of whole feature maps becomes nn.Flatten if a linear layer checks n."""
+    statements = list(program.body.statements())
+    reads = count_reads(statements, program.result)
+    reader = {variable: statement for statement in statements for variable in statement.reads()}
+    for statement in statements:
+        if statement.callee != Op("method", "reshape") or statement.shim is None:
+            continue
+        x, flat = statement.args[0], statement.targets[0]
+        if len(x.shape) < 4 or flat.shape != (x.shape[0], math.prod(x.shape[1:])):
+            continue
+        while reads[flat] == 1 and flat in reader and reader[flat].calls(nn.Dropout):
+            flat = reader[flat].targets[0]
+        if reads[flat] == 1 and flat in reader and reader[flat].calls(nn.Linear):
+            statement.callee = Layer(nn.Flatten, statement.shim, name=statement.shim.origin.name)
+            statement.args = [x]
+    drop_unread(program)
+
+
+def _restore_inplace(program: Program) -> None:
+    """Let an activation work in place again where Torch7's did and nothing else can tell."""
+    statements = list(program.body.statements())
+    reads = count_reads(statements, program.result)
+    producer = {statement.targets[0]: statement for statement in statements}
+    for statement in statements:
+        layer = statement.callee
+        if not (isinstance(layer, Layer) and statement.calls(nn.ReLU, nn.LeakyReLU)):
+            continue
+        before = producer.get(statement.args[0])
+        if before and (before.calls(*_SAFE_TO_OVERWRITE) or before.callee == Op("operator", "+")):
+            reversible = layer.arguments.get("negative_slope", 0) >= 0
+            if layer.shim.sharing == "overwrites" and reversible and reads[before.targets[0]] == 1:
+                layer.arguments["inplace"] = True

@@ -1,0 +1,223 @@
+"""Decides which parts of a flat program become modules.
+
+A part's inputs and outputs follow from what crosses its border, so no table survives.
+"""
+
+from collections import Counter
+
+from torch import nn
+
+from migrate.conversion.ir import (
+    Block,
+    Chain,
+    Layer,
+    Node,
+    Operand,
+    Program,
+    Scope,
+    Statement,
+    Variable,
+)
+from migrate.conversion.residuals import recognise_role
+from migrate.conversion.signatures import Signatures
+from migrate.conversion.simplifying import count_reads, simplify
+from migrate.shims.layers.containers import Concat, Sequential
+from migrate.shims.layers.graph import Graph
+
+# A part with more inputs or outputs than this reads better spelled out.
+MAX_CONNECTIONS = 3
+# Longer runs of layers become an nn.Sequential.
+MAX_RUN_IN_MODEL = 6
+MAX_RUN_IN_BLOCK = 12
+MAX_STAGES = 8
+
+
+def as_block(program: Program) -> Block:
+    """The whole model."""
+    simplify(program)
+    structurer = _Structurer(program)
+    statements = structurer.structure(program.body, is_top=True)
+    statements = structurer.group_runs(statements, MAX_RUN_IN_MODEL)
+    block = Block(program.parameters, statements, program.result)
+    recognise_role(block)
+    return block
+
+
+def as_node(program: Program) -> Node:
+    """The child of a copied layer, which takes and gives what the shim did."""
+    simplify(program)
+    statements = _Structurer(program).structure(program.body, is_top=True)
+    links = _links(statements, program.parameters, program.result)
+    if links is not None:
+        return links[0] if len(links) == 1 else Chain(links)
+    return Block(program.parameters, statements, program.result)
+
+
+class _Structurer:
+    def __init__(self, program: Program) -> None:
+        self.reads = count_reads(list(program.body.statements()), program.result)
+        self.signatures = Signatures()
+
+    def structure(self, scope: Scope, is_top: bool = False) -> list[Statement]:
+        """The scope's statements, with the parts that are worth it made into modules."""
+        statements: list[Statement] = []
+        for item in scope.items:
+            if isinstance(item, Statement):
+                statements.append(item)
+                continue
+            wraps_all = is_top and sum(isinstance(other, Scope) for other in scope.items) == 1
+            wraps_all = wraps_all and not any(map(_is_module_call, scope.items))
+            inner = self.structure(item, wraps_all)
+            statements += inner if wraps_all else self._outlined_if_useful(item, inner)
+        if isinstance(scope.container, Graph):
+            statements = _depth_first(statements, self._outputs(statements))
+        if isinstance(scope.container, Graph | Sequential):
+            statements = self._outline_repeats(statements)
+        return statements
+
+    def group_runs(self, statements: list[Statement], longest: int) -> list[Statement]:
+        """Gather long straight runs into chains, split at stages and where maps are flattened."""
+        many_stages = sum(map(_is_stage, statements)) > MAX_STAGES
+        runs: list[list[Statement]] = []
+        is_open = False
+        for statement in statements:
+            apart = statement.calls(nn.Flatten) or (_is_stage(statement) and not many_stages)
+            joins = _is_link(statement) and not apart
+            x = runs[-1][-1].targets[0] if runs else None
+            if is_open and joins and statement.args[0] is x and self.reads[statement.args[0]] == 1:
+                runs[-1].append(statement)
+            else:
+                runs.append([statement])
+            is_open = joins
+        grouped: list[Statement] = []
+        for run in runs:
+            blocks = sum(isinstance(statement.callee, Block) for statement in run)
+            grouped += [self._outline(run)] if len(run) > longest or blocks > 2 else run
+        return grouped
+
+    def _outlined_if_useful(self, scope: Scope, inner: list[Statement]) -> list[Statement]:
+        assert scope.container is not None
+        name = scope.container.origin.name
+        calls = [s.callee for s in inner if isinstance(s.callee, Node)]
+        if len(inner) == len(calls) == 1:
+            calls[0].name = calls[0].name or name
+        inputs, outputs = _inputs(inner), self._outputs(inner)
+        if (
+            not isinstance(scope.container, Sequential | Concat | Graph)
+            or len(inner) < 2
+            or not calls
+            or max(len(inputs), len(outputs)) > MAX_CONNECTIONS
+            or any(variable.shape is None for variable in [*inputs, *outputs])
+        ):
+            return inner
+        return [self._outline(inner, name)]
+
+    def _outline(self, statements: list[Statement], name: str | None = None) -> Statement:
+        inputs, outputs = _inputs(statements), self._outputs(statements)
+        inside = count_reads(statements, [])
+        node = self._node(statements, inputs, outputs)
+        node.name = name
+        # From here on the part counts as one reader of each input, and none of the rest.
+        self.reads.subtract(inside)
+        self.reads.update(inputs)
+        return Statement(outputs, node, list(inputs))
+
+    def _node(
+        self, statements: list[Statement], inputs: list[Variable], outputs: list[Variable]
+    ) -> Node:
+        result = outputs[0] if len(outputs) == 1 else tuple(outputs)
+        links = _links(statements, inputs, result)
+        if links is not None:
+            return Chain(links)
+        block = Block(inputs, self.group_runs(statements, MAX_RUN_IN_BLOCK), result)
+        recognise_role(block)
+        return block
+
+    def _outputs(self, statements: list[Statement]) -> list[Variable]:
+        inside = count_reads(statements, [])
+        return [v for s in statements for v in s.targets if self.reads[v] > inside[v]]
+
+    def _outline_repeats(self, statements: list[Statement]) -> list[Statement]:
+        """Find the branching parts that the author repeated without wrapping them."""
+        segments = self._segments(statements)
+        keys: list[int | None] = []
+        for segment in segments:
+            inputs, outputs = _inputs(segment), self._outputs(segment)
+            is_part = len(inputs) == len(outputs) == 1 and len(segment) > 1
+            if is_part and any(map(_is_module_call, segment)):
+                keys.append(self.signatures.of(Block(inputs, segment, outputs[0])))
+            else:
+                keys.append(None)
+        counts = Counter(keys)
+        return [
+            statement
+            for segment, key in zip(segments, keys, strict=True)
+            for statement in (
+                segment if key is None or counts[key] < 2 else [self._outline(segment)]
+            )
+        ]
+
+    def _segments(self, statements: list[Statement]) -> list[list[Statement]]:
+        """Cut wherever a single tensor carries everything that is needed later."""
+        remaining = count_reads(statements, self._outputs(statements))
+        live = set(_inputs(statements))
+        segments: list[list[Statement]] = [[]]
+        for statement in statements:
+            segments[-1].append(statement)
+            remaining.subtract(statement.reads())
+            live -= {variable for variable in statement.reads() if remaining[variable] <= 0}
+            live.update(statement.targets)
+            if len(live) == 1 and statement.targets[0].shape is not None:
+                segments.append([])
+        return [segment for segment in segments if segment]
+
+
+def _inputs(statements: list[Statement]) -> list[Variable]:
+    defined = {target for statement in statements for target in statement.targets}
+    reads = (variable for statement in statements for variable in statement.reads())
+    return [variable for variable in dict.fromkeys(reads) if variable not in defined]
+
+
+def _is_module_call(item: Statement | Scope) -> bool:
+    return isinstance(item, Statement) and isinstance(item.callee, Node)
+
+
+def _is_link(statement: Statement) -> bool:
+    """Whether this is a module call from one value to one value."""
+    one_to_one = len(statement.targets) == len(statement.args) == 1 and not statement.kwargs
+    return _is_module_call(statement) and one_to_one and isinstance(statement.args[0], Variable)
+
+
+def _is_stage(statement: Statement) -> bool:
+    chain = statement.callee
+    return isinstance(chain, Chain) and not all(isinstance(node, Layer) for node in chain.layers)
+
+
+def _links(
+    statements: list[Statement], inputs: list[Variable], result: Operand
+) -> list[Node] | None:
+    """The modules, if the statements do nothing but feed each one's output to the next."""
+    if len(inputs) != 1 or not all(map(_is_link, statements)):
+        return None
+    flow = [*inputs, *(statement.targets[0] for statement in statements)]
+    if flow != [*(statement.args[0] for statement in statements), result]:
+        return None
+    return [statement.callee for statement in statements if isinstance(statement.callee, Node)]
+
+
+def _depth_first(statements: list[Statement], outputs: list[Variable]) -> list[Statement]:
+    """nngraph runs breadth first. Finishing each branch before the next reads better."""
+    callers = Counter(s.shim for s in statements if isinstance(s.callee, Layer))
+    if any(isinstance(s.callee, Layer) and callers[s.shim] > 1 for s in statements):
+        return statements
+    producer = {target: statement for statement in statements for target in statement.targets}
+    ordered: dict[Statement, None] = {}
+    pending = [(producer[variable], False) for variable in reversed(outputs)]
+    while pending:
+        statement, is_ready = pending.pop()
+        if is_ready:
+            ordered.setdefault(statement)
+        elif statement not in ordered:
+            pending.append((statement, True))
+            pending += [(producer[v], False) for v in reversed(statement.reads()) if v in producer]
+    return list(ordered)

@@ -1,0 +1,127 @@
+"""Runs the written model.py and compares it with the shims."""
+
+import math
+import sys
+import types
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from migrate.conversion.report import Verification
+from migrate.inputs.examples import Example, describe
+from migrate.inputs.probing import INPUT_ERRORS, call
+from migrate.shims.base import Shim
+from migrate.shims.values import Value, is_table, leaves, mapped
+
+# Of the largest magnitude in the tensor. Both sides run the same kernels, nearly always.
+TOLERANCE = {torch.float32: 1e-4, torch.float64: 1e-9}
+SHIMS = "the Torch7 shims"
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """An input, and what the reference makes of it."""
+
+    input: Value
+    output: Value
+
+
+@contextmanager
+def imported(folder: Path) -> Iterator[types.ModuleType]:
+    """Run the folder's model.py, leaving no bytecode beside it and no module behind."""
+    path = folder / "model.py"
+    module = types.ModuleType(f"converted_{uuid.uuid4().hex}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    try:
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+        yield module
+    finally:
+        del sys.modules[module.__name__]
+
+
+def as_arguments(value: Value) -> tuple[Value, ...]:
+    """Private copies, spread as the generated model takes them."""
+    copies = mapped(lambda x: x.clone() if isinstance(x, Tensor) else x, value)
+    return tuple(copies) if is_table(value) else (copies,)
+
+
+@contextmanager
+def repeatably() -> Iterator[None]:
+    """Some layers sample even in evaluation mode."""
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        yield
+
+
+def expect(model: Shim, example: Example | None) -> Expectation | str:
+    """Run the shims, or say why that cannot be done."""
+    if example is None:
+        return "no input that the model accepts was found"
+    if not example.fits_in_memory:
+        return f"the input {describe(example.value)} would need too much memory"
+    reason = ""
+    for positive in (False, True):
+        value = example.tensors(positive=positive)
+        try:
+            with repeatably():
+                output = call(model, value)
+        except INPUT_ERRORS as error:
+            reason = f"the input {describe(value)} fails ({str(error).partition(chr(10))[0]})"
+            continue
+        if any(torch.as_tensor(x).isfinite().any() for x in leaves(output)):
+            return Expectation(value, output)
+        reason = f"the input {describe(value)} gives no finite output"
+    return reason
+
+
+def not_verified(reason: str) -> Verification:
+    return Verification(
+        "not verified", "model.py", None, f"{reason}. Give --input-shape or --input."
+    )
+
+
+def verify_model(load: Callable[[], nn.Module], expectation: Expectation) -> Verification:
+    return verify("model.py", lambda *inputs: load()(*inputs), expectation, SHIMS)
+
+
+def verify(
+    subject: str, run: Callable[..., Value], expectation: Expectation, reference: str
+) -> Verification:
+    against = f"against {reference}, on input {describe(expectation.input)}"
+    try:
+        with repeatably():
+            output = run(*as_arguments(expectation.input))
+    except Exception as error:
+        message = f"it fails with {type(error).__name__}: {error}"
+        return Verification("mismatch", subject, reference, message)
+    got, wanted = ([torch.as_tensor(x) for x in leaves(y)] for y in (output, expectation.output))
+    if [x.shape for x in got] != [x.shape for x in wanted]:
+        message = f"the output is {describe(got)}, not {describe(wanted)}, {against}"
+        return Verification("mismatch", subject, reference, message)
+    errors = [_error(a, b) for a, b in zip(got, wanted, strict=True) if b.numel()]
+    error, allowed = max(errors, key=lambda pair: (pair[0] > pair[1], pair[0]))
+    return Verification(
+        "verified" if error <= allowed else "mismatch",
+        subject,
+        reference,
+        f"largest error {error:.2g} (allowed {allowed:.2g}) {against}",
+        error if math.isfinite(error) else None,
+        allowed,
+    )
+
+
+def _error(got: Tensor, wanted: Tensor) -> tuple[float, float]:
+    """The largest difference, and the largest that rounding explains."""
+    tolerance = TOLERANCE.get(wanted.dtype, 0)
+    got, wanted = got.double(), wanted.double()
+    equal = (got == wanted) | (got.isnan() & wanted.isnan())
+    difference = torch.where(equal, 0, (got - wanted).abs().nan_to_num(math.inf, math.inf))
+    # An empty pooling window gives the lowest float, which is no measure of the rest.
+    scale = torch.where(wanted.abs() < 1e30, wanted.abs(), 0).max().item()
+    return difference.max().item(), tolerance * scale

@@ -1,0 +1,1 @@
+"""Example inputs for a model: given by the user, or worked out from its layers."""

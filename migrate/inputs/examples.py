@@ -1,0 +1,120 @@
+"""Settles on the input that a model is traced and compared on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from migrate.errors import MigrateError
+from migrate.inputs.meta import on_meta
+from migrate.inputs.probing import EndlessTables, probe
+from migrate.inputs.search import filled, find_input, shaped_like
+from migrate.loaders.tensor_files import load_tensors
+from migrate.shims.base import Criterion
+from migrate.shims.building import Built
+from migrate.shims.expectations import Guess
+from migrate.shims.values import Value, is_table, leaves, mapped
+
+# No tensor of a trial run may be larger, since a small file could ask for any size.
+MAX_ELEMENTS = 1 << 29
+
+
+@dataclass(frozen=True)
+class Example:
+    # Meta tensors where only the shapes are known. A criterion's is [input, target].
+    value: Value
+    guess: Guess
+    rank_is_known: bool = True
+    # False if some layer's shapes depend on the values.
+    runs_on_meta: bool = True
+    fits_in_memory: bool = True
+
+    def tensors(self, *, positive: bool = False) -> Value:
+        """The value, with seeded random numbers where it has none."""
+        return filled(self.value, self.guess, positive=positive)
+
+
+def describe(value: Value) -> str:
+    """Shapes as text: `2x3x8x8`, or `[2x4, 2x4]` for a list."""
+    if is_table(value):
+        parts = [describe(item) for item in value[:8]] + ["..."] * (len(value) > 8)
+        return f"[{', '.join(parts)}]"
+    return "x".join(map(str, value.shape)) if isinstance(value, Tensor) else "number"
+
+
+def read_input(path: Path, *, with_target: bool = False) -> Value:
+    """The tensors of an `--input` file. Of a recording, that is its `input`."""
+    value = load_tensors(path)
+    if isinstance(value, dict):
+        if "input" in value:
+            value = [value["input"], value.get("target")] if with_target else value["input"]
+        elif len(value) == 1:
+            [value] = value.values()
+        else:
+            names = ", ".join(map(repr, list(value)[:8]))
+            raise MigrateError(f"{path}: it holds {names}. Name the model's input 'input'.")
+    return _as_example(value, str(path))
+
+
+def choose_example(
+    built: Built, file: str, given: Value = None, shapes: Sequence[tuple[int, ...]] = ()
+) -> Example | None:
+    """The given tensors, else tensors of the given shapes, else what the search finds."""
+    try:
+        if given is not None or shapes:
+            return _checked(built, file, given, shapes)
+        found = find_input(built.model, built.sources[built.model], built.dtype)
+        if found is None:
+            return None
+        fits = probe(built.model, found.example).largest_tensor <= MAX_ELEMENTS
+        return Example(found.example, found.guess, found.rank_is_known, fits_in_memory=fits)
+    except EndlessTables as error:
+        raise MigrateError(
+            f"{file}: refused, because {error}. No working model does; get another copy."
+        ) from None
+
+
+def _checked(built: Built, file: str, given: Value, shapes: Sequence[tuple[int, ...]]) -> Example:
+    model, guess = built.model, built.model.expects(None)
+    if given is None:
+        sizes = [torch.Size(shape) for shape in shapes]
+        given = shaped_like(sizes if len(sizes) > 1 else sizes[0], guess, built.dtype)
+    given = _as_example(given, "the example")
+    if next(model.parameters(), None) is not None:
+        given = mapped(lambda x: _in_type(x, built.dtype), given)
+    if isinstance(model, Criterion) and not (is_table(given) and len(given) == 2):
+        raise MigrateError(f"{file}: it holds a criterion. Give both an input and a target.")
+    outcome = probe(model, on_meta(given))
+    if outcome.failure is None:
+        return Example(given, guess, fits_in_memory=outcome.largest_tensor <= MAX_ELEMENTS)
+    example = Example(given, guess, runs_on_meta=False)
+    sizes_asked = [x.numel() for x in leaves(given) if isinstance(x, Tensor)]
+    if max([outcome.largest_tensor, *sizes_asked]) <= MAX_ELEMENTS:
+        outcome = probe(model, example.tensors())
+    if outcome.failure is not None:
+        raise MigrateError(
+            f"{file}: the model does not accept the input {describe(given)}, which fails in "
+            f"{outcome.failure}. Give the input that Torch7 took, with its batch axis."
+        )
+    return example
+
+
+def _as_example(value: Value, name: str) -> Value:
+    def leaf(item: Value) -> Value:
+        if isinstance(item, Tensor):
+            # A recording stores a Lua number as a 0-d tensor.
+            return item.item() if item.dim() == 0 else item if item.is_meta else item.detach().cpu()
+        if isinstance(item, int | float):
+            return item
+        raise MigrateError(
+            f"{name}: it holds a {type(item).__name__}. "
+            "An input is a tensor, or nested lists of tensors and numbers."
+        )
+
+    return mapped(leaf, value)
+
+
+def _in_type(x: Value, dtype: torch.dtype) -> Value:
+    return x.to(dtype) if isinstance(x, Tensor) and x.is_floating_point() else x

@@ -1,0 +1,80 @@
+"""Runs a model on shapes alone."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from migrate.shims.values import Value, is_table, leaves, mapped
+
+# Most of torch's meta kernels are Python, and importing them takes seconds. These functions treat
+# each sample alike, so an empty batch on the CPU gives the shape at once. Each has its least
+# batched rank.
+_PER_SAMPLE: dict[Any, int] = {
+    **dict.fromkeys([F.conv1d, F.max_pool1d, F.avg_pool1d], 3),
+    **dict.fromkeys([F.conv2d, F.conv_transpose2d, F.max_pool2d, F.avg_pool2d, F.interpolate], 4),
+    **dict.fromkeys([F.conv3d, F.conv_transpose3d, F.max_pool3d, F.avg_pool3d], 5),
+    **dict.fromkeys([F.linear, F.batch_norm, F.prelu], 2),
+    **dict.fromkeys([F.relu, F.leaky_relu, F.threshold, F.dropout, F.softmax, F.log_softmax], 1),
+    **dict.fromkeys([torch.relu, torch.tanh, torch.sigmoid, torch.softmax, torch.log_softmax], 1),
+}
+_ARITHMETIC = {Tensor.add, Tensor.sub, Tensor.mul, Tensor.div}
+
+
+def on_meta(value: Value) -> Value:
+    """The same lists, with tensors that have shapes and types but no data."""
+    if isinstance(value, Tensor) and not value.is_meta:
+        return torch.empty(value.shape, dtype=value.dtype, device="meta")
+    if type(value) in (list, tuple):
+        return type(value)(map(on_meta, value))
+    return value
+
+
+class ShapesOnly(TorchFunctionMode):
+    """Lets a model with real weights run on meta inputs."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Iterable[type],
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        tensors = [item for item in leaves([args, list(kwargs.values())]) if torch.is_tensor(item)]
+        shapes = [tensor for tensor in tensors if tensor.is_meta]
+        if not shapes:
+            return func(*args, **kwargs)
+        if _treats_samples_alike(func, args, kwargs, tensors, shapes):
+            result = func(*map(_without_samples, args), **kwargs)
+            if isinstance(result, Tensor):
+                shape = (len(shapes[0]), *result.shape[1:])
+                return torch.empty(shape, dtype=result.dtype, device="meta")
+        return func(*on_meta(args), **{name: on_meta(value) for name, value in kwargs.items()})
+
+
+def _treats_samples_alike(
+    func: Any, args: Any, kwargs: dict[str, Any], tensors: list[Tensor], shapes: list[Tensor]
+) -> bool:
+    first = shapes[0]
+    if func in _PER_SAMPLE:
+        return len(shapes) == 1 and first is args[0] and first.dim() >= _PER_SAMPLE[func]
+    if len(shapes) < len(tensors) or not first.dim():
+        return False
+    if func in _ARITHMETIC:
+        return all(tensor.shape == first.shape for tensor in shapes)
+    if func is torch.cat:
+        same_batch = all(tensor.shape[:1] == first.shape[:1] for tensor in shapes)
+        return same_batch and kwargs.get("dim", args[1] if len(args) > 1 else 0) > 0
+    return func is F.pad and len(args[1]) <= 2 * (first.dim() - 2)
+
+
+def _without_samples(value: Value) -> Value:
+    if is_table(value) and any(map(torch.is_tensor, value)):
+        return mapped(_without_samples, value)
+    if isinstance(value, Tensor) and value.is_meta:
+        return torch.empty((0, *value.shape[1:]), dtype=value.dtype)
+    return value
