@@ -21,7 +21,8 @@ class ReLU(Shim):
         # cudnn ignores these fields, which `cudnn.convert` may have left behind.
         if lua.typename == "nn.ReLU" and (lua.number("threshold", 0) or lua.number("val", 0)):
             return Threshold.from_lua(lua)
-        return cls().overwriting(lua.flag("inplace"))
+        shim: Shim = cls()
+        return shim.overwriting(lua.flag("inplace"))
 
     def forward(self, x: Tensor) -> Tensor:
         return F.relu(x)
@@ -226,7 +227,8 @@ class Tanh(Shim):
 
     @classmethod
     def from_lua(cls, lua: Fields) -> Shim:
-        return cls().overwriting(_cudnn_in_place(lua))
+        shim: Shim = cls()
+        return shim.overwriting(_cudnn_in_place(lua))
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.tanh(x)
@@ -241,7 +243,8 @@ class Sigmoid(Shim):
 
     @classmethod
     def from_lua(cls, lua: Fields) -> Shim:
-        return cls().overwriting(_cudnn_in_place(lua))
+        shim: Shim = cls()
+        return shim.overwriting(_cudnn_in_place(lua))
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.sigmoid(x)
