@@ -7,6 +7,7 @@ from torch import Tensor
 
 from migrate.errors import MigrateError
 from migrate.loaders.limits import EXPANSION_ALLOWANCE
+from migrate.shims.fields import MAX_EXPANSION
 
 # Each view is written in full. Training and test splits of one storage, or tied weights, repeat it
 # a few times; `expand` and `unfold` can repeat it without bound.
@@ -17,6 +18,12 @@ def view_identity(tensor: Tensor) -> Any:
     """Equal for tensors that are the same elements of the same storage."""
     layout = tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
     return (tensor.data_ptr(), *layout) if tensor.numel() else id(tensor)
+
+
+def is_expanded(tensor: Tensor) -> bool:
+    """Whether it has far more elements than its storage."""
+    stored = tensor.untyped_storage().nbytes() // tensor.element_size()
+    return tensor.numel() > stored + MAX_EXPANSION
 
 
 def check_size(tensors: Collection[Tensor], file: str) -> None:

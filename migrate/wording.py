@@ -28,7 +28,7 @@ def type_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def dimensions(shape: torch.Size) -> str:
+def dimensions(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape)) or "scalar"
 
 

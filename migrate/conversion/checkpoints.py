@@ -65,13 +65,14 @@ def _write(states: list[StateDict], root: Any, folder: Path, file: str) -> Writt
         f'model.load_state_dict(load_file(Path(FOLDER, "{next(iter(by_file))}")))',
     ]
     written = Written("checkpoint", summary, {}, usage)
-    markers: dict[int, Any] = {}
+    markers: dict[Any, Any] = {}
     for name, state in by_file.items():
         save_tensors(state.tensors, folder / name, file)
         origin = f" from {state.key}" if state.key else ""
         written.files[name] = counted(len(state.tensors), "tensor") + origin
         written.notes += _notes(state, name)
-        markers |= {id(t): tensor_marker(t, name, key) for key, t in state.tensors.items()}
+        for key, tensor in state.tensors.items():
+            markers.setdefault(view_identity(tensor), tensor_marker(tensor, name, key))
         if isinstance(state.source, dict) and len(state.source) == len(state.tensors):
             markers[id(state.source)] = {TYPE: "weights", "file": name}
     if len(states) > 1:

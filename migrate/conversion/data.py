@@ -45,11 +45,12 @@ def convert_data(loaded: LoadedFile, folder: Path, file: str) -> Written:
 
 
 def write_data(
-    value: Any, folder: Path, stem: str, file: str, elsewhere: Mapping[int, Json] | None = None
+    value: Any, folder: Path, stem: str, file: str, elsewhere: Mapping[Any, Json] | None = None
 ) -> dict[str, str]:
     """Write `stem`.json and, for tensors, `stem`.safetensors. Return what each file holds.
 
-    Modules are only named. `elsewhere` gives, by id, markers for values that other files hold.
+    Modules are only named. `elsewhere` has markers for what other files hold: for a table by its
+    id, and for a tensor by its `view_identity`.
     """
     return _write(_Encoder(stem, elsewhere or {}, with_modules=False), value, folder, file)
 
@@ -94,7 +95,7 @@ class _Place:
 class _Encoder:
     """Works breadth first, so that a shared table is written out where it is nearest the top."""
 
-    def __init__(self, stem: str, elsewhere: Mapping[int, Json], with_modules: bool) -> None:
+    def __init__(self, stem: str, elsewhere: Mapping[Any, Json], with_modules: bool) -> None:
         self.stem = stem
         self.tensors: dict[str, Tensor] = {}
         self._with_modules = with_modules
@@ -183,6 +184,8 @@ class _Encoder:
 
     def _tensor(self, tensor: Tensor, wanted: str) -> Json:
         view = view_identity(tensor)
+        if view in self._markers:
+            return self._markers[view]
         if view not in self._names:
             name = _AWKWARD_IN_NAMES.sub("_", wanted)
             if name in self.tensors or name == RESERVED_NAME:

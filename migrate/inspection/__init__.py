@@ -1,0 +1,60 @@
+"""`migrate inspect`: what a file holds, without running or writing anything of it."""
+
+from pathlib import Path
+from typing import Any
+
+from migrate.errors import MigrateError
+from migrate.inspection.contents import outline
+from migrate.inspection.layers import Model, lua_model, pickled_model
+from migrate.inspection.report import Inspection, Weights
+from migrate.loaders.reading import load_file
+from migrate.models import lua_value
+from migrate.places import follow
+from migrate.shims.finding import find_modules, is_module
+from migrate.state_dicts import Finder, is_pickled_module
+from migrate.views import check_size, view_identity
+
+__all__ = ["inspect_file"]
+
+# A file of more, such as the clones of a recurrent cell, needs --key for the rest.
+MAX_MODELS = 20
+
+
+def inspect_file(path: Path, key: str | None = None, full: bool = False) -> Inspection:
+    """Describe the file, or the value at `key`. Without `full`, long listings are cut short."""
+    loaded, file = load_file(path), str(path)
+    value = lua_value(loaded)
+    if key is not None and (value := follow(value, key)) is None:
+        raise MigrateError(
+            f"{file}: there is nothing at {key!r}. `migrate inspect` without --key lists the keys."
+        )
+    found = find_modules(value)
+    models = [lua_model(_below(key, one.key), one.source, file) for one in found[:MAX_MODELS]]
+    weights = _weights(value, key, file, models) if loaded.is_pytorch else []
+    is_model = is_module(value) or is_pickled_module(value)
+    return Inspection(
+        path=path,
+        loaded=loaded,
+        contents=[] if is_model else outline(value, key or "", full),
+        models=models,
+        models_left_out=len(found[MAX_MODELS:]),
+        weights=weights,
+        full=full,
+    )
+
+
+def _below(outer: str | None, inner: str) -> str:
+    return ".".join(filter(None, (outer, inner)))
+
+
+def _weights(value: Any, key: str | None, file: str, models: list[Model]) -> list[Weights]:
+    """The state dicts. Whole modules go to `models` instead."""
+    weights, finder = [], Finder(file)
+    for state in Finder(file).everywhere(value):
+        check_size(state.tensors.values(), file)
+        if is_pickled_module(state.source):
+            models.append(pickled_model(_below(key, state.key), finder.modules(state.source)))
+            continue
+        sizes = {view_identity(tensor): tensor.numel() for tensor in state.tensors.values()}
+        weights.append(Weights(_below(key, state.key), len(state.tensors), sum(sizes.values())))
+    return weights

@@ -1,0 +1,97 @@
+"""Loads the user's own shims from Python files."""
+
+import ast
+import hashlib
+import sys
+import traceback
+import types
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+from migrate.errors import MigrateError, MigrateWarning
+from migrate.shims import registry
+from migrate.shims.base import Shim
+from migrate.shims.fields import Fields, Unsupported
+
+
+def load_plugins(paths: Iterable[Path]) -> None:
+    """Run each file, so that its `@register` calls take effect. An unchanged file runs once."""
+    for path in paths:
+        _load(Path(path))
+
+
+def _load(path: Path) -> None:
+    source = _read(path)
+    location = str(path.resolve())
+    name = "migrate_plugin_" + hashlib.sha256(ascii(location).encode() + source).hexdigest()[:16]
+    if name in sys.modules:
+        return
+    # The converter finds the source of a class through sys.modules.
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__file__ = location
+    before = set(registry.entries())
+    try:
+        tree = ast.parse(source, location)
+        exec(compile(tree, location, "exec", dont_inherit=True), vars(module))
+    except (Exception, SystemExit) as error:
+        del sys.modules[name]
+        raise _failure(path, location, error) from error
+    added = [entry for entry in registry.entries() if entry not in before]
+    if not added:
+        warnings.warn(
+            f'{path}: it registers no layer. Put @register("nn.YourClass") above each class.',
+            MigrateWarning,
+            stacklevel=3,
+        )
+    unwritten = _unwritten_forwards(tree)
+    for entry in added:
+        if entry.shim.__name__ in unwritten:
+            _refuse(entry, f"write its forward in {path}, line {unwritten[entry.shim.__name__]}")
+
+
+def _read(path: Path) -> bytes:
+    if not path.is_file():
+        raise MigrateError(f"{path}: no such plug-in file. `migrate skeleton` writes one.")
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise MigrateError(
+            f"{path}: cannot read it: {error.strerror}. Check its permissions."
+        ) from None
+
+
+def _failure(path: Path, location: str, error: BaseException) -> MigrateError:
+    frames = traceback.extract_tb(error.__traceback__)
+    line = next((frame.lineno for frame in reversed(frames) if frame.filename == location), None)
+    cause = str(error)
+    if isinstance(error, SyntaxError) and line is None:
+        line, cause = error.lineno, error.msg
+    place = f"{path}, line {line}" if line else path
+    return MigrateError(
+        f"{place}: {type(error).__name__}: {cause.rstrip('.')}. Correct the plug-in and run again."
+    )
+
+
+def _unwritten_forwards(tree: ast.Module) -> dict[str, int]:
+    """The classes whose `forward` is still the skeleton's, each with that line."""
+    return {
+        owner.name: method.body[-1].lineno
+        for owner in tree.body
+        if isinstance(owner, ast.ClassDef)
+        for method in owner.body
+        if isinstance(method, ast.FunctionDef) and method.name == "forward"
+        if ast.unparse(method.body[-1]).startswith("raise NotImplementedError")
+        if not any(isinstance(node, ast.Return) for node in ast.walk(method))
+    }
+
+
+def _refuse(entry: registry.Entry, reason: str) -> None:
+    """Otherwise the model would convert, and only fail to run."""
+
+    class Unwritten(Shim):
+        @classmethod
+        def from_lua(cls, lua: Fields) -> Shim:
+            raise Unsupported(reason)
+
+    registry.register(entry.typename, having=tuple(entry.having))(Unwritten)
