@@ -1,10 +1,11 @@
+import runpy
 from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
-from migrate import MigrateError, load_module
+from migrate import MigrateError, convert, load_module
 from tests.lua import lua
 
 FOLDER = Path(__file__).parents[2] / "fixtures/scenarios/ranking-loss"
@@ -32,6 +33,19 @@ def test_matches_torch7(name, device):
     loss.backward()
     torch.testing.assert_close(loss.cpu(), values["output"].float())
     torch.testing.assert_close(x.grad.cpu(), values["grad_input"])
+
+
+@pytest.mark.filterwarnings("ignore:.*not verified")
+def test_converted_code_matches_torch7_and_names_a_missing_file(tmp_path):
+    convert(FOLDER / "colour.t7", tmp_path / "out")
+    model = runpy.run_path(str(tmp_path / "out/model.py"))["load_model"]()
+    values = load_file(FOLDER / "colour.safetensors")
+    x = values["input"].clone().requires_grad_()
+    loss = model(x, JUDGEMENTS)
+    loss.backward()
+    torch.testing.assert_close((loss, x.grad), (values["output"].float(), values["grad_input"]))
+    with pytest.raises(ValueError, match=r"missing\.csv: cannot read"):
+        model(x, tmp_path / "missing.csv")
 
 
 def test_leaves_nothing_on_the_cpu():
