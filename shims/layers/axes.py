@@ -206,7 +206,7 @@ class Collapse(Inline):
         return x.reshape(x.size(0), -1) if x.dim() > self.sample_rank else x.flatten()
 
     def lower(self, x: Value) -> Value:
-        return Stock(nn.Flatten) if x.dim() > max(self.sample_rank, 1) else self.forward(x)
+        return Stock(nn.Flatten) if x.dim() > max(self.sample_rank, 1) else super().lower(x)
 
     def expects(self, after: Guess) -> Guess:
         return after if self.sample_rank == 1 else of_rank(None, self.sample_rank + 1)

@@ -19,12 +19,12 @@ def cast_to(x: Value, dtype: torch.dtype) -> Value:
     return getattr(x, _CAST_METHODS[dtype])() if dtype in _CAST_METHODS else x.to(dtype)
 
 
-def output_dtype(lua: Fields) -> torch.dtype:
-    """The type of the layer's output buffer, which keeps it even when empty."""
-    output = lua._source.get("output")
-    if isinstance(output, list) and output:
-        output = output[0]
-    return output.dtype if isinstance(output, Tensor) else lua.dtype
+def buffer_dtype(lua: Fields, name: str = "output") -> torch.dtype:
+    """The type of one of the layer's buffers, which keeps it even when empty."""
+    buffer = lua._source.get(name)
+    if isinstance(buffer, list) and buffer:
+        buffer = buffer[0]
+    return buffer.dtype if isinstance(buffer, Tensor) else lua.dtype
 
 
 def named_dtype(typename: str) -> torch.dtype:
@@ -54,7 +54,9 @@ class Cast(Inline):
         # Between equal types, the constructor replaces the method with one that copies nothing.
         if isinstance(lua.raw("updateOutput", None), LuaFunction):
             return Identity.from_lua(lua)
-        return cast_layer(output_dtype(lua), lua)
+        if buffer_dtype(lua, "gradInput") == buffer_dtype(lua) == lua.dtype:
+            return PlainCopy.from_lua(lua)
+        return cast_layer(buffer_dtype(lua), lua)
 
     def forward(self, x: Value) -> Value:
         return mapped(lambda tensor: tensor.to(self.dtype), x)
@@ -77,3 +79,17 @@ class CastToModelType(Shim):
 
     def lower(self, x: Value) -> Value:
         return mapped(lambda tensor: cast_to(tensor, self.like.dtype), x)
+
+
+class PlainCopy(CastToModelType):
+    """A copy that was there to protect its input or to reach a GPU, though it casts as well."""
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        copy: Shim = cls(lua.dtype)
+        return copy
+
+    def lower(self, x: Value) -> Value:
+        # A cast that does nothing would only stop the converted model from changing its type.
+        example: Value = getattr(x, "example", x)
+        return x if example.dtype == self.like.dtype else super().lower(x)

@@ -9,7 +9,7 @@ from migrate.shims.base import Shim
 from migrate.shims.expectations import Expected, Guess, freed, shaped
 from migrate.shims.fields import Fields, Unsupported, as_list
 from migrate.shims.layers.axes import axis_from_one, with_axis
-from migrate.shims.layers.casting import cast_layer, named_dtype, output_dtype
+from migrate.shims.layers.casting import buffer_dtype, cast_layer, named_dtype
 from migrate.shims.layers.containers import Sequential, expected_by
 from migrate.shims.lowering import sizes
 from migrate.shims.memory import Container, Memory, weak_reference
@@ -38,17 +38,17 @@ def noted_view(memory: Memory, view: Value, base: Value, whole: bool = True) -> 
     "nn.Serial",
     "nn.FireModule",
 )
-class Decorator(Sequential):
-    """Runs its one child. Devices, timers and checks for NaN are left to PyTorch's own tools."""
+class Decorator(Shim):
+    """Becomes a chain of its one child. Devices, timers and checks for NaN are left out."""
 
     @classmethod
     def from_lua(cls, lua: Fields) -> Shim:
-        return cls([decorated(lua)])
+        return Sequential([decorated(lua)])
 
 
 @register("nn.DontCast")
-class DontCast(Sequential):
-    """Runs a child that kept its own type, between the casts that it asked for."""
+class DontCast(Shim):
+    """Becomes a chain of a child that kept its own type, and the casts that it asked for."""
 
     @classmethod
     def from_lua(cls, lua: Fields) -> Shim:
@@ -56,8 +56,8 @@ class DontCast(Sequential):
         if lua.flag("castin"):
             layers.insert(0, cast_layer(named_dtype(lua.text("moduleType")), lua))
         if lua.flag("castout"):
-            layers.append(cast_layer(output_dtype(lua), lua))
-        return cls(layers)
+            layers.append(cast_layer(buffer_dtype(lua), lua))
+        return Sequential(layers)
 
 
 @register("nn.Parallel")

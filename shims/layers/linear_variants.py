@@ -15,8 +15,12 @@ from migrate.shims.values import Table, Value
 
 
 @register("nn.Maxout")
-class Maxout(Sequential):
-    """A linear layer, then the maximum of each group of its outputs."""
+class Maxout(Shim):
+    """Becomes the chain that it holds: a linear layer, then the maximum of each group."""
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        return Sequential.from_lua(lua)
 
 
 @register("nn.Bilinear")

@@ -10,7 +10,7 @@ from migrate.shims.base import Shim
 from migrate.shims.expectations import Expected, Guess, shaped
 from migrate.shims.fields import Fields, Unsupported
 from migrate.shims.layers.casting import cast_to
-from migrate.shims.lowering import Stock, sizes
+from migrate.shims.lowering import Stock
 from migrate.shims.registry import register
 from migrate.shims.values import Value
 
@@ -99,8 +99,6 @@ class OneHot(Shim):
         return F.one_hot(indices, self.num_classes).to(self.like.dtype)
 
     def lower(self, x: Value) -> Value:
-        if isinstance(x, int | float) or not sizes(x):
-            return None
         return cast_to(F.one_hot(x.long() - 1, self.num_classes), self.like.dtype)
 
     def expects(self, after: Guess) -> Guess:

@@ -15,15 +15,11 @@ from migrate.shims.values import Table, forget_within
 
 @register("nn.MapTable")
 class MapTable(Shim):
-    """Feeds item i of a list to layer i, or to the first layer if there are not so many.
+    """Feeds item i of a list to layer i, or to the first layer if there are not so many."""
 
-    With `forgets`, recurrent layers start afresh for each item.
-    """
-
-    def __init__(self, layers: Iterable[nn.Module], forgets: bool = False) -> None:
+    def __init__(self, layers: Iterable[nn.Module]) -> None:
         super().__init__()
         self.layers = nn.ModuleList(layers)
-        self.forgets = forgets
 
     @classmethod
     def from_lua(cls, lua: Fields) -> Shim:
@@ -47,20 +43,26 @@ class MapTable(Shim):
             )
         if all(_tensors_of(copy) == _tensors_of(first) for copy in copies):
             copies = []
-        return cls([first, *copies], forgets)
+        return (ForgettingMapTable if forgets else MapTable)([first, *copies])
 
     def forward(self, items: Table) -> Table:
-        outputs = []
-        for i, item in enumerate(items):
-            if self.forgets:
-                forget_within(self)
-            outputs.append(self.layers[i if i < len(self.layers) else 0](item))
-        return outputs
+        return [self.layer_for(i)(item) for i, item in enumerate(items)]
+
+    def layer_for(self, position: int) -> nn.Module:
+        return self.layers[position if position < len(self.layers) else 0]
 
     def expects(self, after: Guess) -> Guess:
         guesses = after if isinstance(after, list) and after else [None, None]
         known = next((guess for guess in guesses if guess is not None), None)
         return [expected_by(self.layers[0], known)] * len(guesses)
+
+
+class ForgettingMapTable(MapTable):
+    """A `MapTable` whose recurrent layers start afresh for each item."""
+
+    def layer_for(self, position: int) -> nn.Module:
+        forget_within(self)
+        return super().layer_for(position)
 
 
 def _tensors_of(layer: nn.Module) -> list[int]:

@@ -6,15 +6,19 @@ from migrate.shims.base import Shim
 from migrate.shims.expectations import Guess
 from migrate.shims.fields import Fields, Unsupported
 from migrate.shims.layers.containers import Sequential, expected_by
-from migrate.shims.layers.decorators import Decorator
+from migrate.shims.layers.decorators import decorated
 from migrate.shims.memory import Memory
 from migrate.shims.registry import register
 from migrate.shims.values import Value, is_table
 
 
 @register("nn.Inception")
-class Inception(Decorator):
+class Inception(Sequential):
     """Runs its branches, on a batch of one if it is given a single image."""
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        return cls([decorated(lua)])
 
     def compute(self, x: Value, memory: Memory) -> Value:
         if x.dim() == 3:
