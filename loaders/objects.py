@@ -88,8 +88,8 @@ def text_or_bytes(raw: bytes | bytearray) -> str | bytes:
 
 def plain_number(number: float) -> int | float:
     """A whole Lua number as an int. -0.0 would lose its sign, and 1e30 is no count of anything."""
-    if number.is_integer() and abs(number) <= 2.0**53 and (number or math.copysign(1, number) > 0):
-        return int(number)
+    if number.is_integer() and -(2.0**53) <= number <= 2.0**53:
+        return int(number) if number or math.copysign(1, number) > 0 else number
     return number
 
 

@@ -1,7 +1,10 @@
 """Opening a legacy file. Its content decides how it is read; its name means nothing."""
 
+import gc
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,7 +46,7 @@ def load_file(path: str | os.PathLike[str]) -> LoadedFile:
 
 
 def load_opened(opened: Opened, path: str | os.PathLike[str]) -> LoadedFile:
-    with naming(path):
+    with naming(path), _collector_paused():
         loaded = _parse(opened)
     if opened.is_gzip:
         loaded.format += ", gzip"
@@ -56,6 +59,18 @@ def load_opened(opened: Opened, path: str | os.PathLike[str]) -> LoadedFile:
             stacklevel=4,
         )
     return loaded
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Parsing makes no garbage, and searching a million new tensors for some doubles its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _parse(opened: Opened) -> LoadedFile:

@@ -28,6 +28,7 @@ Steps: TypeAlias = Generator["Steps", Any, Any]
 
 GENERATOR_BYTES = 5048
 _GENERATOR_BYTES_32_BIT = 2540
+_BULK_PAIRS = 4096
 _VERSION = re.compile(rb"V (\d{1,9})")
 _BYTECODE_SIGNATURES = (b"\x1bLJ", b"\x1bLu")
 
@@ -139,7 +140,13 @@ class Parser:
     def _pairs(self, entries: dict[Any, Any], count: int) -> Steps:
         atom = self.stream.atom
         booleans: dict[bool, Any] = {}
-        for _ in range(count):
+        in_bulk = True
+        while count:
+            if in_bulk and (flat := self.stream.simple_pairs(min(count, _BULK_PAIRS))):
+                entries.update(zip(flat[::2], flat[1::2], strict=True))
+                count -= len(flat) // 2
+                continue
+            count -= 1
             key = atom()
             target = entries
             if type(key) is not str and type(key) is not int:
@@ -151,7 +158,8 @@ class Parser:
                 elif type(key) is bool:
                     target = booleans
             value = atom()
-            if type(value) is Opening:
+            in_bulk = type(value) is not Opening
+            if not in_bulk:
                 value = yield self._open(value)
             if value is not None:
                 target[key] = value

@@ -82,6 +82,10 @@ class Stream(ABC):
             return None
         raise Damaged(f"the value at byte {start} has the invalid type id {type_id}")
 
+    def simple_pairs(self, limit: int) -> list[Any]:
+        """Keys and values in turn, for up to `limit` pairs that are quick to read in bulk."""
+        return []
+
     def cut_short(self, what: str) -> Fault:
         return CutShort(self.size, f"inside {what} that starts at byte {self.position}")
 
@@ -108,7 +112,8 @@ class BinaryStream(Stream):
         return self._unpack(f"{count}{self._long_code}", count * self.long_size)
 
     def double(self) -> float:
-        return float(self._unpack("d", 8)[0])
+        number: float = self._unpack("d", 8)[0]
+        return number
 
     def elements(self, count: int, dtype: torch.dtype) -> torch.Tensor:
         stored = torch.int32 if dtype == torch.int64 and self.long_size == 4 else dtype
@@ -116,21 +121,44 @@ class BinaryStream(Stream):
         self.position += count * stored.itemsize
         return elements if stored == dtype else elements.to(dtype)
 
-    def atom(self) -> Any:
-        # Large tables spend their time here, so sound numbers and strings take a short cut.
-        start, content = self.position, self.content
-        if start + 12 <= self.size:
-            type_id, length = self._two_ints_at(content, start)
+    def text(self) -> bytes:
+        start = self.position + 4
+        length: int = self._int_at(self.content, start - 4)[0] if start <= self.size else -1
+        if not 0 <= length <= self.size - start:
+            return super().text()  # Which says what is wrong.
+        self.position = start + length
+        return bytes(self.content[start : self.position])
+
+    def simple_pairs(self, limit: int) -> list[Any]:
+        # Large tables spend their time here, hence one loop over local names and no calls.
+        content, position, size = self.content, self.position, self.size
+        two_ints_at, double_at = self._two_ints_at, self._double_at
+        values: list[Any] = []
+        start = position
+        for _ in range(2 * limit):
+            if position + 12 > size:
+                break
+            type_id, length = two_ints_at(content, position)
             if type_id == NUMBER:
-                self.position = start + 12
-                return plain_number(self._double_at(content, start + 4)[0])
-            if type_id == STRING and 0 <= length <= self.size - start - 8:
-                self.position = end = start + 8 + length
-                return text_or_bytes(content[start + 8 : end])
-            if type_id in _OPENINGS:
-                self.position = start + 4
-                return _OPENINGS[type_id]
-        return super().atom()
+                (number,) = double_at(content, position + 4)
+                if 1.0 <= number <= 1e9 and number.is_integer():
+                    values.append(int(number))
+                elif number == number:
+                    values.append(plain_number(number))
+                else:
+                    break
+                start, position = position, position + 12
+            elif type_id == STRING and 0 <= length <= size - position - 8:
+                start, position = position, position + 8 + length
+                raw = content[start + 8 : position]
+                values.append(raw.decode() if raw.isascii() else text_or_bytes(raw))
+            else:
+                break
+        if len(values) % 2:
+            values.pop()
+            position = start
+        self.position = position
+        return values
 
     def _unpack(self, layout: str, size: int) -> tuple[Any, ...]:
         if self.position + size > self.size:
@@ -193,6 +221,9 @@ class AsciiStream(Stream):
         # Without the white space after it, a number may have lost digits.
         if match.end(1) == self.size:
             raise self.cut_short("a number")
+        # If this is a length, its string would start two bytes early.
+        if not match[2] and self.content[match.end()] == ord("\r"):
+            raise Damaged(f"its line endings change from LF to CRLF at byte {match.end()}")
         try:
             number = parse(match[1])
         except ValueError:

@@ -19,6 +19,7 @@ from migrate.loaders.rebuilding import Name, Rebuilder
 MALFORMED = (
     ArithmeticError,
     AttributeError,
+    DeprecationWarning,  # From a bad escape in a name, where warnings are errors.
     LookupError,
     RuntimeError,
     TypeError,

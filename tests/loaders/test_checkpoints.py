@@ -141,6 +141,12 @@ def test_parameter_whose_data_is_an_argument(load_bytes):
     assert load_bytes(pickle_stream(body)).shape == (0,)
 
 
+@pytest.mark.filterwarnings("error")
+def test_bad_escape_in_a_name_where_warnings_are_errors(load_bytes):
+    with pytest.raises(MigrateError, match="pickle is invalid"):
+        load_bytes(pickle_stream(b"ctor\\ch\nSize\n."))
+
+
 class TestNothingRuns:
     @pytest.mark.parametrize(
         "body",

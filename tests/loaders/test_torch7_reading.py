@@ -57,6 +57,18 @@ def test_a_list_can_be_a_key_inside_itself(load_bytes):
     assert outer[0] == {IdentityKey(outer): "after"}
 
 
+def test_a_large_table_of_mixed_values(round_trip):
+    kinds = [7, "a", -0.0, "é", b"\xff", 0.5, -3, math.nan, False, {}]
+    value = {f"key{n}": n for n in range(10_000)} | dict(enumerate(kinds * 3))
+    assert repr(round_trip(value)) == repr(value)
+
+
+@pytest.mark.parametrize("key", [number(math.nan), ints(0)])
+def test_impossible_keys(load_bytes, key):
+    with pytest.raises(MigrateError, match="nil or NaN as a key"):
+        load_bytes(table(1, key, AFTER))
+
+
 def test_numbered_fields_stay_a_dict(load_bytes):
     assert load_bytes(header(1, "lab.Row") + sequence(2, AFTER)).fields == {1: "after"}
 
@@ -164,6 +176,10 @@ class TestLineEnds:
     def test_converted_checkpoint_is_refused(self, load_bytes):
         with pytest.raises(MigrateError, match="CRLF"):
             load_bytes((GOOD / "py3_state_dict.pth").read_bytes().replace(b"\n", b"\r\n"))
+
+    def test_ascii_converted_in_part_is_refused(self, load_bytes):
+        with pytest.raises(MigrateError, match="change from LF to CRLF"):
+            load_bytes(b"2\n3\r\nabc\r\n")
 
     def test_a_string_may_hold_its_own_crlf(self, load_bytes):
         assert load_bytes(string(b"a\r\nb")) == "a\r\nb"
