@@ -1,7 +1,6 @@
-"""Max, average and Lp pooling of images and volumes, and unpooling."""
+"""Max and average pooling of images and volumes, and unpooling."""
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -10,8 +9,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Shim
 from migrate.shims.expectations import Guess
-from migrate.shims.fields import Fields, Unsupported, as_list
-from migrate.shims.layers.containers import Sequential
+from migrate.shims.fields import Fields, Unsupported
 from migrate.shims.layers.windows import axes_of, dilation_of, is_cudnn, per_axis, resized
 from migrate.shims.lowering import Stock, compact
 from migrate.shims.registry import register
@@ -99,7 +97,7 @@ class MaxPooling(Shim):
         if self.switches is None:
             return self.stock()
         y, indices = self._module()(x)
-        self.switches.traced = indices, x.size()
+        self.switches.traced = indices, [x.size(axis) for axis in range(-len(self.kernel_size), 0)]
         return y
 
     def _module(self) -> Stock:
@@ -291,46 +289,3 @@ def _average_module(layer: AveragePooling, divisor: int | None = None) -> Stock:
         count_include_pad=layer.count_include_pad,
         divisor_override=divisor,
     )
-
-
-@register("nn.SpatialLPPooling")
-class LPPooling(Sequential):
-    """A power, a sum over each window, and a root. Nothing in it is trained."""
-
-    def __init__(self, layers: Iterable[nn.Module], euclidean: bool = False) -> None:
-        super().__init__(layers)
-        self.euclidean = euclidean
-
-    @classmethod
-    def from_lua(cls, lua: Fields) -> Shim:
-        sources = enumerate(as_list(lua.raw("modules")), 1)
-        parts = [lua.inside(str(step), source) for step, source in sources]
-        layers = lua.children()
-        # Until 2015 the sum was a SpatialSubSampling whose weights were constants.
-        for layer in layers:
-            layer.requires_grad_(False)
-        return cls(layers, _is_euclidean(parts, layers))
-
-    def stock(self) -> Stock | None:
-        if not self.euclidean:
-            return None
-        # Like Torch7's Sqrt, nn.LPPool2d has slope 0 where a window is all zeros.
-        pool: Any = self[1]
-        return Stock(
-            nn.LPPool2d,
-            2,
-            kernel_size=compact(pool.kernel_size),
-            stride=compact(pool.stride),
-            ceil_mode=pool.ceil_mode,
-        )
-
-
-def _is_euclidean(parts: list[Fields], layers: list[Shim]) -> bool:
-    """Whether the children are still those that Torch7 made for a norm of 2."""
-    names = [part.typename.partition(".")[2] for part in parts]
-    if names != ["Square", "SpatialAveragePooling", "MulConstant", "Sqrt"]:
-        return False
-    pool = layers[1]
-    if not isinstance(pool, AveragePooling) or any(pool.padding) or not pool.divide:
-        return False
-    return parts[2].number("constant_scalar") == math.prod(pool.kernel_size)

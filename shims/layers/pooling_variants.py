@@ -1,4 +1,6 @@
-"""Pooling that PyTorch lacks or lays out otherwise: learned, across features, batch-last."""
+"""Pooling that PyTorch lacks or lays out otherwise: learned, Lp and batch-last."""
+
+import math
 
 import torch
 import torch.nn.functional as F
@@ -6,8 +8,10 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Shim
 from migrate.shims.expectations import Expected, Guess, freed, shaped
-from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.layers.windows import counted, per_axis, with_planes
+from migrate.shims.fields import Fields, Unsupported, as_list
+from migrate.shims.layers.containers import Sequential
+from migrate.shims.layers.pooling import AveragePooling
+from migrate.shims.layers.windows import counted, per_axis, resized, with_planes
 from migrate.shims.lowering import Stock, compact
 from migrate.shims.registry import register
 from migrate.shims.values import Value
@@ -18,21 +22,21 @@ class SubSampling(Shim):
     """The sum of each window, times a weight plus a bias for each plane, as in LeNet."""
 
     def __init__(
-        self, channels: int, kernel_size: tuple[int, ...], stride: tuple[int, ...] = (1, 1)
+        self,
+        channels: int,
+        kernel_size: tuple[int, ...],
+        stride: tuple[int, ...] = (1, 1),
+        trainable: bool = True,
     ) -> None:
         super().__init__()
         self.kernel_size = kernel_size
         self.stride = stride
-        self.weight = nn.Parameter(torch.empty(channels))
-        self.bias = nn.Parameter(torch.empty(channels))
+        self.weight = nn.Parameter(torch.empty(channels), trainable)
+        self.bias = nn.Parameter(torch.empty(channels), trainable)
 
     @classmethod
     def from_lua(cls, lua: Fields) -> Shim:
-        bias = lua.tensor("bias")
-        # Some old files have a whole kernel for each plane. Torch7 read only the first values.
-        weight = lua.tensor("weight").flatten()[: len(bias)]
-        layer = cls(len(bias), per_axis(lua, "k"), per_axis(lua, "d", 1))
-        return lua.fill(layer, weight=weight, bias=bias)
+        return _subsampling(lua, trainable=True)
 
     def forward(self, x: Tensor) -> Tensor:
         sums = F.avg_pool2d(x, self.kernel_size, self.stride, divisor_override=1)
@@ -42,6 +46,73 @@ class SubSampling(Shim):
 
     def expects(self, after: Guess) -> Guess:
         return with_planes(len(self.weight))
+
+
+def _subsampling(lua: Fields, *, trainable: bool) -> Shim:
+    bias = lua.tensor("bias")
+    # Some old files have a whole kernel for each plane. Torch7 read only the first values.
+    weight = lua.tensor("weight").flatten()[: len(bias)]
+    window = per_axis(lua, "k"), per_axis(lua, "d", 1)
+    if not trainable and (weight == 1).all() and not bias.any():
+        return AveragePooling(*window, (0, 0), divide=False)
+    return lua.fill(SubSampling(len(bias), *window, trainable), weight=weight, bias=bias)
+
+
+@register("nn.SpatialLPPooling")
+class LPPooling(Sequential):
+    """A power, a sum over each window, and a root. Nothing in it is trained."""
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        sources = dict(enumerate(as_list(lua.raw("modules")), 1))
+        parts = [lua.inside(str(step), source) for step, source in sources.items()]
+        if pool := _euclidean_windows(parts):
+            return L2Pooling(pool.kernel_size, pool.stride, pool.ceil_mode)
+        layers = []
+        for part, (step, source) in zip(parts, sources.items(), strict=True):
+            # Until 2015 the sum was a layer with weights, which were constants.
+            if part.typename == "nn.SpatialSubSampling":
+                layers.append(_subsampling(part, trainable=False))
+            else:
+                layers.append(lua.build(source, str(step)).requires_grad_(False))
+        return cls(layers)
+
+
+def _euclidean_windows(parts: list[Fields]) -> AveragePooling | None:
+    """The windows, if the children are still those that Torch7 makes for a norm of 2."""
+    names = [part.typename.partition(".")[2] for part in parts]
+    if names != ["Square", "SpatialAveragePooling", "MulConstant", "Sqrt"]:
+        return None
+    pool = AveragePooling.from_lua(parts[1])
+    if not isinstance(pool, AveragePooling) or any(pool.padding) or not pool.divide:
+        return None
+    return pool if parts[2].number("constant_scalar") == math.prod(pool.kernel_size) else None
+
+
+class L2Pooling(Shim):
+    """`nn.LPPool2d` with a norm of 2. Like Torch7, that has slope 0 on a window of zeros."""
+
+    def __init__(
+        self, kernel_size: tuple[int, ...], stride: tuple[int, ...], ceil_mode: bool = False
+    ) -> None:
+        super().__init__()
+        self.kernel_size = kernel_size
+        self.stride = stride
+        self.ceil_mode = ceil_mode
+
+    def forward(self, x: Tensor) -> Tensor:
+        height, width = self.kernel_size
+        y: Tensor = F.lp_pool2d(x, 2, (height, width), self.stride, self.ceil_mode)
+        return y
+
+    def stock(self) -> Stock:
+        kernel_size, stride = compact(self.kernel_size), compact(self.stride)
+        return Stock(
+            nn.LPPool2d, 2, kernel_size=kernel_size, stride=stride, ceil_mode=self.ceil_mode
+        )
+
+    def expects(self, after: Guess) -> Guess:
+        return resized(after)
 
 
 @register("nn.FeatureLPPooling")

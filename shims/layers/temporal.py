@@ -17,8 +17,7 @@ from migrate.shims.values import Value
 
 def _over_time(module: Stock, x: Value) -> Value:
     """Call a 1-d module, which wants time last."""
-    axes = x.dim() - 2, x.dim() - 1
-    return module(x.transpose(*axes)).transpose(*axes)
+    return module(x.transpose(-2, -1)).transpose(-2, -1)
 
 
 def _of_any_length(after: Guess) -> Guess:

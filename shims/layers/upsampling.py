@@ -69,14 +69,13 @@ class UpSampling(Shim):
 
     def lower(self, x: Value) -> Value:
         size, mode, align_corners = self.options(max(x.dim() - 2, 2))
-        options = {"mode": mode, "align_corners": align_corners}
-        if size is not None:
-            upsample = Stock(nn.Upsample, size=compact(size), **options)
-        elif self.linear:
-            upsample = Stock(nn.Upsample, scale_factor=self.scale_factor, **options)
-        else:
-            # nn.Upsample would take a lone image for a batch of rows, and scale only its width.
-            upsample = Stock(nn.Upsample, scale_factor=(self.scale_factor,) * max(x.dim() - 2, 2))
+        upsample = Stock(
+            nn.Upsample,
+            size=compact(size) if size else None,
+            scale_factor=self.scale_factor,
+            mode=mode,
+            align_corners=align_corners,
+        )
         return upsample(x.unsqueeze(0)).squeeze(0) if x.dim() == 3 else upsample
 
     def expects(self, after: Guess) -> Guess:

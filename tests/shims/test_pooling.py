@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import runpy
 
 import pytest
 import torch
@@ -101,15 +102,25 @@ def lp_pooling(constant):
     return migrate.load_module(holding("nn.SpatialLPPooling", *parts, scale, lua("nn.Sqrt")))
 
 
-def test_lp_pooling_and_its_stock_form_have_slope_zero_on_zeros():
-    shim = lp_pooling(4)
-    stock = shim.stock()
+@pytest.mark.parametrize(("constant", "slope"), [(4, 1 / 5), (1, 1 / 10)])
+def test_lp_pooling_has_slope_zero_on_zeros(constant, slope):
     x = torch.tensor([[[0.0, 0.0, 3.0, 0.0], [0.0, 0.0, 4.0, 0.0]]], requires_grad=True)
-    for layer in shim, stock.module_class(*stock.args, **stock.kwargs):
-        torch.testing.assert_close(torch.autograd.grad(layer(x).sum(), x)[0], x / 5)
+    torch.testing.assert_close(torch.autograd.grad(lp_pooling(constant)(x).sum(), x)[0], x * slope)
 
 
-def test_edited_lp_pooling_is_not_stock():
+@pytest.mark.parametrize("weight", [1.0, 4.0])
+def test_old_lp_pooling_stays_constant_in_generated_code(weight, tmp_path):
+    sums = pooling("nn.SpatialSubSampling", weight=torch.tensor([weight]), bias=torch.zeros(1))
+    source = holding("nn.SpatialLPPooling", lua("nn.Square"), sums, lua("nn.Sqrt"))
+    migrate.save(tmp_path / "lp.t7", source)
+    migrate.convert(tmp_path / "lp.t7", tmp_path / "out", example=torch.ones(1, 1, 2, 2))
+    model = runpy.run_path(tmp_path / "out/model.py")["load_model"]()
+    assert model(torch.ones(1, 1, 2, 2)).item() == 2 * weight**0.5
+    assert not any(parameter.requires_grad for parameter in model.parameters())
+
+
+def test_lp_pooling_is_stock_unless_edited():
+    assert lp_pooling(4).stock().module_class is nn.LPPool2d
     assert lp_pooling(1).stock() is None
 
 
