@@ -1,4 +1,4 @@
-"""Recognises the rnn package's step-wise layers that equal `nn.LSTM` or `nn.RNN`."""
+"""Recognises the rnn package's step-wise layers that are a standard LSTM, GRU or tanh RNN."""
 
 import re
 from dataclasses import dataclass
@@ -12,51 +12,57 @@ from migrate.shims.fields import Fields
 from migrate.shims.recurrent.formulas import formula_of
 from migrate.shims.recurrent.inner import children_of, is_plain
 
-_SUM = r"add\(linear(\d+)\(h\),linear(\d+)\(x\)\)"
-_GATE = rf"\({_SUM}(?:\[(\d)\])?\)"
+_PART = r"(?:\[(\d)/(\d)\])?"
+_GATE = rf"\(add\(linear(\d+)\(h\),linear(\d+)\(x\)\){_PART}\)"
 _NEW_CELL = re.compile(rf"add\(mul\(c,sigmoid{_GATE}\),mul\(sigmoid{_GATE},tanh{_GATE}\)\)")
+_GRU = re.compile(
+    r"add\(mul\(h,(?P<update>.+)\),mul\(one_minus\((?P=update)\),tanh\(add\("
+    r"linear(?P<from_state>\d+)\(mul\(h,(?P<reset>.+)\)\),linear(?P<from_input>\d+)\(x\)\)\)\)\)"
+)
+_KINDS = {4: "lstm", 3: "gru", 1: "rnn"}
 
 
 @dataclass(frozen=True, eq=False)
 class Gate:
-    """`from_input(x) + from_state(h)`, or one quarter of that."""
+    """`from_input(x) + from_state(h)`, or one of its equal parts."""
 
     from_state: TorchObject
     from_input: TorchObject
-    quarter: int | None = None
+    part: int = 0
+    parts: int = 1
 
 
 @dataclass(frozen=True, eq=False)
 class StandardCell:
-    """Four gates in PyTorch's order for an LSTM, or one for a tanh RNN."""
+    """Its gates are in PyTorch's order."""
 
     gates: list[Gate]
     mask_zero: bool
 
     @property
-    def is_lstm(self) -> bool:
-        return len(self.gates) == 4
+    def kind(self) -> str:
+        return _KINDS[len(self.gates)]
 
     @property
     def two_biases(self) -> bool:
         return _has_bias(self.gates[0].from_state)
 
     def weights(self, lua: Fields) -> dict[str, Tensor]:
-        """Under the names of a one-layer stock module. A missing second bias is zero."""
+        """Under the names of a stock cell. A missing second bias is zero."""
         tensors = {
-            "weight_ih_l0": self._joined(lua, "from_input", "weight"),
-            "weight_hh_l0": self._joined(lua, "from_state", "weight"),
-            "bias_ih_l0": self._joined(lua, "from_input", "bias"),
+            "weight_ih": self._joined(lua, "from_input", "weight"),
+            "weight_hh": self._joined(lua, "from_state", "weight"),
+            "bias_ih": self._joined(lua, "from_input", "bias"),
         }
         if self.two_biases:
-            return tensors | {"bias_hh_l0": self._joined(lua, "from_state", "bias")}
-        return tensors | {"bias_hh_l0": torch.zeros_like(tensors["bias_ih_l0"])}
+            return tensors | {"bias_hh": self._joined(lua, "from_state", "bias")}
+        return tensors | {"bias_hh": torch.zeros_like(tensors["bias_ih"])}
 
     def _joined(self, lua: Fields, side: str, name: str) -> Tensor:
-        parts = []
-        for gate in self.gates:
-            tensor = lua.inside(side, getattr(gate, side)).tensor(name)
-            parts.append(tensor if gate.quarter is None else tensor.chunk(4)[gate.quarter])
+        parts = [
+            lua.inside(side, getattr(gate, side)).tensor(name).chunk(gate.parts)[gate.part]
+            for gate in self.gates
+        ]
         return torch.cat(parts) if len(parts) > 1 else parts[0]
 
 
@@ -66,7 +72,7 @@ def standard_cell(source: TorchObject) -> StandardCell | None:
         return lstm_cell(source.get("recurrentModule"))
     if is_plain(source, "nn.Recurrence") and source.get("nInputDim") == 1:
         return _rnn_cell(source.get("recurrentModule"))
-    return None
+    return _gru_cell(source.get("recurrentModule")) if is_plain(source, "nn.GRU") else None
 
 
 def lstm_cell(source: Any) -> StandardCell | None:
@@ -90,6 +96,20 @@ def _rnn_cell(source: Any) -> StandardCell | None:
     return _checked(_gates(found, linears=linears), mask_zero) if found else None
 
 
+def _gru_cell(source: Any) -> StandardCell | None:
+    cell, mask_zero = _unmasked(source)
+    output, linears = formula_of(cell, ["x", "h"])
+    found = _GRU.fullmatch(output) if isinstance(output, str) else None
+    if found is None:
+        return None
+    reset, update = (re.fullmatch(f"sigmoid{_GATE}", found[name]) for name in ("reset", "update"))
+    if reset is None or update is None:
+        return None
+    candidate = Gate(linears[int(found["from_state"])], linears[int(found["from_input"])])
+    standard = _checked([*_gates(reset, update, linears=linears), candidate], mask_zero)
+    return None if standard is None or standard.two_biases else standard
+
+
 def _unmasked(cell: Any) -> tuple[Any, bool]:
     masks = is_plain(cell, "nn.MaskZero", "nn.TrimZero") and cell.get("nInputDim") == 1
     return (children_of(cell)[0], True) if masks and children_of(cell) else (cell, False)
@@ -98,17 +118,17 @@ def _unmasked(cell: Any) -> tuple[Any, bool]:
 def _gates(*matches: re.Match[str], linears: list[TorchObject]) -> list[Gate]:
     groups = [group for match in matches for group in match.groups()]
     return [
-        Gate(linears[int(state)], linears[int(given)], None if quarter is None else int(quarter))
-        for state, given, quarter in zip(groups[::3], groups[1::3], groups[2::3], strict=True)
+        Gate(linears[int(state)], linears[int(given)], int(part or 0), int(parts or 1))
+        for state, given, part, parts in (groups[i : i + 4] for i in range(0, len(groups), 4))
     ]
 
 
 def _checked(gates: list[Gate], mask_zero: bool) -> StandardCell | None:
     """A stock module cannot tie one gate to another, or train the biases of only some."""
-    sides = [(side, gate.quarter) for gate in gates for side in (gate.from_input, gate.from_state)]
+    sides = [(side, gate.part) for gate in gates for side in (gate.from_input, gate.from_state)]
     if not all(isinstance(side.get("weight"), Tensor) for side, _ in sides):
         return None
-    untied = len({(side["weight"].data_ptr(), quarter) for side, quarter in sides}) == len(sides)
+    untied = len({(side["weight"].data_ptr(), part) for side, part in sides}) == len(sides)
     biases = {(_has_bias(gate.from_input), _has_bias(gate.from_state)) for gate in gates}
     if untied and biases in ({(True, False)}, {(True, True)}):
         return StandardCell(gates, mask_zero)

@@ -3,6 +3,7 @@
 The rnn package builds its cells from dozens of table layers, or as a graph, and scripts edit them.
 So the class name proves nothing. This runs the saved layers on names and gives a formula such as
 `tanh(add(linear1(h),linear0(x)))`, in which the terms of sums and products are sorted.
+`[0/4]` is the first of four equal parts.
 """
 
 from typing import Any
@@ -89,10 +90,13 @@ class _Reader:
             case "nn.Linear" | "nn.LinearNoBias":
                 self.linears.append(layer)
                 return f"linear{len(self.linears) - 1}({x})"
-            case "nn.Reshape" if _is_four_rows(layer):
-                return f"rows:{x}"
-            case "nn.SplitTable" if x.startswith("rows:") and _splits_rows(layer):
-                return [f"{x.removeprefix('rows:')}[{row}]" for row in range(4)]
+            case "nn.SAdd" if layer["addend"] == -1 and layer["negate"] is True:
+                return f"one_minus({x})"
+            case "nn.Reshape" if len(layer["size"]) == 2 and layer.get("batchMode") is not False:
+                return f"{int(layer['size'][0])} rows:{x}"
+            case "nn.SplitTable" if x.startswith(("2 rows:", "4 rows:")) and _splits_rows(layer):
+                rows, whole = x.split(" rows:", 1)
+                return [f"{whole}[{row}/{rows}]" for row in range(int(rows))]
         raise _Unknown
 
 
@@ -123,11 +127,6 @@ def _flattened(table: list[Any], depth: int) -> list[str]:
             raise _Unknown
         items += [item] if isinstance(item, str) else _flattened(item, depth - 1)
     return items
-
-
-def _is_four_rows(reshape: TorchObject) -> bool:
-    size = list(reshape["size"])
-    return len(size) == 2 and int(size[0]) == 4 and reshape.get("batchMode") is not False
 
 
 def _splits_rows(split: TorchObject) -> bool:

@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from migrate.loaders.objects import TorchObject
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Expected, Guess, item_of, merged, shaped
+from migrate.shims.expectations import Guess, item_of
 from migrate.shims.fields import Fields, Unsupported
 from migrate.shims.layers.containers import Sequential, expected_by
-from migrate.shims.recurrent.cells import StandardCell, standard_cell
+from migrate.shims.recurrent.cells import standard_cell
+from migrate.shims.recurrent.guesses import expected_sequence, expected_step
 from migrate.shims.recurrent.inner import (
     check_state_is_not_overwritten,
     children_of,
@@ -20,44 +21,23 @@ from migrate.shims.recurrent.inner import (
     keeps_state,
     modules_below,
 )
-from migrate.shims.recurrent.masking import run_rnn_masked
+from migrate.shims.recurrent.standard_sequencers import standard_sequencer
 from migrate.shims.recurrent.state import (
     Remembering,
     detached,
     read_remember,
-    run_rnn,
     warn_of_saved_state,
 )
-from migrate.shims.recurrent.stock import call_stock
 from migrate.shims.registry import register
 from migrate.shims.values import Table, Value, forget_within, is_table, mapped
 
-# Enough for a guessed sequence to exercise the state.
-GUESSED_STEPS = 3
 # The most steps that a file may ask for by itself.
 MAX_REPEATS = 10_000
 
 
-def expected_step(after: Guess) -> Guess:
-    """The guess about one step, from that about a list of steps or a tensor with time first."""
-    if isinstance(after, Expected):
-        return shaped(*after.shape[1:], ids=after.ids)
-    step = None
-    for item in after or ():
-        step = merged(step, item)
-    return step
-
-
-def expected_sequence(step: Guess, after: Guess) -> Guess:
-    """A list of steps, unless the next layer wants a tensor."""
-    if isinstance(after, Expected) and not isinstance(step, list):
-        return shaped(None, *step.shape, ids=step.ids) if step and step.shape else step
-    return [step] * max(GUESSED_STEPS, len(after) if isinstance(after, list) else 0)
-
-
 @register("nn.Sequencer")
 class Sequencer(Remembering):
-    """Applies `layer` to each item of a list, or to each slice of a tensor with time first."""
+    """Runs a recurrent `layer` over a list of steps, or over a tensor with time first."""
 
     def __init__(self, layer: nn.Module, remember: str = "neither") -> None:
         super().__init__(remember)
@@ -68,20 +48,10 @@ class Sequencer(Remembering):
         source, remember = inner_module(lua), read_remember(lua)
         started = any(keeps_state(inner) and inner["step"] != 1 for inner in modules_below(source))
         warn_of_saved_state(lua, remember != "neither" and started)
-        chain = _chain(source)
-        cells = [standard_cell(layer) for _, layer in chain]
-        if not any(cells):
-            return cls(lua.build(source, "1"), remember)
-        # Layers in a chain can take the sequence in turn, so a stock module gets it in one call.
-        check_state_is_not_overwritten(lua, source)
-        parts: list[Shim] = []
-        for cell, run in groupby(zip(cells, chain, strict=True), key=lambda pair: pair[0]):
-            layers = [link for _, link in run]
-            if cell is None:
-                built = [lua.build(layer, path) for path, layer in layers]
-                parts.append(cls(built[0] if len(built) == 1 else Sequential(built), remember))
-            else:
-                parts.append(_stock_sequencer(cell, lua.inside(*layers[0]), remember))
+        parts = _parts(lua, source, remember)
+        # `output` is a table until a call on a tensor, which came in with `tableoutput`.
+        gave_list = isinstance(lua.raw("output", None), list | dict)
+        vars(parts[-1])["took_tensor"] = "tableoutput" in lua and not gave_list
         return parts[0] if len(parts) == 1 else Sequential(parts)
 
     def forward(self, steps: Value) -> Value:
@@ -93,7 +63,46 @@ class Sequencer(Remembering):
         return outputs if is_table(steps) else torch.stack(outputs)
 
     def expects(self, after: Guess) -> Guess:
-        return expected_sequence(expected_by(self.layer, expected_step(after)), after)
+        return expected_sequence(expected_by(self.layer, expected_step(after)), after, self)
+
+
+class EachStep(Shim):
+    """Applies `layer` to each item of a list, or to each slice of a tensor with time first."""
+
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, steps: Value) -> Value:
+        outputs = [self.layer(step) for step in steps]
+        return outputs if is_table(steps) else torch.stack(outputs)
+
+    def expects(self, after: Guess) -> Guess:
+        return expected_sequence(expected_by(self.layer, expected_step(after)), after, self)
+
+
+def _looped(layer: Shim, remember: str) -> Shim:
+    shims = [module for module in layer.modules() if isinstance(module, Shim)]
+    stateless = all(type(shim).forget is Shim.forget for shim in shims)
+    return EachStep(layer) if stateless else Sequencer(layer, remember)
+
+
+def _parts(lua: Fields, source: TorchObject, remember: str) -> list[Shim]:
+    """Layers in a chain can take the sequence in turn, so a standard cell gets it in one call."""
+    chain = _chain(source)
+    cells = [standard_cell(layer) for _, layer in chain]
+    if not any(cells):
+        return [_looped(lua.build(source, "1"), remember)]
+    check_state_is_not_overwritten(lua, source)
+    parts = []
+    for cell, run in groupby(zip(cells, chain, strict=True), key=lambda pair: pair[0]):
+        layers = [link for _, link in run]
+        if cell is None:
+            built = [lua.build(layer, path) for path, layer in layers]
+            parts.append(_looped(built[0] if len(built) == 1 else Sequential(built), remember))
+        else:
+            parts.append(standard_sequencer(cell, lua.inside(*layers[0]), remember))
+    return parts
 
 
 def _chain(source: TorchObject) -> list[tuple[str, TorchObject]]:
@@ -106,78 +115,6 @@ def _chain(source: TorchObject) -> list[tuple[str, TorchObject]]:
     if is_plain(source, "nn.Sequential"):
         return [(f"{path}.{i}", layer) for i, layer in enumerate(children_of(source), 1)]
     return [(path, source)]
-
-
-class StockSequencer(Remembering):
-    """Runs `self.rnn` over a list of steps, or over a tensor with time first.
-
-    With `mask_zero`, a step of all zeros gives zeros and resets that sample's state.
-    """
-
-    def __init__(self, rnn: nn.RNNBase, two_biases: bool, mask_zero: bool, remember: str) -> None:
-        super().__init__(remember)
-        self.rnn = rnn
-        self.rnn.bias_hh_l0.requires_grad_(two_biases)
-        self.mask_zero = mask_zero
-
-    def forward(self, steps: Value) -> Value:
-        self.begin()
-        x = torch.stack(steps) if is_table(steps) else steps
-        run = run_rnn_masked if self.mask_zero else run_rnn
-        y, state = run(self.rnn, x.unsqueeze(1) if x.dim() == 2 else x, self.state)
-        self.state = detached(state)
-        y = y.squeeze(1) if x.dim() == 2 else y
-        return list(y) if is_table(steps) else y
-
-    def lower(self, x: Value) -> Value:
-        if self.mask_zero or self.remember != "neither" or is_table(x):
-            return None
-        return call_stock(self.rnn, x)
-
-    def expects(self, after: Guess) -> Guess:
-        return expected_sequence(shaped(None, self.rnn.input_size), after)
-
-
-class LSTMSequencer(StockSequencer):
-    """An LSTM over a sequence."""
-
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        two_biases: bool = False,
-        mask_zero: bool = False,
-        remember: str = "neither",
-    ) -> None:
-        super().__init__(nn.LSTM(input_size, hidden_size), two_biases, mask_zero, remember)
-
-
-class RNNSequencer(StockSequencer):
-    """A tanh RNN over a sequence."""
-
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        two_biases: bool = False,
-        mask_zero: bool = False,
-        remember: str = "neither",
-    ) -> None:
-        super().__init__(nn.RNN(input_size, hidden_size), two_biases, mask_zero, remember)
-
-
-def _stock_sequencer(cell: StandardCell, lua: Fields, remember: str) -> Shim:
-    warn_of_saved_state(lua)
-    weights = cell.weights(lua)
-    sequencer = (LSTMSequencer if cell.is_lstm else RNNSequencer)(
-        weights["weight_ih_l0"].size(1),
-        weights["weight_hh_l0"].size(1),
-        two_biases=cell.two_biases,
-        mask_zero=cell.mask_zero,
-        remember=remember,
-    )
-    lua.fill(sequencer.rnn, **weights)
-    return sequencer
 
 
 @register("nn.BiSequencer")

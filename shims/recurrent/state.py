@@ -22,11 +22,13 @@ def detached(state: Value) -> Value:
 def run_rnn(rnn: nn.Module, x: Tensor, state: Value) -> tuple[Tensor, Value]:
     """`rnn(x, state)` for a batch of sequences."""
     if is_table(x) or x.dim() != 3 or x.size(2) != rnn.input_size:
-        raise ValueError(f"expected a batch of sequences with {rnn.input_size} features per step")
-    if state is not None and next(leaves(state)).size(1) != x.size(0 if rnn.batch_first else 1):
-        raise ValueError("the state has another batch size; call forget() before changing it")
+        raise ValueError(f"expected a batch of sequences with {rnn.input_size} features")
+    batch_size = x.size(0 if rnn.batch_first else 1)
+    if state is not None and next(leaves(state)).size(1) != batch_size:
+        raise ValueError("call forget() before changing the batch size")
     if x.is_cuda and not rnn.dropout:
-        rnn.train(torch.is_grad_enabled())  # cuDNN has a backward pass only in training mode.
+        # cuDNN has a backward pass only in training mode.
+        rnn.train(torch.is_grad_enabled())
     y, state = rnn(x, state)
     return y, state
 
@@ -93,3 +95,8 @@ def warn_of_saved_state(lua: Fields, remembered: bool = False) -> None:
             "the file holds a hidden state, from which Torch7 would continue. "
             "Here it starts from zeros, as after forget()."
         )
+
+
+def given_states(lua: Fields) -> int:
+    """How many first states came with the input on the author's last call."""
+    return lua.flag("_return_grad_c0") + lua.flag("_return_grad_h0")

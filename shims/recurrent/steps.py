@@ -85,7 +85,7 @@ class LSTMRecurrence(Stepwise):
         standard = lstm_cell(inner_module(lua))
         if standard is None:
             return cls(lua.build(inner_module(lua), "1"), *sizes)
-        weights = {name.removesuffix("_l0"): t for name, t in standard.weights(lua).items()}
+        weights = standard.weights(lua)
         step = LSTMStep(
             weights["weight_ih"].size(1),
             weights["weight_hh"].size(1),

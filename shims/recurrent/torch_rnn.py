@@ -1,5 +1,7 @@
 """jcjohnson/torch-rnn: layers over whole (batch, time, features) tensors, and its model."""
 
+from typing import cast
+
 from torch import Tensor, nn
 
 from migrate.shims.base import Shim
@@ -7,10 +9,13 @@ from migrate.shims.expectations import Expected, Guess, shaped
 from migrate.shims.fields import Fields, Unsupported, as_list
 from migrate.shims.layers.containers import Sequential
 from migrate.shims.layers.linear import Linear
+from migrate.shims.lowering import Stock
 from migrate.shims.memory import Memory
 from migrate.shims.recurrent.gates import stacked_sizes, stacked_weights
+from migrate.shims.recurrent.guesses import expected_with_states
 from migrate.shims.recurrent.state import (
     detached,
+    given_states,
     lstm_state,
     rnn_state,
     run_rnn,
@@ -21,6 +26,48 @@ from migrate.shims.registry import register
 from migrate.shims.values import Value, is_table
 
 
+class StatefulLSTM(Shim):
+    """An LSTM over (batch, time, features) that continues from its last call.
+
+    Call `forget()` to start a new sequence, or to change the batch size.
+    """
+
+    def __init__(self, input_size: int, hidden_size: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(input_size, hidden_size, batch_first=True)
+        self.lstm.bias_hh_l0.requires_grad_(False)  # Torch7 has one bias.
+        self.state: tuple[Tensor, Tensor] | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        y, (h, c) = self.lstm(x, self.state)
+        self.state = h.detach(), c.detach()
+        return y  # type: ignore[no-any-return]
+
+    def forget(self) -> None:
+        self.state = None
+
+
+class StatefulRNN(Shim):
+    """A tanh RNN over (batch, time, features) that continues from its last call.
+
+    Call `forget()` to start a new sequence, or to change the batch size.
+    """
+
+    def __init__(self, input_size: int, hidden_size: int) -> None:
+        super().__init__()
+        self.rnn = nn.RNN(input_size, hidden_size, batch_first=True)
+        self.rnn.bias_hh_l0.requires_grad_(False)  # Torch7 has one bias.
+        self.state: Tensor | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        y, h = self.rnn(x, self.state)
+        self.state = h.detach()
+        return y  # type: ignore[no-any-return]
+
+    def forget(self) -> None:
+        self.state = None
+
+
 def _remembers(lua: Fields) -> bool:
     remember = lua.flag("remember_states")
     warn_of_saved_state(lua, remember and "h0" in lua)
@@ -28,22 +75,18 @@ def _remembers(lua: Fields) -> bool:
 
 
 @register("nn.LSTM", having=("weight",))
-class StatefulLSTM(Shim):
-    """An LSTM over (batch, time, features). It takes `x`, `[h0, x]` or `[c0, h0, x]`.
+class BatchFirstLSTM(StatefulLSTM):
+    """Also takes `[h0, x]` or `[c0, h0, x]`, and continues only with `remember`."""
 
-    With `remember`, each call continues where the last one ended, until `forget()`.
-    """
-
-    def __init__(self, input_size: int, hidden_size: int, remember: bool = True) -> None:
-        super().__init__()
-        self.lstm = nn.LSTM(input_size, hidden_size, batch_first=True)
-        self.lstm.bias_hh_l0.requires_grad_(False)  # Torch7 has one bias.
+    def __init__(self, input_size: int, hidden_size: int, remember: bool = False) -> None:
+        super().__init__(input_size, hidden_size)
         self.remember = remember
-        self.state: Value = None
 
     @classmethod
     def from_lua(cls, lua: Fields) -> Shim:
-        layer = cls(*stacked_sizes(lua, gates=4), remember=_remembers(lua))
+        sizes = stacked_sizes(lua, gates=4)
+        layer = cls(*sizes, remember=_remembers(lua))
+        vars(layer)["usual_input"] = expected_with_states(*sizes, given_states(lua))
         lua.fill(layer.lstm, **stacked_weights(lua, gates=4))
         return layer
 
@@ -53,36 +96,29 @@ class StatefulLSTM(Shim):
         self.state = detached(state) if self.remember else None
         return y
 
-    def forget(self) -> None:
-        self.state = None
-
     def lower(self, x: Value) -> Value:
-        if self.remember:
-            return None
         *given, x = x if is_table(x) else [x]
-        return call_stock(self.lstm, x, lstm_state(given, None, self.lstm.hidden_size))
+        if not self.remember:
+            return call_stock(self.lstm, x, lstm_state(given, None, self.lstm.hidden_size))
+        return None if given else Stock(StatefulLSTM, self.lstm.input_size, self.lstm.hidden_size)
 
     def expects(self, after: Guess) -> Guess:
-        return shaped(None, None, self.lstm.input_size)
+        return cast(Guess, self.usual_input)
 
 
 @register("nn.VanillaRNN")
-class StatefulRNN(Shim):
-    """A tanh RNN over (batch, time, features). It takes `x` or `[h0, x]`.
+class VanillaRNN(StatefulRNN):
+    """Also takes `[h0, x]`, and continues only with `remember`."""
 
-    With `remember`, each call continues where the last one ended, until `forget()`.
-    """
-
-    def __init__(self, input_size: int, hidden_size: int, remember: bool = True) -> None:
-        super().__init__()
-        self.rnn = nn.RNN(input_size, hidden_size, batch_first=True)
-        self.rnn.bias_hh_l0.requires_grad_(False)  # Torch7 has one bias.
+    def __init__(self, input_size: int, hidden_size: int, remember: bool = False) -> None:
+        super().__init__(input_size, hidden_size)
         self.remember = remember
-        self.state: Value = None
 
     @classmethod
     def from_lua(cls, lua: Fields) -> Shim:
-        layer = cls(*stacked_sizes(lua, gates=1), remember=_remembers(lua))
+        sizes = stacked_sizes(lua, gates=1)
+        layer = cls(*sizes, remember=_remembers(lua))
+        vars(layer)["usual_input"] = expected_with_states(*sizes, given_states(lua))
         lua.fill(layer.rnn, **stacked_weights(lua, gates=1))
         return layer
 
@@ -92,17 +128,14 @@ class StatefulRNN(Shim):
         self.state = state.detach() if self.remember else None
         return y
 
-    def forget(self) -> None:
-        self.state = None
-
     def lower(self, x: Value) -> Value:
-        if self.remember:
-            return None
         *given, x = x if is_table(x) else [x]
-        return call_stock(self.rnn, x, rnn_state(given, None))
+        if not self.remember:
+            return call_stock(self.rnn, x, rnn_state(given, None))
+        return None if given else Stock(StatefulRNN, self.rnn.input_size, self.rnn.hidden_size)
 
     def expects(self, after: Guess) -> Guess:
-        return shaped(None, None, self.rnn.input_size)
+        return cast(Guess, self.usual_input)
 
 
 @register("nn.TemporalAdapter")

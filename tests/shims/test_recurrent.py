@@ -12,6 +12,7 @@ from torch.testing import assert_close
 import migrate
 from migrate.errors import MigrateWarning
 from migrate.loaders.objects import LuaFunction, TorchObject
+from migrate.shims.recurrent.unrolled import ResetFirstGRU
 from tests.lua import holding, lua, sequential
 
 GOLDEN = Path(__file__).parents[2] / "fixtures" / "golden"
@@ -126,6 +127,12 @@ def test_converted_code_takes_any_number_of_steps(name, converted):
     assert_close(list(model(*steps)), migrate.load_module(source)(steps))
 
 
+def test_without_an_example_a_sequencer_takes_what_its_author_gave(converted):
+    source = saved("rnn-Sequencer-Recursor-stack", output=torch.empty(0))
+    x = torch.randn(5, 3, 4)
+    assert_close(converted(source, None)(x), migrate.load_module(source)(x))
+
+
 @pytest.mark.parametrize("name", ["rnn-SeqLSTM", "rnn-SeqGRU", "rnn-Sequencer-GRU"])
 @pytest.mark.parametrize("remember", ["neither", "train", "eval", "both"])
 @pytest.mark.parametrize("mode", ["train", "eval"])
@@ -176,9 +183,10 @@ def test_saved_state_is_dropped_with_a_warning(fields):
         ("language-model", nn.LSTM),
         ("Sequencer-Recurrence", nn.RNN),
         ("Repeater", nn.LSTMCell),
+        ("Sequencer-GRU-trimZero", ResetFirstGRU),
     ],
 )
-def test_standard_cells_become_stock_modules(name, kind):
+def test_standard_cells_are_recognised(name, kind):
     assert has(migrate.load_module(saved(f"rnn-{name}")), kind)
 
 
