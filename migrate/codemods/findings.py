@@ -1,0 +1,30 @@
+"""What a rule has to say about a place, and what the user is told in the end."""
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from migrate.codemods.edits import Edit
+
+
+@dataclass(frozen=True)
+class Match:
+    """A rule's word on a node. Its edits are made together or not at all; without any, it is open."""
+
+    node: ast.AST
+    message: str
+    edits: Sequence[Edit] = ()
+    unsafe: bool = False  # the edits change behaviour or safety
+    notable: bool = False  # worth telling even when fixed
+
+
+@dataclass(frozen=True, order=True)
+class Finding:
+    path: Path
+    line: int
+    column: int
+    code: str
+    message: str
+    fixed: bool
+    notable: bool = False

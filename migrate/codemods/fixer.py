@@ -1,0 +1,116 @@
+"""Runs the rules on one file, again and again until they have nothing more to change."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from migrate.codemods.edits import Edit, apply, with_line_ends_of
+from migrate.codemods.file import Age, File
+from migrate.codemods.findings import Match
+from migrate.codemods.imports import drop_orphans, used_imports
+from migrate.codemods.index.module import Module, syntax_error
+from migrate.codemods.index.project import Project
+from migrate.codemods.registry import Rule
+from migrate.codemods.source import Source
+
+# Rewrites that overlap take a pass each, and real code needs three at most.
+_MOST_PASSES = 12
+UNSAFE_HINT = " --unsafe-fixes makes this change."
+
+Found = list[tuple[Rule, Match]]
+
+
+@dataclass(frozen=True)
+class Fixer:
+    project: Project
+    ages: Mapping[Path, Age]
+    rules: Sequence[Rule]
+    unsafe_fixes: bool
+
+    def file(self, module: Module) -> File:
+        return File(self.project, module, self.ages)
+
+    def rules_for(self, source: Source) -> list[Rule]:
+        return [r for r in self.rules if any(needle in source.text for needle in r.needles)]
+
+    def fix(self, source: Source) -> Source:
+        module = self.project.module(source.path)
+        once_used = used_imports(module)
+        for passes_left in reversed(range(_MOST_PASSES)):
+            with self.project.editing(module):
+                file = self.file(module)
+                found = self._check(source, file)
+                if not passes_left or not self._apply(source, file, found):
+                    self._finish(source, file, found, once_used)
+                    break
+            module = Module(source.path, source.text)
+        return source
+
+    def _check(self, source: Source, file: File) -> Found:
+        return [
+            (rule, match)
+            for rule in self.rules_for(source)
+            if rule.check
+            for match in rule.check(file)
+            if not is_suppressed(source, file.module, rule, match)
+        ]
+
+    def _apply(self, source: Source, file: File, found: Found) -> bool:
+        fixes = [(r, m) for r, m in found if m.edits and (self.unsafe_fixes or not m.unsafe)]
+        chosen, edits = _compatible(file, fixes)
+        if chosen and syntax_error(apply(source.text, edits)):
+            sound = [
+                f for f in fixes if not syntax_error(apply(source.text, _compatible(file, [f])[1]))
+            ]
+            chosen, edits = _compatible(file, sound)
+            if syntax_error(apply(source.text, edits)):
+                chosen, edits = _compatible(file, sound[:1])
+        for rule, match in chosen:
+            record(source, file.module, rule, match, fixed=True)
+        if chosen:
+            source.change(edits)
+        return bool(chosen)
+
+    def _finish(self, source: Source, file: File, found: Found, once_used: set[str]) -> None:
+        for rule, match in found:
+            if match.edits:
+                is_held_back = match.unsafe and not self.unsafe_fixes
+                hint = UNSAFE_HINT if is_held_back else " Make this change by hand."
+                match = replace(match, message=match.message + hint)
+            record(source, file.module, rule, match, fixed=False)
+        tidy(source, file, once_used)
+
+
+def tidy(source: Source, file: File, once_used: set[str]) -> None:
+    if source.history and (edits := drop_orphans(file.project, file, once_used)):
+        source.change(with_line_ends_of(source.text, edits))
+
+
+def _compatible(file: File, fixes: Found) -> tuple[Found, list[Edit]]:
+    """The fixes that do not get in each other's way, and all the edits that they come to."""
+    chosen: Found = []
+    edits: list[Edit] = []
+    for rule, match in fixes:
+        own = [*file.rescue_comments(match.node, list(match.edits)), *match.edits]
+        if not any(edit.collides(other) for edit in own for other in edits):
+            chosen.append((rule, match))
+            edits += own
+    if edits:
+        edits = [*file.imports.needed_by(edits), *edits]
+    return chosen, with_line_ends_of(file.module.text, edits)
+
+
+def is_suppressed(source: Source, module: Module, rule: Rule, match: Match) -> bool:
+    start, end = module.span(match.node)
+    statement = module.statement(match.node)
+    if hasattr(statement, "body"):
+        return source.suppresses(rule.code, start)
+    return source.suppresses(rule.code, start, end, *module.span(statement))
+
+
+def record(source: Source, module: Module, rule: Rule, match: Match, *, fixed: bool) -> None:
+    offset = module.span(match.node)[0]
+    notable = match.notable or match.unsafe
+    source.findings.append(
+        source.finding(offset, rule.code, match.message, fixed=fixed, notable=notable)
+    )

@@ -1,0 +1,1 @@
+"""Ports autograd Functions: `classes` and `uses` look, `plan` decides, and the rest write."""

@@ -1,0 +1,158 @@
+"""What a Function class does with `self`, in each of its passes."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from migrate.codemods.index.callers import is_argument_of
+from migrate.codemods.index.flow import definitions
+from migrate.codemods.index.module import Module, is_decorated, is_name, last_name, positional
+from migrate.codemods.index.project import Definition, Project
+
+FUNCTION = "torch.autograd.Function"
+INPLACE_FUNCTION = "torch.autograd.function.InplaceFunction"
+MARKS = ("mark_dirty", "mark_non_differentiable")
+SAVED = ("saved_tensors", "saved_variables")
+# What old code got from `self` and new code gets from `ctx`.
+CONTEXT_API = frozenset(
+    ("save_for_backward", "needs_input_grad", "mark_shared_storage", *SAVED, *MARKS)
+)
+
+
+@dataclass(frozen=True)
+class Class:
+    module: Module
+    node: ast.ClassDef
+
+    @property
+    def definition(self) -> Definition:
+        return Definition(self.module, self.node)
+
+    @property
+    def methods(self) -> list[ast.FunctionDef]:
+        return [node for node in self.node.body if isinstance(node, ast.FunctionDef)]
+
+    def method(self, name: str) -> ast.FunctionDef | None:
+        return next((method for method in reversed(self.methods) if method.name == name), None)
+
+    def accesses(self, method: ast.FunctionDef) -> list[ast.Attribute]:
+        """Every `self.name` in a method."""
+        parents = map(self.module.parent, self.selves(method))
+        return [parent for parent in parents if isinstance(parent, ast.Attribute)]
+
+    def selves(self, method: ast.FunctionDef) -> list[ast.Name]:
+        is_pass = method.name in ("forward", "backward")
+        if not positional(method) or (is_decorated(method, "staticmethod") and not is_pass):
+            return []
+        first = positional(method)[0]
+        return [
+            node
+            for node in self.module.named(first.arg)
+            if isinstance(node, ast.Name) and first in definitions(self.module, node)
+        ]
+
+    def lets_self_out(self, method: ast.FunctionDef) -> bool:
+        """Whether something other than `self.name` may read or set attributes."""
+        return any(
+            self.module.attribute_of(node) in ("", "__dict__")
+            and not is_argument_of(self.module, node, "super")
+            for node in self.selves(method)
+        )
+
+    def base_init_calls(self) -> list[ast.Expr]:
+        """The statements of `__init__` that call `__init__` of a base."""
+        init = self.method("__init__")
+        return [
+            statement
+            for statement in (init.body if init else [])
+            if isinstance(statement, ast.Expr)
+            and isinstance(statement.value, ast.Call)
+            and last_name(statement.value.func) == "__init__"
+        ]
+
+
+@dataclass
+class Pass:
+    """What forward or backward does, together with the methods that it calls."""
+
+    reads: set[str] = field(default_factory=set)
+    writes: set[str] = field(default_factory=set)
+    is_opaque: bool = False
+
+
+def trace(family: list[Class], entry: str) -> Pass:
+    found = Pass()
+    names = [entry]
+    for name in names:
+        for cls in family:
+            for method in (method for method in cls.methods if method.name == name):
+                found.is_opaque |= cls.lets_self_out(method)
+                reached = list(_called_on_base(method))
+                for access in cls.accesses(method):
+                    is_update = isinstance(cls.module.parent(access), ast.AugAssign)
+                    if not isinstance(access.ctx, ast.Load):
+                        found.writes.add(access.attr)
+                    if isinstance(access.ctx, ast.Load) or is_update:
+                        found.reads.add(access.attr)
+                        reached.append(access.attr)
+                names += [other for other in dict.fromkeys(reached) if other not in names]
+    return found
+
+
+def _called_on_base(method: ast.FunctionDef) -> Iterator[str]:
+    for node in ast.walk(method):
+        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Call):
+            if is_name(node.value.func, "super"):
+                yield node.attr
+
+
+def function_classes(project: Project, module: Module) -> Iterator[Class]:
+    """The classes of a file that descend from `torch.autograd.Function`."""
+    for node in module.nodes(ast.ClassDef):
+        lineage = project.lineage(Definition(module, node)) if node.bases else []
+        if FUNCTION in lineage or INPLACE_FUNCTION in lineage:
+            yield Class(module, node)
+
+
+def is_static(cls: Class) -> bool:
+    """The decorator says so, never the name of the first parameter."""
+    forward = cls.method("forward")
+    return bool(forward and is_decorated(forward, "staticmethod", "classmethod"))
+
+
+def is_old_style(project: Project, cls: Class) -> bool:
+    """Whether the passes need an instance. So do static ones that read what `__init__` stored."""
+    init = cls.method("__init__")
+    if not cls.method("forward"):
+        return False
+    if not init:
+        return not is_static(cls) and not is_applied(project, cls)
+    forward, backward = trace([cls], "forward"), trace([cls], "backward")
+    stored = {access.attr for access in cls.accesses(init)} - forward.writes
+    needs_constructor = bool(stored & (forward.reads | backward.reads))
+    return needs_constructor or not (is_static(cls) or is_applied(project, cls))
+
+
+def defines_old_function(project: Project, module: Module) -> bool:
+    return any(is_old_style(project, cls) for cls in function_classes(project, module))
+
+
+def is_applied(project: Project, cls: Class) -> bool:
+    """Whether `Class.apply` is used, which works even if the decorators were forgotten."""
+    return any(
+        module.attribute_of(node) == "apply" and project.resolve(module, node) == cls.definition
+        for module, node in project.named(cls.node.name)
+    )
+
+
+def inputs_of(forward: ast.FunctionDef) -> list[str]:
+    return [parameter.arg for parameter in positional(forward)[1:]]
+
+
+def is_lua_style(cls: Class) -> bool:
+    """Whether backward takes no gradient: nothing at all, or forward's arguments once more."""
+    forward, backward = cls.method("forward"), cls.method("backward")
+    if not backward or backward.args.vararg:
+        return False
+    names = inputs_of(backward)
+    return not names or bool(forward and len(names) > 1 and names == inputs_of(forward))

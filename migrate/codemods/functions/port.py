@@ -1,0 +1,176 @@
+"""Ports every old-style Function of a project, each together with its callers or not at all."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from migrate.codemods.discovery import Tree
+from migrate.codemods.edits import Edit, apply, with_line_ends_of
+from migrate.codemods.file import File
+from migrate.codemods.findings import Match
+from migrate.codemods.fixer import Fixer, is_suppressed, record, tidy
+from migrate.codemods.functions import call_sites
+from migrate.codemods.functions.choice import Chooser, settings_of
+from migrate.codemods.functions.classes import (
+    FUNCTION,
+    INPLACE_FUNCTION,
+    Class,
+    is_old_style,
+    is_static,
+)
+from migrate.codemods.functions.plan import Form, Plan
+from migrate.codemods.functions.uses import Built, Uses, find_uses
+from migrate.codemods.imports import used_imports
+from migrate.codemods.index.module import Module, syntax_error
+from migrate.codemods.index.project import Definition
+from migrate.codemods.registry import Rule
+from migrate.codemods.source import Source
+
+_ENGINE_INTERNALS = frozenset(
+    ("_do_forward", "_do_backward", "previous_functions", "next_functions", "register_hook")
+) | {"num_inputs", "num_outputs", "requires_grad"}
+_BY_HAND = (
+    "Port it by hand: static `forward(ctx, ...)` and `backward(ctx, ...)`, called with `apply`."
+)
+
+
+class Porter:
+    def __init__(self, rule: Rule, fixer: Fixer, sources: dict[Path, Source], tree: Tree) -> None:
+        self._rule = rule
+        self._fixer = fixer
+        self._project = fixer.project
+        self._sources = sources
+        self._chooser = Chooser(self._project, cache(fixer.file), self._can_edit, tree.documents)
+
+    def port(self) -> list[Source]:
+        """Change the sources, and return those that were changed."""
+        plans = list(self._plans())
+        while True:
+            results = {path: self._rewritten(path, own) for path, own in _by_file(plans).items()}
+            broken = [path for path, result in results.items() if result is None]
+            if not broken:
+                break
+            for plan in dict.fromkeys(p for path in broken for p in _by_file(plans)[path]):
+                self._say(plan.cls, f"Its port would not compile. {_BY_HAND}", fixed=False)
+                plans.remove(plan)
+        for plan in plans:
+            self._say(plan.cls, f"Now {plan.form.value}.", fixed=True)
+        for path, rounds in results.items():
+            source, once_used = self._sources[path], used_imports(self._project.module(path))
+            for edits in rounds or ():
+                source.change(edits)
+            tidy(source, self._fixer.file(Module(path, source.text)), once_used)
+        return [self._sources[path] for path in results]
+
+    def _plans(self) -> Iterator[Plan]:
+        for cls in self._roots():
+            family, uses = self._family(cls)
+            if not any(is_old_style(self._project, member) for member in family):
+                continue
+            plan = self._chooser.plan(cls, family, uses)
+            if obstacle := _obstacle(plan):
+                self._say(cls, f"{obstacle} {_BY_HAND}", fixed=False)
+            else:
+                yield plan
+
+    def _roots(self) -> Iterator[Class]:
+        """The classes that descend from Function directly, in files that may be changed."""
+        project = self._project
+        names = project.function_names
+        for path in sorted({path for name in names for path in project.mentions(name)}):
+            source, module = self._sources[path], project.module(path)
+            for node in module.nodes(ast.ClassDef) if source.is_target else ():
+                bases = {project.resolve(module, base) for base in node.bases}
+                if bases & {FUNCTION, INPLACE_FUNCTION} and self._is_wanted(module, node):
+                    yield Class(module, node)
+
+    def _family(self, root: Class) -> tuple[list[Class], Uses]:
+        family, uses = [root], Uses()
+        for member in family:
+            own = find_uses(self._project, member)
+            family += [cls for cls in own.subclasses if cls not in family]
+            uses.built += own.built
+            uses.subclasses += own.subclasses
+            uses.applied += own.applied
+            uses.has_others |= own.has_others
+        for member in family[:]:
+            for base in self._project.lineage(member.definition):
+                if isinstance(base, Definition) and isinstance(base.node, ast.ClassDef):
+                    family += {Class(base.module, base.node)}.difference(family)
+        return family, uses
+
+    def _is_wanted(self, module: Module, node: ast.AST) -> bool:
+        return not is_suppressed(self._sources[module.path], module, self._rule, Match(node, ""))
+
+    def _can_edit(self, built: Built) -> bool:
+        is_target = self._sources[built.module.path].is_target
+        return is_target and self._is_wanted(built.module, built.construction)
+
+    def _say(self, cls: Class, text: str, *, fixed: bool) -> None:
+        match = Match(cls.node, f"`{cls.node.name}` is an old-style Function. {text}")
+        record(self._sources[cls.module.path], cls.module, self._rule, match, fixed=fixed)
+
+    def _rewritten(self, path: Path, plans: list[Plan]) -> list[list[Edit]] | None:
+        """Rounds of edits: the calls, which may stand inside a class, and then each class."""
+        import libcst
+
+        from migrate.codemods.functions.writer import rewrite
+
+        module = self._project.module(path)
+        classes = module.nodes(ast.ClassDef)
+        rounds = [with_line_ends_of(module.text, self._calls(self._chooser.file(module), plans))]
+        own = {classes.index(p.cls.node): p for p in plans if p.cls.module is module}
+        text = apply(module.text, rounds[0])
+        for index in sorted(own, reverse=True):  # so that a new class shifts none that is to come
+            try:
+                file = self._fixer.file(Module(path, text))
+                edits = rewrite(own[index], file, file.module.nodes(ast.ClassDef)[index])
+            except (SyntaxError, libcst.ParserSyntaxError, libcst.CSTValidationError):
+                return None
+            rounds.append(with_line_ends_of(text, [*file.imports.needed_by(edits), *edits]))
+            text = apply(text, rounds[-1])
+        return None if syntax_error(text) else rounds
+
+    def _calls(self, file: File, plans: list[Plan]) -> list[Edit]:
+        edits = []
+        for plan in plans:
+            for built in plan.uses.built if plan.form is Form.PLAIN else ():
+                if built.module is file.module:
+                    own = call_sites.to_apply(built, settings_of(plan, built) or [])
+                    edits += [*file.rescue_comments(built.construction, own), *own]
+        return edits
+
+
+def _by_file(plans: list[Plan]) -> dict[Path, list[Plan]]:
+    found: dict[Path, list[Plan]] = defaultdict(list)
+    for plan in plans:
+        callers = [built.module.path for built in plan.uses.built if plan.form is Form.PLAIN]
+        for path in dict.fromkeys([plan.cls.module.path, *callers]):
+            found[path].append(plan)
+    return found
+
+
+def _obstacle(plan: Plan) -> str | None:
+    if plan.uses.applied:
+        return "It is also called through `apply`, which runs no constructor."
+    if any(is_static(cls) and cls is not plan.cls for cls in plan.family):
+        return "One of its subclasses is static already."
+    if any(cls.method("__call__") for cls in plan.family):
+        return "It has a `__call__` of its own."
+    written = {
+        access.attr
+        for cls in plan.family
+        for method in cls.methods
+        for access in cls.accesses(method)
+        if isinstance(access.ctx, ast.Store)
+    }
+    if used := sorted(filter(plan.touches, _ENGINE_INTERNALS - written)):
+        return f"It uses `{used[0]}` of the old autograd engine."
+    lua_style = plan.lua_style
+    if lua_style and not any(
+        r.value for r in lua_style.module.returns(lua_style.method("backward") or lua_style.node)
+    ):
+        return "Its backward returns no gradient."
+    return None

@@ -1,0 +1,57 @@
+"""Small libcst helpers for taking a class apart and putting it together."""
+
+from collections.abc import Sequence
+from textwrap import dedent
+
+import libcst as cst
+import libcst.matchers as m
+
+_DOCSTRING = m.SimpleStatementLine([m.Expr(m.SimpleString() | m.ConcatenatedString())])
+
+
+def statement(code: str, *, blank_lines: int = 0) -> cst.BaseStatement:
+    parsed = cst.parse_statement(dedent(code).strip("\n") + "\n")
+    return parsed.with_changes(leading_lines=[cst.EmptyLine(indent=False)] * blank_lines)
+
+
+def body_of(node: cst.FunctionDef | cst.ClassDef) -> list[cst.BaseStatement]:
+    """The statements of a definition, also of one written on a single line."""
+    if isinstance(node.body, cst.IndentedBlock):
+        return list(node.body.body)
+    suite = cst.ensure_type(node.body, cst.SimpleStatementSuite)
+    return [cst.SimpleStatementLine(suite.body, trailing_whitespace=suite.trailing_whitespace)]
+
+
+def block(node: cst.FunctionDef | cst.ClassDef, body: Sequence[cst.BaseStatement]) -> cst.BaseSuite:
+    is_block = isinstance(node.body, cst.IndentedBlock)
+    return node.body.with_changes(body=body) if is_block else cst.IndentedBlock(body)
+
+
+def with_prologue(method: cst.FunctionDef, lines: Sequence[str]) -> cst.FunctionDef:
+    if not lines:
+        return method
+    body = body_of(method)
+    start = int(m.matches(body[0], _DOCSTRING))
+    body[start:start] = map(statement, lines)
+    return method.with_changes(body=block(method, body))
+
+
+def comments_in(node: cst.CSTNode) -> list[cst.EmptyLine]:
+    found = m.findall(node, m.Comment())
+    return [cst.EmptyLine(comment=cst.ensure_type(comment, cst.Comment)) for comment in found]
+
+
+def leading_lines(node: cst.BaseStatement) -> list[cst.EmptyLine]:
+    return list(getattr(node, "leading_lines", ()))
+
+
+def spaced(
+    node: cst.BaseStatement, blank_lines: int, extra: Sequence[cst.EmptyLine] = ()
+) -> cst.BaseStatement:
+    """The statement after exactly so many blank lines, with its comments and any extra ones."""
+    lines = leading_lines(node)
+    while lines and not lines[0].comment:
+        del lines[0]
+    return node.with_changes(
+        leading_lines=[*[cst.EmptyLine(indent=False)] * blank_lines, *extra, *lines]
+    )

@@ -1,0 +1,162 @@
+"""Every place in the project that uses a Function class, under whatever name."""
+
+import ast
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from migrate.codemods.functions.classes import Class
+from migrate.codemods.index.callers import is_argument_of
+from migrate.codemods.index.flow import is_changed_in_place
+from migrate.codemods.index.module import Module, is_name, last_name, literal
+from migrate.codemods.index.project import Definition, Project
+
+_CONTAINERS = ("Sequential", "ModuleList", "ModuleDict", "add_module")
+_BY_STRING = re.compile(r"\b(?:globals|locals|vars|eval|getattr)\(|__dict__")
+_IN_PLACE_LAYER = re.compile(r"inplace\s*=\s*True|ReLU\((?:[\d.]+,\s*)?True\)")
+
+
+@dataclass(frozen=True)
+class Built:
+    """`Class(...)`, and the call `Class(...)(...)` if it is called on the spot."""
+
+    module: Module
+    construction: ast.Call
+    call: ast.Call | None
+
+
+@dataclass
+class Uses:
+    built: list[Built] = field(default_factory=list)
+    subclasses: list[Class] = field(default_factory=list)
+    applied: list[tuple[Module, ast.Attribute]] = field(default_factory=list)
+    has_others: bool = False  # as a value, through an attribute, or in ways we cannot follow
+
+    @property
+    def are_inline(self) -> bool:
+        is_simple = not (self.has_others or self.subclasses or self.applied)
+        return is_simple and bool(self.built) and all(built.call for built in self.built)
+
+
+def find_uses(project: Project, cls: Class) -> Uses:
+    uses = Uses()
+    for name in _spellings(project, cls):
+        for module in map(project.module, project.mentions(name)):
+            uses.has_others |= _is_looked_up(project, module, cls, name)
+            for node in module.named(name):
+                _classify(project, module, node, cls, uses)
+    for module in map(project.module, project.mentions(cls.module.path.stem)):
+        uses.has_others |= _is_looked_up(project, module, cls, cls.node.name)
+    return uses
+
+
+def _spellings(project: Project, cls: Class) -> list[str]:
+    names = [cls.node.name]
+    for name in names:
+        for module in map(project.module, project.mentions(name)):
+            aliases = [a.asname for a in module.nodes(ast.alias) if a.name == name and a.asname]
+            names += [alias for alias in dict.fromkeys(aliases) if alias not in names]
+    return names
+
+
+def _classify(project: Project, module: Module, node: ast.expr, cls: Class, uses: Uses) -> None:
+    target = project.resolve(module, node)
+    if target != cls.definition:
+        is_another = isinstance(target, Definition | Path) or str(target).startswith("torch.")
+        uses.has_others |= not is_another
+        return
+    parent = module.parent(node)
+    if construction := module.call_of(node):
+        uses.built.append(Built(module, construction, module.call_of(construction)))
+    elif isinstance(parent, ast.ClassDef) and node in parent.bases:
+        uses.subclasses.append(Class(module, parent))
+    elif isinstance(parent, ast.Attribute) and parent.attr == "apply":
+        uses.applied.append((module, parent))
+    elif not is_argument_of(module, node, "super"):
+        uses.has_others = True
+
+
+def _is_looked_up(project: Project, module: Module, cls: Class, name: str) -> bool:
+    """Whether a file may reach the class through a string, as `getattr(layers, kind)` does."""
+    if not _BY_STRING.search(module.text):
+        return False
+    holders = [node.value for node in module.named("__dict__") if isinstance(node, ast.Attribute)]
+    for call in module.nodes(ast.Call):
+        if last_name(call.func) in ("globals", "locals", "eval") and isinstance(
+            call.func, ast.Name
+        ):
+            if module.bindings(module.tree, name) or module.bindings(module.tree, "*"):
+                return True
+        elif (is_name(call.func, "getattr") or is_name(call.func, "vars")) and call.args:
+            if name in map(literal, call.args):
+                return True
+            holders.append(call.args[0])
+    owners = (project.resolve(module, holder) for holder in holders)
+    return any(
+        isinstance(o, Path) and cls.module.path.with_suffix("").is_relative_to(o) for o in owners
+    )
+
+
+def is_put_among_modules(built: Built) -> bool:
+    """Whether the instance goes where torch expects an `nn.Module`."""
+    module = built.module
+    places: list[ast.AST] = [built.construction]
+    if isinstance(name := module.target_of(built.construction), ast.Name):
+        places += module.named(name.id)
+    for place in places:
+        target, parent = module.target_of(place), module.parent(place)
+        if isinstance(target, ast.Subscript) and last_name(target.value) == "_modules":
+            return True
+        while isinstance(parent, ast.List | ast.Tuple):
+            parent = module.parent(parent)
+        if isinstance(parent, ast.Call) and place is not parent.func:
+            if last_name(parent.func) in _CONTAINERS:
+                return True
+    return False
+
+
+def changes_results_in_place(project: Project, uses: Uses) -> bool:
+    """Whether the files that use the class may change, in place, what a call of it returns."""
+    for built in uses.built:
+        module = built.module
+        if _IN_PLACE_LAYER.search(module.text):
+            return True
+        holder = last_name(module.target_of(built.construction))
+        calls = [built.call] if built.call else [module.call_of(n) for n in module.named(holder)]
+        if any(call and _is_changed(project, module, call, follow=True) for call in calls):
+            return True
+    return False
+
+
+def _is_changed(project: Project, module: Module, call: ast.Call, *, follow: bool) -> bool:
+    target, parent = module.target_of(call), module.parent(call)
+    if module.attribute_of(call).endswith("_") or last_name(getattr(parent, "func", None)).endswith(
+        "_"
+    ):
+        return True
+    if isinstance(target, ast.Name):
+        return is_changed_in_place(module, target)
+    function = module.scope(call)
+    if follow and isinstance(parent, ast.Return) and isinstance(function, ast.FunctionDef):
+        for caller, node in project.named(function.name):
+            outer = caller.call_of(node)
+            if _IN_PLACE_LAYER.search(caller.text) or (
+                outer and _is_changed(project, caller, outer, follow=False)
+            ):
+                return True
+    return False
+
+
+def is_touched_from_outside(project: Project, cls: Class, attribute: str) -> bool:
+    """Whether anything but the class's own `self.attribute` may be about its instances."""
+    for module in map(project.module, project.mentions(attribute)):
+        if any(literal(node) == attribute for node in module.nodes(ast.Constant)):
+            return True
+        for node in module.named(attribute):
+            if isinstance(node, ast.Attribute) and not module.contains(cls.node, node):
+                is_own = last_name(node.value) in ("self", "ctx") and isinstance(
+                    node.value, ast.Name
+                )
+                if not is_own and not module.call_of(node) and not project.resolve(module, node):
+                    return True
+    return False

@@ -1,0 +1,215 @@
+"""Writes the new text of a class from its plan."""
+
+import ast
+from collections.abc import Sequence
+
+import libcst as cst
+import libcst.matchers as m
+
+from migrate.codemods.edits import Edit, between
+from migrate.codemods.file import File
+from migrate.codemods.functions import adapter
+from migrate.codemods.functions.classes import FUNCTION, INPLACE_FUNCTION, inputs_of
+from migrate.codemods.functions.plan import Form, Plan
+from migrate.codemods.functions.static import Passes
+from migrate.codemods.functions.syntax import (
+    block,
+    body_of,
+    comments_in,
+    spaced,
+    statement,
+    with_prologue,
+)
+
+_ONCE = "torch.autograd.function.once_differentiable"
+_BASE_INIT = m.Expr(m.Call(m.Attribute(attr=m.Name("__init__"))))
+
+
+def rewrite(plan: Plan, file: File, node: ast.ClassDef) -> list[Edit]:
+    """The edits for `node`, which is the plan's class in the file as it is now."""
+    module = file.module
+    start = module.line_start(min(part.lineno for part in [node, *node.decorator_list]))
+    end = file.lines_of(node)[1]
+    old = module.text[start:end]
+    # libcst takes the unit of indentation from the first block, which has to be the class's own.
+    wrapper = "if 1:\n" if node.col_offset else ""
+    config = cst.PartialParserConfig(default_indent=file.indent_step(node), default_newline="\n")
+    newline = "\r\n" if "\r\n" in old else "\n"
+    text = old.replace(newline, "\n") if old.count(newline) == old.count("\n") else old
+    tree = cst.parse_module(wrapper + text, config)
+    holder = cst.ensure_type(tree.body[0], cst.If).body if wrapper else tree
+    (cls,) = holder.body
+    classes = _Writer(plan, file, node).classes(cst.ensure_type(cls, cst.ClassDef))
+    new = cst.ensure_type(tree.deep_replace(cls, cst.FlattenSentinel(classes)), cst.Module).code
+    new = new.removeprefix(wrapper)
+    return between(old, new if text == old else new.replace("\n", newline), start)
+
+
+class _Writer:
+    def __init__(self, plan: Plan, file: File, node: ast.ClassDef) -> None:
+        self._plan = plan
+        self._file = file
+        self._node = node
+        stem = node.name.lstrip("_").removesuffix("Function")
+        self._private = file.imports.fresh_name(f"_{stem}Function")
+
+    def _spell(self, dotted: str) -> str:
+        return self._file.imports.spell(dotted, self._node)
+
+    def classes(self, cls: cst.ClassDef) -> list[cst.ClassDef]:
+        plan, body = self._plan, body_of(cls)
+        if plan.form is Form.ADAPTER:
+            kept = [s.with_changes(decorators=_not_static(s)) if _is_pass(s) else s for s in body]
+            added = [self._call("*inputs", "self, *inputs"), *adapter.owner_methods(plan)]
+            passes = [statement(code) for code in adapter.passes(plan, self._spell)]
+            return [self._owner(cls, kept, added), self._function(cls, passes)]
+        static = Passes(plan)
+        if plan.form is Form.PLAIN:
+            return [cls.with_changes(body=block(cls, self._plain(body, static)))]
+        moved = [self._static(s, static) for s in body if _is_pass(s)]
+        forward = plan.cls.method("forward")
+        assert forward
+        is_fixed = not (
+            forward.args.vararg or forward.args.defaults or "self" in inputs_of(forward)
+        )
+        inputs = ", ".join(inputs_of(forward)) if is_fixed and inputs_of(forward) else "*inputs"
+        call = self._call(inputs, f"self, {inputs}" if static.needs_owner else inputs)
+        owner = self._owner(cls, [s for s in body if not _is_pass(s)], [call])
+        return [owner, self._function(cls, moved)]
+
+    def _plain(self, body: list[cst.BaseStatement], static: Passes) -> list[cst.BaseStatement]:
+        init = next((s for s in body if _is_method(s, "__init__")), None)
+        notes = comments_in(init) if init else []
+        result: list[cst.BaseStatement] = []
+        for member in (s for s in body if s is not init):
+            member = self._guarded(self._static(member, static)) if _is_pass(member) else member
+            if init and _is_method(member, "forward"):
+                member = spaced(member, int(bool(result)), notes)
+            result.append(member)
+        return result
+
+    def _static(self, member: cst.BaseStatement, static: Passes) -> cst.FunctionDef:
+        method = cst.ensure_type(member, cst.FunctionDef)
+        return static.forward(method) if method.name.value == "forward" else static.backward(method)
+
+    def _guarded(self, member: cst.BaseStatement) -> cst.BaseStatement:
+        """An old backward refused a second derivative, where a static one may give a wrong one."""
+        if not (self._plan.once_differentiable and _is_method(member, "backward")):
+            return member
+        name = self._file.imports.spell(_ONCE, self._node, from_import=True)
+        decorators = cst.ensure_type(member, cst.FunctionDef).decorators
+        return member.with_changes(decorators=[*decorators, cst.Decorator(cst.Name(name))])
+
+    def _call(self, parameters: str, arguments: str) -> str:
+        plan, module = self._plan, self._file.module
+        name = "forward" if plan.is_module and plan.form is Form.OWNER else "__call__"
+        holder = "self." if isinstance(module.scope(self._node), ast.ClassDef) else ""
+        if holder:  # a class body's names are not visible from methods
+            outer = [c.name for c in module.ancestors(self._node) if isinstance(c, ast.ClassDef)]
+            holder = "".join(f"{name}." for name in reversed(outer))
+        return f"def {name}(self, {parameters}):\n    return {holder}{self._private}.apply({arguments})"
+
+    def _owner(
+        self, cls: cst.ClassDef, body: list[cst.BaseStatement], added: list[str]
+    ) -> cst.ClassDef:
+        members = [self._constructor(s) if _is_method(s, "__init__") else s for s in body]
+        if self._plan.is_inplace_function and not self._plan.cls.method("__init__"):
+            start = "    super().__init__()\n" if self._plan.is_module else ""
+            added = [
+                f"def __init__(self, inplace=False):\n{start}    self.inplace = inplace",
+                *added,
+            ]
+        kept = [member for member in members if member]
+        kept += [
+            statement(code, blank_lines=int(bool(kept) or i > 0)) for i, code in enumerate(added)
+        ]
+        bases = [
+            base.with_changes(comma=cst.MaybeSentinel.DEFAULT)
+            for base, node in zip(cls.bases, self._node.bases, strict=True)
+            if self._file.name(node) not in (FUNCTION, INPLACE_FUNCTION)
+        ]
+        if self._plan.is_module:
+            bases.append(cst.Arg(cst.parse_expression(self._spell("torch.nn.Module"))))
+        bare = cst.MaybeSentinel.DEFAULT
+        return cls.with_changes(bases=bases, lpar=bare, rpar=bare, body=block(cls, kept))
+
+    def _constructor(self, member: cst.BaseStatement) -> cst.FunctionDef | None:
+        """The constructor without its call to Function's, which warns and does nothing."""
+        init, plan = cst.ensure_type(member, cst.FunctionDef), self._plan
+        if len(self._node.bases) > 1 and not plan.is_inplace_function:
+            return init  # the call may be meant for another base
+        own = init.params.params[0].name.value if init.params.params else "self"
+        init = cst.ensure_type(
+            init.visit(_BaseInit(own, plan.is_inplace_function)), cst.FunctionDef
+        )
+        if plan.is_module:
+            return with_prologue(init, ["super().__init__()"])
+        is_empty = not body_of(init) or m.matches(
+            body_of(init)[0], m.SimpleStatementLine([m.Pass()])
+        )
+        takes_nothing = not init.params.params[1:] and not init.params.star_kwarg
+        is_bare = takes_nothing and not isinstance(init.params.star_arg, cst.Param)
+        return (
+            None
+            if is_empty and is_bare and len(body_of(init)) < 2 and not comments_in(init)
+            else init
+        )
+
+    def _function(self, cls: cst.ClassDef, passes: Sequence[cst.BaseStatement]) -> cst.ClassDef:
+        spelled = (self._file.code(b) for b in self._node.bases if self._file.name(b) == FUNCTION)
+        base = next(spelled, None) or self._spell(FUNCTION)
+        body = [spaced(self._guarded(member), int(i > 0)) for i, member in enumerate(passes)]
+        if self._plan.form is Form.ADAPTER:
+            purpose = f'"""Runs {self._node.name} under autograd. Each call keeps its own state."""'
+            body = [statement(purpose), spaced(body[0], 1), *body[1:]]
+        header = statement(
+            f"class {self._private}({base}): pass", blank_lines=1 + (not self._node.col_offset)
+        )
+        indent = getattr(cls.body, "indent", None)
+        return cst.ensure_type(header, cst.ClassDef).with_changes(
+            body=cst.IndentedBlock(body, indent=indent)
+        )
+
+
+class _BaseInit(cst.CSTTransformer):
+    def __init__(self, own: str, sets_inplace: bool) -> None:
+        super().__init__()
+        self._own = own
+        self._sets_inplace = sets_inplace
+
+    def visit_ClassDef(self, node: cst.ClassDef) -> bool:
+        return False
+
+    def leave_Expr(
+        self, original_node: cst.Expr, updated_node: cst.Expr
+    ) -> cst.BaseSmallStatement | cst.RemovalSentinel:
+        if not m.matches(updated_node, _BASE_INIT):
+            return updated_node
+        if not self._sets_inplace:
+            return cst.RemoveFromParent()
+        values = [argument.value for argument in cst.ensure_type(updated_node.value, cst.Call).args]
+        given = [value for value in values if not m.matches(value, m.Name(self._own))]
+        target = cst.AssignTarget(cst.Attribute(cst.Name(self._own), cst.Name("inplace")))
+        return cst.Assign([target], given[0] if given else cst.Name("False"))
+
+    def leave_SimpleStatementLine(
+        self, original_node: cst.SimpleStatementLine, updated_node: cst.SimpleStatementLine
+    ) -> cst.SimpleStatementLine | cst.RemovalSentinel:
+        if updated_node.body:
+            return updated_node
+        if comments_in(updated_node):
+            return updated_node.with_changes(body=[cst.Pass()])
+        return cst.RemoveFromParent()
+
+
+def _is_method(member: cst.BaseStatement, name: str) -> bool:
+    return isinstance(member, cst.FunctionDef) and member.name.value == name
+
+
+def _is_pass(member: cst.BaseStatement) -> bool:
+    return _is_method(member, "forward") or _is_method(member, "backward")
+
+
+def _not_static(member: cst.BaseStatement) -> list[cst.Decorator]:
+    decorators = cst.ensure_type(member, cst.FunctionDef).decorators
+    return [d for d in decorators if not m.matches(d.decorator, m.Name("staticmethod"))]

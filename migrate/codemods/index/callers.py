@@ -1,0 +1,108 @@
+"""Where the value of a parameter or an attribute can have come from, anywhere in the project."""
+
+import ast
+
+from migrate.codemods.index.module import Module, is_decorated, is_name, literal, positional
+from migrate.codemods.index.project import Definition, Project
+
+Source = tuple[Module, ast.AST]
+
+# A name in more files than this is too common to follow, and following it would not scale.
+_MOST_FILES = 25
+
+
+def bind(call: ast.Call, names: list[str]) -> dict[str, ast.expr] | None:
+    """A call's arguments by parameter name, or None if stars or spare arguments hide them."""
+    has_star = any(isinstance(argument, ast.Starred) for argument in call.args)
+    if has_star or len(call.args) > len(names) or any(k.arg is None for k in call.keywords):
+        return None
+    return dict(zip(names, call.args, strict=False)) | {k.arg or "": k.value for k in call.keywords}
+
+
+def defaults(function: ast.FunctionDef) -> dict[str, ast.expr]:
+    names = [parameter.arg for parameter in reversed(positional(function))]
+    return dict(zip(names, reversed(function.args.defaults), strict=False))
+
+
+def class_of_self(
+    module: Module, function: ast.FunctionDef, parameter: ast.arg
+) -> Definition | None:
+    cls = module.parent(function)
+    if not isinstance(cls, ast.ClassDef) or is_decorated(function, "staticmethod", "classmethod"):
+        return None
+    return Definition(module, cls) if parameter in positional(function)[:1] else None
+
+
+def arguments_for(project: Project, function: Definition, parameter: ast.arg) -> list[Source]:
+    """Everything passed for a parameter; nothing if a caller may be out of sight."""
+    module, node = function
+    assert isinstance(node, ast.FunctionDef)
+    owner = module.parent(node)
+    names = [p.arg for p in positional(node)]
+    if isinstance(owner, ast.ClassDef) and not is_decorated(node, "staticmethod"):
+        names = names[1:]
+    if isinstance(owner, ast.ClassDef) and node.name == "__init__":
+        function = Definition(module, owner)
+    calls = _calls(project, function)
+    sources: list[Source] = []
+    for caller, call in calls:
+        bound = bind(call, names)
+        if bound is None:
+            return []
+        if parameter.arg in bound:
+            sources.append((caller, bound[parameter.arg]))
+    default = defaults(node).get(parameter.arg)
+    return [*sources, (module, default)] if calls and default else sources
+
+
+def _calls(project: Project, callee: Definition) -> list[tuple[Module, ast.Call]]:
+    name = callee.node.name
+    if len(project.mentions(name)) > _MOST_FILES:
+        return []
+    calls = []
+    for module, node in project.named(name):
+        target = project.resolve(module, node)
+        is_variable = isinstance(node, ast.Name) and module.bindings(module.scope(node), name)
+        if target != callee and (target or is_variable):
+            continue
+        if call := module.call_of(node):
+            calls.append((module, call))
+        elif not is_argument_of(module, node, "super", "isinstance"):
+            return []
+    is_renamed = any(f"{name} as " in project.texts[path] for path in project.mentions(name))
+    return [] if is_renamed else calls
+
+
+def is_argument_of(module: Module, node: ast.AST, *functions: str) -> bool:
+    parent = module.parent(node)
+    return (
+        isinstance(parent, ast.Call)
+        and node is not parent.func
+        and any(is_name(parent.func, function) for function in functions)
+    )
+
+
+def attribute_stores(project: Project, cls: Definition, name: str) -> list[Source]:
+    """The targets that set `instance.name`: in the class, in its bases, and from outside."""
+    family = [base for base in project.lineage(cls) if isinstance(base, Definition)]
+    sources: list[Source] = []
+    for module, node in family:
+        sources += [(module, binding) for binding in module.bindings(node, name)]
+        for found in module.named("register_buffer"):
+            call = module.call_of(found)
+            if call and [*map(literal, call.args[:1])] == [name] and module.contains(node, call):
+                sources.append((module, call.args[-1]))
+    paths = project.mentions(name)
+    if len(paths) > _MOST_FILES:
+        paths = list(dict.fromkeys(base.module.path for base in family))
+    for module in map(project.module, paths):
+        for store in module.named(name):
+            if not isinstance(store, ast.Attribute) or not isinstance(store.ctx, ast.Store):
+                continue
+            owner = module.enclosing(store, ast.ClassDef)
+            if owner and is_name(store.value, "self"):
+                setter = Definition(module, owner)
+                if setter not in family and cls not in project.lineage(setter):
+                    continue
+            sources.append((module, store))
+    return sources

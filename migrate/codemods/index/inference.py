@@ -1,0 +1,383 @@
+"""Works out what an expression holds by following names, calls and attributes across files.
+
+It leans towards "unknown": a rule that cannot be sure reports instead of rewriting.
+"""
+
+import ast
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from migrate.codemods.index import tensors
+from migrate.codemods.index.callers import arguments_for, attribute_stores, class_of_self
+from migrate.codemods.index.flow import definitions, uses
+from migrate.codemods.index.module import Module, last_name, literal, positional
+from migrate.codemods.index.project import Definition, Project
+from migrate.codemods.index.tensors import Arguments
+from migrate.codemods.index.values import (
+    ARRAY,
+    FLOAT,
+    INT,
+    NONE,
+    NUMBER,
+    STR,
+    TENSOR,
+    UNKNOWN,
+    Value,
+    join,
+    sequence,
+)
+from migrate.codemods.versions import TorchVersion
+
+_STEPS_PER_QUESTION = 1500
+_DEEPEST = 60
+_CONSTANTS = {int: INT, bool: INT, float: FLOAT, str: STR, bytes: STR, type(None): NONE}
+_BUILTINS = {"len": INT, "int": INT, "ord": INT, "float": FLOAT, "str": STR, "repr": STR}
+_CONTAINERS = (ast.Dict, ast.Set, ast.DictComp, ast.SetComp)
+
+
+class Inference:
+    def __init__(
+        self, project: Project, torch: TorchVersion, floors: Callable[[Module], bool | None]
+    ) -> None:
+        self._project = project
+        self._torch = torch
+        self._floors = floors
+        self._known: dict[ast.AST, Value] = {}
+        self._open: set[ast.AST] = set()
+        self._steps = 0
+        self._guesses = 0
+
+    def value(self, module: Module, node: ast.AST) -> Value:
+        if node in self._known:
+            return self._known[node]
+        self._steps = self._steps + 1 if self._open else 0
+        if node in self._open or self._steps > _STEPS_PER_QUESTION or len(self._open) > _DEEPEST:
+            self._guesses += 1
+            return UNKNOWN
+        guesses = self._guesses
+        self._open.add(node)
+        try:
+            result = self._evaluate(module, node)
+        finally:
+            self._open.remove(node)
+        # Inside a circle a result rests on what is still open, so only the outermost one is final.
+        if guesses == self._guesses or not self._open:
+            self._known[node] = result
+        return result
+
+    def result_of(self, function: Definition) -> Value:
+        module, node = function
+        if any(module.scope(found) is node for found in module.nodes(ast.Yield)):
+            return Value("instance", cls="builtins.iter")
+        return self._join((module, r.value) for r in module.returns(node) if r.value)
+
+    def _join(self, sources: Iterable[tuple[Module, ast.AST]]) -> Value:
+        """A source that is being worked out adds nothing: `n = n + 1` keeps what `n` was."""
+        values = []
+        for module, node in sources:
+            if node in self._open:
+                self._guesses += 1
+            else:
+                values.append(self.value(module, node))
+        return join(values)
+
+    def _evaluate(self, module: Module, node: ast.AST) -> Value:
+        if isinstance(getattr(node, "ctx", None), ast.Store):
+            return self._assigned(module, node)
+        match node:
+            case ast.Constant():
+                return _CONSTANTS.get(type(node.value), UNKNOWN)
+            case ast.JoinedStr():
+                return STR
+            case ast.Name():
+                return self._name(module, node)
+            case ast.arg():
+                return self._or_tensor_by_use(module, node, node.arg, self._parameter(module, node))
+            case ast.Attribute():
+                return self._attribute(module, node)
+            case ast.Subscript():
+                return self._subscript(module, node)
+            case ast.Call():
+                return self._call(module, node)
+            case ast.BinOp():
+                left, right = self.value(module, node.left), self.value(module, node.right)
+                return tensors.arithmetic(type(node.op), left, right, self._floors(module))
+            case ast.UnaryOp():
+                return INT if isinstance(node.op, ast.Not) else self.value(module, node.operand)
+            case ast.Compare():
+                return self._comparison(module, node)
+            case ast.IfExp():
+                return self._join([(module, node.body), (module, node.orelse)])
+            case ast.BoolOp():
+                return self._join((module, operand) for operand in node.values)
+            case ast.Tuple() | ast.List():
+                return self._row(module, node)
+            case ast.ListComp() | ast.GeneratorExp():
+                return Value("sequence", element=self.value(module, node.elt))
+        return Value("instance", cls="builtins.dict") if isinstance(node, _CONTAINERS) else UNKNOWN
+
+    def _row(self, module: Module, node: ast.Tuple | ast.List) -> Value:
+        if any(isinstance(item, ast.Starred) for item in node.elts):
+            return Value("sequence")
+        return sequence(*(self.value(module, item) for item in node.elts))
+
+    def _comparison(self, module: Module, node: ast.Compare) -> Value:
+        left, right = self.value(module, node.left), self.value(module, node.comparators[0])
+        is_test = isinstance(node.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn)
+        if is_test or len(node.ops) > 1 or (left.is_number and right.is_number):
+            return INT
+        return replace(tensors.broadcast(left, right), dtype="mask", needs_grad=False)
+
+    def _name(self, module: Module, node: ast.Name) -> Value:
+        bindings = definitions(module, node)
+        if any(isinstance(binding, ast.Name | ast.arg) for binding in bindings):
+            value = self._join((module, binding) for binding in bindings)
+            if value != UNKNOWN:
+                return self._with_appended(module, node, bindings, value)
+        target = self._project.resolve(module, node)
+        return Value(cls=target) if isinstance(target, str) else UNKNOWN
+
+    def _with_appended(
+        self, module: Module, node: ast.Name, bindings: list[ast.AST], value: Value
+    ) -> Value:
+        """A list holds more than it started with."""
+        if value.kind != "sequence" or value.cls:
+            return value
+        added = [(module, item) for item in _added_to(module, bindings, node.id)]
+        if not added:
+            return value
+        start = [value.item()] if value.items != () else []
+        return Value("sequence", element=join([*start, self._join(added)]))
+
+    def _assigned(self, module: Module, target: ast.AST) -> Value:
+        parent = module.parent(target)
+        value = UNKNOWN
+        if isinstance(parent, ast.Assign | ast.AnnAssign | ast.NamedExpr) and parent.value:
+            value = self.value(module, parent.value)
+        elif isinstance(parent, ast.For | ast.comprehension):
+            value = self.value(module, parent.iter).item()
+        elif isinstance(parent, ast.AugAssign):
+            before, change = self.before(module, parent), self.value(module, parent.value)
+            value = tensors.arithmetic(type(parent.op), before, change, self._floors(module))
+        elif isinstance(parent, ast.Tuple | ast.List):
+            value = self._unpacked(module, parent, target)
+        if isinstance(target, ast.Name):
+            return self._or_tensor_by_use(module, target, target.id, value)
+        return value
+
+    def before(self, module: Module, statement: ast.AugAssign) -> Value:
+        """What the target of `target += value` held."""
+        target = statement.target
+        if isinstance(target, ast.Name):
+            return self._name(module, target)
+        if isinstance(target, ast.Attribute):
+            return self._attribute(module, target)
+        return self._subscript(module, target)
+
+    def _unpacked(self, module: Module, row: ast.Tuple | ast.List, target: ast.AST) -> Value:
+        has_star = any(isinstance(item, ast.Starred) for item in row.elts)
+        index = next(i for i, item in enumerate(row.elts) if item is target)
+        return self._assigned(module, row).item(None if has_star else index)
+
+    def _or_tensor_by_use(self, module: Module, binding: ast.AST, name: str, value: Value) -> Value:
+        if value.kind == "unknown" and any(
+            module.attribute_of(use) in tensors.TORCH_ONLY - {"backward", "cuda", "float", "view"}
+            and module.call_of(module.parent(use))
+            for use in uses(module, binding, name)
+        ):
+            return replace(value, kind="tensor")
+        return value
+
+    def _parameter(self, module: Module, parameter: ast.arg) -> Value:
+        function = module.scope(parameter)
+        if not isinstance(function, ast.FunctionDef):
+            return UNKNOWN
+        if cls := class_of_self(module, function, parameter):
+            return Value("instance", cls=cls)
+        if parameter is function.args.vararg:
+            return Value("sequence")
+        if function.name in ("forward", "backward") and self._is_torch_class(module, function):
+            return TENSOR if parameter in positional(function)[1:2] else UNKNOWN
+        return self._join(arguments_for(self._project, Definition(module, function), parameter))
+
+    def _is_torch_class(self, module: Module, method: ast.FunctionDef) -> bool:
+        cls = module.parent(method)
+        if not isinstance(cls, ast.ClassDef):
+            return False
+        bases = self._project.lineage(Definition(module, cls))
+        return any(isinstance(base, str) and base.startswith("torch.") for base in bases)
+
+    def _attribute(self, module: Module, node: ast.Attribute) -> Value:
+        target = self._project.resolve(module, node)
+        if isinstance(target, str):
+            return FLOAT if node.attr in ("pi", "e", "inf") else Value(cls=target)
+        owner = self.value(module, node.value)
+        if isinstance(owner.cls, Definition):
+            stored = self._join(attribute_stores(self._project, owner.cls, node.attr))
+            return Value("sequence") if stored.items == () else stored
+        if owner.cls == "argparse.Namespace":
+            return _option(module, node.attr)
+        if node.attr == "shape":
+            return tensors.shape_of(owner)
+        if node.attr in ("weight", "bias") and owner.is_instance_of("torch.nn."):
+            return Value("tensor", "float", needs_grad=True)
+        if node.attr == "data" and owner.may_be_tensor:
+            return replace(owner, needs_grad=False)
+        if node.attr == "grad" and owner.may_be_tensor:
+            return Value("tensor", "float", owner.rank)
+        if node.attr == "T":
+            return replace(owner, transposed=True)
+        return INT if node.attr == "ndim" else UNKNOWN
+
+    def _subscript(self, module: Module, node: ast.Subscript) -> Value:
+        if last_name(node.value) in ("saved_tensors", "saved_variables"):
+            return UNKNOWN if isinstance(node.slice, ast.Slice) else TENSOR
+        owner = self.value(module, node.value)
+        if owner.kind == "sequence":
+            if isinstance(node.slice, ast.Slice):
+                return Value("sequence", element=owner.item())
+            index = literal(node.slice)
+            return owner.item(index if isinstance(index, int) else None)
+        if owner.kind not in ("tensor", "array", "unknown"):
+            return STR if owner.kind == "str" else UNKNOWN
+        indices = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        picks = [self.value(module, i) for i in indices if not isinstance(i, ast.Slice)]
+        is_plain = all(pick.kind == "int" for pick in picks)
+        rank = owner.rank - len(picks) if owner.rank and is_plain else None
+        return replace(owner, rank=rank, cls=None)
+
+    def _call(self, module: Module, call: ast.Call) -> Value:
+        keywords = {keyword.arg: keyword.value for keyword in call.keywords}
+        arguments = Arguments(call.args, keywords, lambda node: self.value(module, node))
+        target = self._project.resolve(module, call.func)
+        if isinstance(target, str):
+            return self._external(target, arguments)
+        if isinstance(target, Definition):
+            is_class = isinstance(target.node, ast.ClassDef)
+            return Value("instance", cls=target) if is_class else self.result_of(target)
+        callee = self.value(module, call.func)
+        if callee.kind == "instance":
+            return self._called(callee, arguments)
+        if not isinstance(call.func, ast.Attribute):
+            return UNKNOWN
+        name, owner = call.func.attr, self.value(module, call.func.value)
+        if name == "parse_args":
+            return Value("instance", cls="argparse.Namespace")
+        if owner.kind == "instance":
+            return self._method(owner, name, arguments)
+        if owner.kind in ("tensor", "array", "unknown"):
+            return tensors.method(name, owner, arguments, self._torch)
+        return STR if owner.kind == "str" and name in ("format", "join") else UNKNOWN
+
+    def _called(self, instance: Value, arguments: Arguments) -> Value:
+        if instance.is_instance_of("torch.nn."):
+            return tensors.layer(instance, arguments.value(0))
+        if isinstance(instance.cls, Definition):
+            for name in ("forward", "__call__"):
+                if method := self._project.method(instance.cls, name):
+                    result = self.result_of(method)
+                    return TENSOR if result.is_number else replace(result, needs_grad=None)
+        return UNKNOWN
+
+    def _method(self, instance: Value, name: str, arguments: Arguments) -> Value:
+        if isinstance(instance.cls, Definition) and (m := self._project.method(instance.cls, name)):
+            return self.result_of(m)
+        if name in ("cuda", "cpu", "to", "float", "double", "half", "train", "eval"):
+            return instance
+        if name == "parameters":
+            return Value("sequence", element=Value("tensor", "float", needs_grad=True))
+        return self._called(instance, arguments) if name == "forward" else UNKNOWN
+
+    def _external(self, name: str, arguments: Arguments) -> Value:
+        package, _, function = name.rpartition(".")
+        if name in ("torch.autograd.Variable", "torch.nn.Parameter"):
+            return _wrapped(function, arguments)
+        if package == "torch" and function != "device":
+            return tensors.function(function, arguments, self._torch)
+        if package == "torch.nn.functional":
+            result = tensors.function(function, arguments, self._torch)
+            if result == UNKNOWN:
+                return tensors.layer(Value(cls=name), arguments.value(0, "input"))
+            return result
+        if package == "torch.nn":
+            rank = 0 if tensors.is_loss(function) and tensors.reduces(arguments.keywords) else None
+            items = tuple(map(arguments.value_of, arguments.nodes))
+            return Value("instance", rank=rank, items=items, cls=name)
+        if package == "builtins":
+            return _builtin(function, arguments)
+        if package == "math":
+            return NUMBER if function in ("floor", "ceil", "factorial", "gcd") else FLOAT
+        if name.startswith("numpy."):
+            return _numpy(function, arguments)
+        return (
+            Value("instance", cls=name) if function[:1].isupper() or package == "torch" else UNKNOWN
+        )
+
+
+def _added_to(module: Module, bindings: list[ast.AST], name: str) -> list[ast.AST]:
+    added: list[ast.AST] = []
+    for use in (use for binding in bindings for use in uses(module, binding, name)):
+        parent = module.parent(use)
+        call = module.call_of(parent)
+        if call and module.attribute_of(use) in ("append", "insert", "extend"):
+            added += call.args[-1:] if module.attribute_of(use) != "extend" else [call]
+        elif isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Store):
+            added += [parent] if parent.value is use else []
+    return added
+
+
+def _wrapped(wrapper: str, arguments: Arguments) -> Value:
+    data = arguments.value(0, "data")
+    wanted = arguments.node(1, "requires_grad")
+    grad = literal(wanted) if wanted else wrapper == "Parameter"
+    return Value(
+        "tensor",
+        "float" if grad is True else data.dtype,
+        data.rank,
+        data.transposed,
+        grad if isinstance(grad, bool) else None,
+    )
+
+
+def _builtin(name: str, arguments: Arguments) -> Value:
+    first = arguments.value(0)
+    if name == "range":
+        return Value("sequence", element=INT)
+    if name in ("list", "tuple", "sorted", "reversed"):
+        return Value("sequence", element=first.item())
+    if name == "enumerate":
+        return Value("sequence", element=sequence(INT, first.item()))
+    if name == "zip":
+        columns = (arguments.value_of(node).item() for node in arguments.nodes)
+        return Value("sequence", element=sequence(*columns))
+    if name == "sum" or (name in ("min", "max") and len(arguments.nodes) == 1):
+        return first.item()
+    if name in ("min", "max", "abs"):
+        return join(map(arguments.value_of, arguments.nodes))
+    if name in ("iter", "set", "dict", "open", "bytearray"):
+        return Value("instance", cls=f"builtins.{name}")
+    return NUMBER if name == "round" else _BUILTINS.get(name, UNKNOWN)
+
+
+def _numpy(name: str, arguments: Arguments) -> Value:
+    if name in ("array", "asarray", "arange"):
+        data = sequence(*map(arguments.value_of, arguments.nodes[: 3 if name == "arange" else 1]))
+        dtype = tensors.innermost_dtype(data) if name == "arange" or not arguments.node(1) else None
+        return replace(ARRAY, dtype=arguments.dtype(dtype))
+    if name in ("zeros", "ones", "eye") and not arguments.node(1):
+        return replace(ARRAY, dtype=arguments.dtype("float"))
+    if name in ("sqrt", "exp", "log", "mean", "std", "linspace", "rand", "randn", "floor", "ceil"):
+        return replace(ARRAY, dtype="float")
+    dtype = arguments.dtype(tensors.dtype_named(name))
+    return replace(ARRAY, dtype=dtype) if name != "load" else UNKNOWN
+
+
+def _option(module: Module, name: str) -> Value:
+    """The type that `add_argument` gave to `args.name`."""
+    for node in module.named("add_argument"):
+        call = module.call_of(node)
+        if call and name in (str(literal(a)).lstrip("-").replace("-", "_") for a in call.args):
+            keywords = {keyword.arg: last_name(keyword.value) for keyword in call.keywords}
+            if "nargs" not in keywords:
+                return _BUILTINS.get(keywords.get("type", ""), UNKNOWN)
+    return UNKNOWN

@@ -1,0 +1,219 @@
+"""One parsed file: its nodes, their parents and scopes, and where they stand in the text."""
+
+import ast
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import accumulate
+from pathlib import Path
+from typing import TypeVar, cast
+
+from migrate.codemods.edits import split_lines
+
+N = TypeVar("N", bound=ast.AST)
+
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+LOOPS = (ast.For, ast.While)
+_SCOPES = frozenset((*FUNCTIONS, *COMPREHENSIONS, ast.ClassDef))
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+# Contexts and operators are shared between nodes, so they have no one parent.
+_SHARED_FIELDS = frozenset(("ctx", "op", "ops"))
+
+
+def syntax_error(text: str) -> SyntaxError | None:
+    """Why this Python cannot compile the text, if it cannot. Nothing is run."""
+    try:
+        _compile(text, 0)
+    except SyntaxError as error:
+        return error
+    except (ValueError, RecursionError, MemoryError) as error:
+        return SyntaxError(str(error) or "too deeply nested")
+    return None
+
+
+def _compile(text: str, flags: int) -> object:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # old code is full of invalid escapes
+        return compile(text, "<source>", "exec", flags, dont_inherit=True)
+
+
+def last_name(node: ast.AST | None) -> str:
+    """`c` for `a.b.c` and for `c`; empty for anything else."""
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def is_name(node: ast.AST | None, name: str) -> bool:
+    return isinstance(node, ast.Name) and node.id == name
+
+
+def literal(node: ast.AST | None) -> object:
+    """The value of a constant such as `-1` or `"sum"`, or `...` if the node is not one."""
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+        value = literal(node.operand)
+        return -value if isinstance(value, int | float) else ...
+    return node.value if isinstance(node, ast.Constant) else ...
+
+
+def bound_name(alias: ast.alias) -> str:
+    return alias.asname or alias.name.partition(".")[0]
+
+
+def positional(function: ast.FunctionDef) -> list[ast.arg]:
+    return [*function.args.posonlyargs, *function.args.args]
+
+
+def is_decorated(function: ast.FunctionDef, *names: str) -> bool:
+    return any(last_name(decorator) in names for decorator in function.decorator_list)
+
+
+class Module:
+    def __init__(self, path: Path, text: str) -> None:
+        self.path = path
+        self.text = text
+        self.tree = cast(ast.Module, _compile(text, ast.PyCF_ONLY_AST))
+        self.lines = split_lines(text)
+        self._line_starts = [0, *accumulate(map(len, self.lines))]
+        self._places: dict[ast.AST, tuple[ast.AST, ast.AST]] = {}
+        self._by_type: dict[type, list[ast.AST]] = defaultdict(list)
+        self._by_name: dict[str, list[ast.Name | ast.Attribute]] = defaultdict(list)
+        self._bindings: dict[tuple[ast.AST, str], list[ast.AST]] = defaultdict(list)
+        self._walk()
+        self._collect_bindings()
+
+    def _walk(self) -> None:
+        outside: dict[ast.AST, ast.AST] = {}
+        stack: list[tuple[ast.AST, ast.AST]] = [(self.tree, self.tree)]
+        while stack:
+            node, scope = stack.pop()
+            self._by_type[type(node)].append(node)
+            if isinstance(node, ast.Name | ast.Attribute):
+                self._by_name[last_name(node)].append(node)
+            elif type(node) in _SCOPES:
+                outside.update(dict.fromkeys(_evaluated_outside(node), scope))
+                scope = node
+            for field in reversed(node._fields):
+                if field in _SHARED_FIELDS:
+                    continue
+                value = getattr(node, field, None)
+                for child in reversed(value) if isinstance(value, list) else (value,):
+                    if isinstance(child, ast.AST):
+                        child_scope = outside.get(child, scope)
+                        self._places[child] = node, child_scope
+                        stack.append((child, child_scope))
+
+    def _collect_bindings(self) -> None:
+        named: list[tuple[str, ast.AST]] = [
+            *((n.id, n) for n in self.nodes(ast.Name) if isinstance(n.ctx, ast.Store)),
+            *((n.arg, n) for n in self.nodes(ast.arg)),
+            *((bound_name(n), n) for n in self.nodes(ast.alias)),
+            *((n.name, n) for n in self.nodes(ast.ExceptHandler) if n.name),
+            *((n.name, n) for kind in _DEFINITIONS for n in self.nodes(kind)),
+        ]
+        shared = {
+            (self.scope(statement), name): statement
+            for statement in (*self.nodes(ast.Global), *self.nodes(ast.Nonlocal))
+            for name in statement.names
+        }
+        for name, node in named:
+            scope = self.scope(node)
+            while declaration := shared.get((scope, name)):
+                if scope is self.tree:
+                    break
+                scope = self.tree if isinstance(declaration, ast.Global) else self.scope(scope)
+            self._bindings[scope, name].append(node)
+
+    def nodes(self, kind: type[N]) -> list[N]:
+        return cast(list[N], self._by_type.get(kind, []))
+
+    def named(self, name: str) -> list[ast.Name | ast.Attribute]:
+        """Every `name` and `anything.name`."""
+        return self._by_name.get(name, [])
+
+    def bindings(self, scope: ast.AST, name: str) -> list[ast.AST]:
+        return self._bindings.get((scope, name), [])
+
+    def parent(self, node: ast.AST) -> ast.AST:
+        return self._places.get(node, (self.tree,))[0]
+
+    def scope(self, node: ast.AST) -> ast.AST:
+        return self._places.get(node, (self.tree, self.tree))[1]
+
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        while node is not self.tree:
+            node = self.parent(node)
+            yield node
+
+    def enclosing(self, node: ast.AST, kind: type[N]) -> N | None:
+        return next((up for up in self.ancestors(node) if isinstance(up, kind)), None)
+
+    def contains(self, outer: ast.AST, node: ast.AST) -> bool:
+        return outer is node or outer in self.ancestors(node)
+
+    def statement(self, node: ast.AST) -> ast.stmt:
+        return (
+            node if isinstance(node, ast.stmt) else cast(ast.stmt, self.enclosing(node, ast.stmt))
+        )
+
+    def block(self, statement: ast.stmt) -> list[ast.stmt]:
+        """The statement and its siblings."""
+        parent = self.parent(statement)
+        blocks = (getattr(parent, field, []) for field in ("body", "orelse", "finalbody"))
+        return next(block for block in blocks if statement in block)
+
+    def call_of(self, node: ast.AST) -> ast.Call | None:
+        """The call `node(...)`, if that is how the node is used."""
+        parent = self.parent(node)
+        return parent if isinstance(parent, ast.Call) and parent.func is node else None
+
+    def attribute_of(self, node: ast.AST) -> str:
+        """`name`, if the node is used as `node.name`."""
+        parent = self.parent(node)
+        return parent.attr if isinstance(parent, ast.Attribute) else ""
+
+    def target_of(self, node: ast.AST) -> ast.expr | None:
+        """`target`, if the node is used as `target = node`, alone or in a row of assignments."""
+        parent = self.parent(node)
+        if isinstance(parent, ast.Assign) and parent.value is node and len(parent.targets) == 1:
+            return parent.targets[0]
+        if isinstance(parent, ast.Tuple):
+            row = self.target_of(parent)
+            if isinstance(row, ast.Tuple) and len(row.elts) == len(parent.elts):
+                return row.elts[parent.elts.index(cast(ast.expr, node))]
+        return None
+
+    def returns(self, function: ast.AST) -> list[ast.Return]:
+        return [node for node in self.nodes(ast.Return) if self.scope(node) is function]
+
+    def line_start(self, line: int) -> int:
+        return self._line_starts[min(line - 1, len(self.lines))]
+
+    def span(self, node: ast.AST) -> tuple[int, int]:
+        """Where the node starts and ends in the text, without parentheses around it."""
+        place = cast(ast.expr, node)
+        return (
+            self._offset(place.lineno, place.col_offset),
+            self._offset(place.end_lineno or 0, place.end_col_offset or 0),
+        )
+
+    def _offset(self, line: int, utf8_column: int) -> int:
+        text = self.lines[line - 1]
+        if not text.isascii():
+            utf8_column = len(text.encode()[:utf8_column].decode(errors="ignore"))
+        return self._line_starts[line - 1] + utf8_column
+
+    def code(self, node: ast.AST) -> str:
+        start, end = self.span(node)
+        return self.text[start:end]
+
+
+def _evaluated_outside(scope: ast.AST) -> list[ast.AST]:
+    """The parts of a definition that belong to the scope around it."""
+    if isinstance(scope, COMPREHENSIONS):
+        return [scope.generators[0].iter]
+    parts = list(getattr(scope, "decorator_list", []))
+    if isinstance(scope, FUNCTIONS):
+        return [*parts, *scope.args.defaults, *filter(None, scope.args.kw_defaults)]
+    return [*parts, *cast(ast.ClassDef, scope).bases]

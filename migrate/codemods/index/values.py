@@ -1,0 +1,114 @@
+"""What is known about a value: enough to tell a mask from a float and a scalar from a row."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Literal, TypeVar
+
+from migrate.codemods.index.project import Target
+
+T = TypeVar("T")
+
+Kind = Literal[
+    "unknown", "none", "int", "float", "number", "str", "sequence", "tensor", "array", "instance"
+]
+# A "mask" is what a comparison gives: uint8 then, bool now. A "byte" is uint8 then and now.
+Dtype = Literal["float", "int", "mask", "byte"]
+
+
+@dataclass(frozen=True)
+class Value:
+    kind: Kind = "unknown"
+    dtype: Dtype | None = None
+    rank: int | None = None
+    transposed: bool = False  # may have come from a transposed tensor
+    needs_grad: bool | None = None
+    items: tuple["Value", ...] | None = None  # of a sequence of known length, or a Sequential
+    element: "Value | None" = None
+    cls: Target | None = None
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.kind == "tensor"
+
+    @property
+    def is_number(self) -> bool:
+        return self.kind in ("int", "float", "number")
+
+    @property
+    def may_be_tensor(self) -> bool:
+        return self.kind in ("tensor", "unknown")
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float" or self.dtype == "float"
+
+    @property
+    def is_integer_tensor(self) -> bool:
+        return self.is_tensor and self.dtype in ("int", "mask", "byte")
+
+    def is_instance_of(self, prefix: str) -> bool:
+        return isinstance(self.cls, str) and self.cls.startswith(prefix)
+
+    def item(self, index: int | None = None) -> "Value":
+        """What indexing with an integer, or iterating, gives."""
+        if self.kind in ("tensor", "array"):
+            return replace(self, rank=self.rank - 1 if self.rank else None)
+        if self.items and index is not None and -len(self.items) <= index < len(self.items):
+            return self.items[index]
+        return self.element or join(self.items or ())
+
+
+UNKNOWN = Value()
+NONE = Value("none")
+INT = Value("int")
+FLOAT = Value("float")
+NUMBER = Value("number")
+STR = Value("str")
+TENSOR = Value("tensor")
+ARRAY = Value("array")
+SIZE = Value("sequence", element=INT)
+
+
+def sequence(*items: Value) -> Value:
+    return Value("sequence", items=items)
+
+
+def join(values: Iterable[Value]) -> Value:
+    """What holds for every one of the values. `None` is taken for a placeholder."""
+    values = list(values)
+    real = [value for value in values if value.kind != "none"]
+    return reduce(_join, real) if real else NONE if values else UNKNOWN
+
+
+def _join(a: Value, b: Value) -> Value:
+    if a == b:
+        return a
+    if a.is_number and b.is_number:
+        return NUMBER
+    if a.is_number and b.is_tensor:
+        return b  # a running total that starts from zero
+    if a.is_tensor and b.is_number:
+        return a
+    if a.kind != b.kind:
+        is_float = a.is_float and b.is_float
+        return Value(dtype="float" if is_float else None, transposed=a.transposed or b.transposed)
+    items = element = None
+    if a.items is not None and b.items is not None and len(a.items) == len(b.items):
+        items = tuple(map(join, zip(a.items, b.items, strict=True)))
+    elif a.kind == "sequence":
+        element = join([a.item(), b.item()])
+    return Value(
+        a.kind,
+        same(a.dtype, b.dtype),
+        same(a.rank, b.rank),
+        a.transposed or b.transposed,
+        same(a.needs_grad, b.needs_grad),
+        items,
+        element,
+        same(a.cls, b.cls),
+    )
+
+
+def same(a: T, b: T) -> T | None:
+    return a if a == b else None

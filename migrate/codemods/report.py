@@ -1,0 +1,170 @@
+"""The result of a run: the diff on stdout, and findings and a summary on stderr."""
+
+import difflib
+import os
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from migrate.codemods.file import Age
+from migrate.codemods.findings import Finding
+from migrate.codemods.source import Source
+from migrate.codemods.versions import Python, TorchVersion
+from migrate.terminal import one_line, plain_console, printable
+
+FORMAT_VERSION = 1
+_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+class Mode(Enum):
+    DIFF = "diff"
+    CHECK = "check"
+    WRITE = "write"
+
+
+@dataclass
+class CodemodReport:
+    mode: Mode
+    files: int = 0
+    changed: list[Source] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    torch: Counter[TorchVersion] = field(default_factory=Counter)
+    python: Counter[Python] = field(default_factory=Counter)
+
+    def add(self, sources: list[Source], ages: list[Age]) -> None:
+        self.changed += [source for source in sources if source.is_changed]
+        self.findings = sorted(
+            {*self.findings, *(f for source in sources for f in source.findings)}
+        )
+        self.torch.update(age.torch for age in ages)
+        self.python.update(age.python for age in ages)
+
+    @property
+    def open_findings(self) -> list[Finding]:
+        return [finding for finding in self.findings if not finding.fixed]
+
+    @property
+    def exit_status(self) -> int:
+        return int(bool(self.open_findings or (self.mode is Mode.CHECK and self.changed)))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "version": FORMAT_VERSION,
+            "ok": self.exit_status == 0,
+            "written": self.mode is Mode.WRITE,
+            "assumed": self._assumptions(),
+            "files": self.files,
+            "changed": [_relative(source.path) for source in self.changed],
+            "findings": [
+                {
+                    "path": _relative(finding.path),
+                    "line": finding.line,
+                    "column": finding.column,
+                    "code": finding.code,
+                    "message": finding.message,
+                    "fixed": finding.fixed,
+                }
+                for finding in self.findings
+            ],
+        }
+
+    def diff(self) -> bytes:
+        """In the files' own encodings and line ends, as `git apply` and `patch -p1` need it."""
+        return b"".join(map(_diff, self.changed))
+
+    def show(self, console: Console) -> None:
+        if self.mode is Mode.DIFF:
+            self._show_diff(console)
+        errors = plain_console(stderr=True)
+        for finding in self.findings:
+            if not finding.fixed or finding.notable or self.mode is Mode.CHECK:
+                errors.print(self._line(finding))
+        for line in [*self._assumptions(), *self._summary()]:
+            errors.print(one_line(line))
+
+    def _show_diff(self, console: Console) -> None:
+        stream = getattr(console.file, "buffer", None)
+        if stream and not console.file.isatty():
+            console.file.flush()
+            stream.write(self.diff())
+            stream.flush()
+            return
+        for source in self.changed:
+            text = _diff(source).decode(source.encoding, errors="replace").replace("\r\n", "\n")
+            for line in printable(text).splitlines():
+                console.print(Text(line, style=_COLOURS.get(line[:1], "")))
+
+    def _line(self, finding: Finding) -> Text:
+        state = "fixed" if self.mode is Mode.WRITE else "fixable"
+        return Text.assemble(
+            (f"{one_line(_relative(finding.path))}:{finding.line}:{finding.column}: ", "bold"),
+            (finding.code, "green" if finding.fixed else "red"),
+            f" [{state}] " if finding.fixed else " ",
+            one_line(finding.message),
+        )
+
+    def _assumptions(self) -> list[str]:
+        def share(count: int, among: Counter[Any]) -> str:
+            return f" for {_count(count, 'file')}" if len(among) > 1 else ""
+
+        lines = [
+            f"Assumed PyTorch {version}{share(count, self.torch)}: {version.reason}."
+            for version, count in self.torch.items()
+        ]
+        return lines + [
+            f"Assumed {python.value}{share(count, self.python)}."
+            for python, count in self.python.items()
+            if python is not Python.THREE
+        ]
+
+    def _summary(self) -> list[str]:
+        left = len(self.open_findings)
+        fixes = _count(len(self.findings) - left, "rewrite")
+        verb = "Made" if self.mode is Mode.WRITE else "Would make"
+        lines = [f"{verb} {fixes} in {len(self.changed)} of {_count(self.files, 'file')}."]
+        if self.changed and self.mode is Mode.DIFF:
+            lines[0] += " Apply them with --write."
+        if left:
+            lines.append(
+                f"{_count(left, 'finding')} left open. --explain CODE says more about each."
+            )
+        guessed = [version for version in self.torch if version.is_old and not version.is_given]
+        if left and self.changed and guessed:
+            lines.append(
+                "Rewritten code no longer shows its age: pass --from-torch to later runs, "
+                "or they may miss what is still open."
+            )
+        return lines
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _relative(path: Path) -> str:
+    return Path(os.path.relpath(path, Path.cwd().resolve())).as_posix()
+
+
+def _diff(source: Source) -> bytes:
+    old, new = (re.findall(rb"[^\n]*\n|[^\n]+", data) for data in (source.data, source.new_data))
+    names = (_quoted(f"{side}/{_relative(source.path)}") for side in "ab")
+    lines = difflib.diff_bytes(difflib.unified_diff, old, new, *names)
+    return b"".join(
+        line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+        for line in lines
+    )
+
+
+def _quoted(name: str) -> bytes:
+    """A file name as git writes it."""
+    raw = os.fsencode(name)
+    escaped = re.sub(rb'[^ -~]|["\\]', lambda found: b"\\%03o" % found[0][0], raw)
+    if escaped != raw:
+        return b'"' + escaped + b'"'
+    return raw + b"\t" if b" " in raw else raw

@@ -1,0 +1,1 @@
+"""One rule to a file. Each registers itself, with its explanation and an example."""

@@ -1,0 +1,53 @@
+"""Since PyTorch 1.1, `x.data` has a shape of its own."""
+
+import ast
+from collections.abc import Iterator
+
+from migrate.codemods.editing import is_plain
+from migrate.codemods.edits import Edit
+from migrate.codemods.file import File
+from migrate.codemods.findings import Match
+from migrate.codemods.registry import Example, rule
+
+_RESHAPES = ("resize_", "resize_as_", "set_", "squeeze_", "unsqueeze_", "t_", "transpose_")
+
+
+@rule(
+    "NUM006",
+    Example(
+        "holder.data.resize_(batch.size()).copy_(batch)",
+        "holder.data = holder.data.resize_(batch.size()).copy_(batch)",
+    ),
+    needles=(".data.",),
+)
+def check(file: File) -> Iterator[Match]:
+    """`x.data.resize_(...)`, which no longer resizes `x`.
+
+    The result is assigned to `x.data`, which also works where `x` needs a gradient. The same goes
+    for `resize_as_`, `set_`, `squeeze_`, `unsqueeze_` and `transpose_`.
+    """
+    module = file.module
+    for call, method in file.method_calls(*_RESHAPES) if file.torch.is_old else ():
+        data = method.value
+        if (
+            not isinstance(data, ast.Attribute)
+            or data.attr != "data"
+            or not file.value(data.value).may_be_tensor
+        ):
+            continue
+        chain = call
+        while module.attribute_of(chain).endswith("_") and (
+            outer := module.call_of(module.parent(chain))
+        ):
+            chain = outer
+        target = module.target_of(chain)
+        if (target and file.code(target) == file.code(data)) or not is_plain(data):
+            continue
+        message = (
+            f"`.data.{method.attr}` no longer changes the shape of `{ast.unparse(data.value)}`."
+        )
+        if isinstance(module.parent(chain), ast.Expr):
+            start = module.span(module.parent(chain))[0]
+            yield Match(call, message, [Edit(start, start, f"{file.code(data)} = ")])
+        else:
+            yield Match(call, f"{message} If it should, assign the result to `.data`.")

@@ -1,0 +1,94 @@
+"""In Python 2, `/` between integers rounded down (PEP 238)."""
+
+import ast
+from collections.abc import Iterator
+
+from migrate.codemods.edits import Edit
+from migrate.codemods.file import File
+from migrate.codemods.findings import Match
+from migrate.codemods.index.flow import uses
+from migrate.codemods.index.module import last_name
+from migrate.codemods.index.tensors import words
+from migrate.codemods.index.values import Value
+from migrate.codemods.registry import Example, rule
+
+_TAKES_INTEGERS = words(
+    "range xrange view narrow expand repeat reshape resize_ chunk split unfold zeros ones randn "
+    "rand topk"
+)
+_SIZED_LAYERS = ("torch.nn.Conv", "torch.nn.Linear", "torch.nn.MaxPool", "torch.nn.AvgPool")
+_SIZED_LAYERS += ("torch.nn.LSTM", "torch.nn.GRU", "torch.nn.Embedding", "torch.nn.BatchNorm")
+_SIZE_KEYWORDS = words("padding kernel_size stride dilation groups hidden_size batch_size")
+
+
+@rule(
+    "PY006",
+    Example(
+        """
+        print "middle"
+        middle = taps[len(taps) / 2]
+        """,
+        """
+        print("middle")
+        middle = taps[len(taps) // 2]
+        """,
+    ),
+    needles=("/",),
+)
+def check(file: File) -> Iterator[Match]:
+    """`/` between integers in Python 2.
+
+    It becomes `//` where both sides are provably integers, or where only an integer would do, as
+    in an index or a size. Where a side is of unknown type it is reported: if both are integers,
+    write `//`.
+    """
+    floors = file.floors(file.module)
+    if floors is False:
+        return
+    for node, left, right in divisions(file, ast.Div):
+        sides = [left, file.value(right)]
+        if any(side.is_float or side.is_tensor for side in sides):
+            continue
+        are_whole = all(side.kind == "int" or side.dtype == "int" for side in sides)
+        if (are_whole and floors) or _must_be_integer(file, node):
+            first = node.left if isinstance(node, ast.BinOp) else node.target
+            at = file.operator_span(first, right)[0]
+            yield Match(node, "`/` rounded down in Python 2.", [Edit(at, at, "/")])
+        elif are_whole or (floors and all(side.kind != "instance" for side in sides)):
+            yield Match(
+                node, "Python 2 rounded this down if both sides are integers; then write `//`."
+            )
+
+
+def divisions(
+    file: File, *operators: type[ast.operator]
+) -> Iterator[tuple[ast.BinOp | ast.AugAssign, Value, ast.expr]]:
+    """Each division, with the value on its left and the node on its right."""
+    for node in file.module.nodes(ast.BinOp):
+        if isinstance(node.op, operators):
+            yield node, file.value(node.left), node.right
+    for update in file.module.nodes(ast.AugAssign):
+        if isinstance(update.op, operators):
+            yield update, file.inference.before(file.module, update), update.value
+
+
+def _must_be_integer(file: File, node: ast.AST, *, follow: bool = True) -> bool:
+    module = file.module
+    parent = module.parent(node)
+    if isinstance(parent, ast.BinOp):
+        keeps_type = isinstance(parent.op, ast.Add | ast.Sub | ast.Mult | ast.Div)
+        return keeps_type and _must_be_integer(file, parent, follow=follow)
+    if isinstance(target := module.target_of(node), ast.Name):
+        reads = uses(module, target, target.id) if follow else []
+        return any(_must_be_integer(file, read, follow=False) for read in reads)
+    if isinstance(parent, ast.Tuple | ast.UnaryOp):
+        return _must_be_integer(file, parent, follow=follow)
+    if isinstance(parent, ast.keyword):
+        return parent.arg in _SIZE_KEYWORDS
+    if isinstance(parent, ast.Call) and node in parent.args:
+        is_first_two = node in parent.args[:2] or "Norm" not in last_name(parent.func)
+        is_layer = file.name(parent.func).startswith(_SIZED_LAYERS) and is_first_two
+        return is_layer or last_name(parent.func) in _TAKES_INTEGERS
+    if isinstance(parent, ast.Subscript) and parent.slice is node:
+        return file.value(parent.value).kind != "instance"
+    return isinstance(parent, ast.Slice)

@@ -1,0 +1,52 @@
+"""Python 3 calls `__next__`, and torch 1.13 dropped the `next` of its loaders' iterators."""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from migrate.codemods.edits import Edit
+from migrate.codemods.file import File
+from migrate.codemods.findings import Match
+from migrate.codemods.index.flow import origins
+from migrate.codemods.index.project import Definition
+from migrate.codemods.registry import Example, rule
+from migrate.codemods.versions import Python
+
+
+@rule(
+    "PY007",
+    Example("images = iter(loader).next()", "images = next(iter(loader))"),
+    needles=(".next(", "def next("),
+)
+def check(file: File) -> Iterator[Match]:
+    """`iterator.next()`.
+
+    An iterator class of Python 2 gains `__next__` and keeps its `next`.
+    """
+    for call, method in file.method_calls("next"):
+        if not call.args and not call.keywords and _is_iterator(file, method.value):
+            edit = file.replace(call, f"next({file.code(method.value)})")
+            yield Match(call, "Iterators have no `next` method now.", [edit])
+    for cls in file.module.nodes(ast.ClassDef) if file.python is not Python.THREE else ():
+        old, new, start = (file.module.bindings(cls, n) for n in ("next", "__next__", "__iter__"))
+        if old and start and not new:
+            indent, end = file.indent_of(cls.body[-1]), file.module.span(cls)[1]
+            end += len(re.split("[\r\n]", file.module.text[end:], maxsplit=1)[0])
+            edit = Edit(end, end, f"\n\n{indent}__next__ = next")
+            yield Match(old[0], "Python 3 calls `__next__`.", [edit])
+
+
+def _is_iterator(file: File, node: ast.expr) -> bool:
+    value = file.value(node)
+    if value.cls == "builtins.iter":
+        return not file.project.defines("next") or not file.torch.is_current
+    if any(isinstance(origin, ast.GeneratorExp) for origin in origins(file.module, node)):
+        return True
+    is_old = file.torch.is_old or file.python is Python.TWO
+    is_named_so = bool(re.search("iter|gen|cycle|reader", file.code(node), re.IGNORECASE))
+    return (
+        is_old
+        and is_named_so
+        and not isinstance(value.cls, Definition)
+        and not file.project.defines("next")
+    )

@@ -1,0 +1,79 @@
+"""PyTorch 0.2 made reductions drop the axis that they reduce."""
+
+import ast
+from collections.abc import Iterator
+
+from migrate.codemods.file import File, keyword
+from migrate.codemods.findings import Match
+from migrate.codemods.index.flow import uses
+from migrate.codemods.index.module import literal
+from migrate.codemods.index.tensors import REDUCTIONS
+from migrate.codemods.registry import Example, rule
+from migrate.codemods.rules.upsample import ASK_FOR_VERSION
+
+_NEEDS_THE_AXIS = ("expand", "expand_as", "repeat", "squeeze")
+_MESSAGE = "A reduction kept its axis in PyTorch 0.1, and drops it since."
+
+
+@rule(
+    "NUM005",
+    Example(
+        "p = e / e.sum(1).expand_as(e)",
+        "p = e / e.sum(1, keepdim=True).expand_as(e)",
+        from_torch="0.1.12",
+    ),
+    needles=[f"{name}(" for name in REDUCTIONS],
+)
+def check(file: File) -> Iterator[Match]:
+    """Reductions over an axis, which kept it in 0.1.
+
+    Code for 0.1 gets `keepdim=True`. If the version is open, a reduction that is followed by
+    `expand`, `repeat` or `squeeze` is reported.
+    """
+    kept_axis = file.torch.before("0.2")
+    for operation in (
+        file.operations(*REDUCTIONS) if kept_axis is not False and file.torch.is_old else ()
+    ):
+        call, position = operation.call, REDUCTIONS[operation.name]
+        dim = operation.argument(position, "dim")
+        if not dim or operation.argument(position + 1, "keepdim") or keyword(call, None):
+            continue
+        axis = file.value(dim)
+        is_widened = _is_widened(file, call)
+        is_pairwise = (
+            operation.name in ("max", "min") and axis.kind != "int" and not keyword(call, "dim")
+        )
+        if axis.is_tensor or (is_pairwise and not _is_taken_apart(file, call)):
+            continue
+        is_tensor = (
+            not operation.is_method
+            or keyword(call, "dim")
+            or file.value(operation.tensor).is_tensor
+        )
+        if kept_axis and (is_tensor or is_widened or "numpy" not in file.module.text):
+            yield Match(call, _MESSAGE, [file.add_argument(call, "keepdim=True")])
+        elif kept_axis:
+            yield Match(call, f"{_MESSAGE} If this is a tensor, pass `keepdim=True`.")
+        elif is_widened:
+            yield Match(call, f"{_MESSAGE} {ASK_FOR_VERSION}")
+
+
+def _is_taken_apart(file: File, call: ast.Call) -> bool:
+    module = file.module
+    return isinstance(module.parent(call), ast.Subscript) or isinstance(
+        module.target_of(call), ast.Tuple
+    )
+
+
+def _is_widened(file: File, node: ast.AST) -> bool:
+    module = file.module
+    parent, target = module.parent(node), module.target_of(node)
+    if isinstance(parent, ast.Subscript) and literal(parent.slice) in (0, 1):
+        return _is_widened(file, parent)
+    if module.attribute_of(node) in ("sqrt", "add", "clamp", "float", "pow") and (
+        call := module.call_of(parent)
+    ):
+        return _is_widened(file, call)
+    names = [name for name in getattr(target, "elts", [target]) if isinstance(name, ast.Name)]
+    places = [node, *(read for name in names for read in uses(module, name, name.id))]
+    return any(module.attribute_of(place) in _NEEDS_THE_AXIS for place in places)

@@ -1,0 +1,181 @@
+"""LAPACK's names left torch between 1.2 and 2.0; `torch.linalg` has other orders and defaults."""
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from migrate.codemods.editing import is_plain
+from migrate.codemods.edits import Edit
+from migrate.codemods.file import File
+from migrate.codemods.findings import Match
+from migrate.codemods.index.callers import bind
+from migrate.codemods.index.module import is_name, literal
+from migrate.codemods.registry import Example, rule
+
+_PARAMETERS = {
+    "gesv": "B A",
+    "solve": "input A",
+    "potrf": "a upper",
+    "cholesky": "input upper",
+    "potrs": "b u upper",
+    "potri": "u upper",
+    "trtrs": "b A upper transpose unitriangular",
+    "symeig": "input eigenvectors upper",
+    "btrifact": "A pivot",
+    "btrifact_with_info": "A pivot",
+    "btrisolve": "b LU_data LU_pivots",
+    "qr": "input",
+}
+_COLUMNS = '''
+def _columns(b):
+    """The old solvers took a vector for a single column."""
+    return b.unsqueeze(1) if b.dim() == 1 else b
+'''
+_LU_SOLVE = '''
+def _lu_solve(b, factors, pivots):
+    """Takes a batch of vectors too, as `btrisolve` did."""
+    if b.dim() < factors.dim():
+        return {solve}(factors, pivots, b.unsqueeze(-1)).squeeze(-1)
+    return {solve}(factors, pivots, b)
+'''
+
+
+@rule(
+    "API007",
+    Example(
+        """
+        x, _ = torch.gesv(b.t(), a)
+        u = torch.potrf(a)
+        spectrum = torch.symeig(a)[0]
+        """,
+        """
+        x = torch.linalg.solve(a, b.t())
+        u = torch.linalg.cholesky(a, upper=True)
+        spectrum = torch.linalg.eigvalsh(a, UPLO='U')
+        """,
+    ),
+    needles=("gesv", "solve(", "potr", "cholesky(", "trtrs", "symeig", "btri", "qr("),
+)
+def check(file: File) -> Iterator[Match]:
+    """`gesv`, `potrf`, `potrs`, `potri`, `trtrs`, `symeig`, `btrifact` and `btrisolve`.
+
+    They move to `torch.linalg` with their argument order and upper-triangle defaults kept. The
+    signs of eigenvectors may differ, and the gradient of a Cholesky factor is symmetric now.
+    """
+    for operation in file.operations(*_PARAMETERS) if not file.torch.is_current else ():
+        name, call = operation.name, operation.call
+        is_common = name in ("solve", "cholesky", "qr")
+        if is_common and not (
+            file.torch.is_old
+            and (not operation.is_method or file.value(operation.tensor).is_tensor)
+        ):
+            continue
+        message = f"`{name}` has moved to `torch.linalg`."
+        if name == "btrisolve":
+            solve = file.imports.spell("torch.linalg.lu_solve", file.module.tree.body[-1])
+            helper = file.imports.helper("_lu_solve", _LU_SOLVE.format(solve=solve))
+            arguments = ", ".join(map(file.code, [operation.tensor, *operation.arguments]))
+            yield Match(
+                call,
+                message,
+                [] if call.keywords else [file.replace(call, f"{helper}({arguments})")],
+            )
+            continue
+        _, *others = _PARAMETERS[name].split()
+        bound = bind(ast.Call(call.func, operation.arguments, call.keywords), others)
+        is_known = bound is not None and set(bound) <= set(others)
+        edits = _Rewrite(file, call, operation.tensor, bound or {}).edits(name) if is_known else []
+        yield Match(call, message if edits else f"{message} Rewrite this call by hand.", edits)
+
+
+@dataclass
+class _Rewrite:
+    file: File
+    call: ast.Call
+    first: ast.expr
+    given: dict[str, ast.expr]
+
+    def edits(self, name: str) -> list[Edit]:
+        first = self.file.code(self.first)
+        if name in ("gesv", "solve", "trtrs"):
+            return self._solve(name) if "A" in self.given else []
+        if name == "symeig":
+            return self._eigen()
+        upper = f"upper={self._option('upper', str(name != 'cholesky'))}"
+        pivot = [f"pivot={self._option('pivot', '')}"] if "pivot" in self.given else []
+        if name == "potrs":
+            code = self._call("cholesky_solve", self._columns(), self._option("u", ""), upper)
+        else:
+            function, options = {
+                "potrf": ("linalg.cholesky", [upper]),
+                "cholesky": ("linalg.cholesky", [upper]),
+                "potri": ("cholesky_inverse", [upper]),
+                "btrifact": ("linalg.lu_factor", pivot),
+                "btrifact_with_info": ("linalg.lu_factor_ex", pivot),
+                "qr": ("linalg.qr", []),
+            }[name]
+            code = self._call(function, first, *options)
+        return [self.file.replace(self.call, code)]
+
+    def _call(self, function: str, *arguments: str) -> str:
+        return f"{self.file.imports.spell(f'torch.{function}', self.call)}({', '.join(arguments)})"
+
+    def _option(self, name: str, default: str) -> str:
+        return self.file.code(self.given[name]) if name in self.given else default
+
+    def _columns(self) -> str:
+        rank = self.file.value(self.first).rank
+        if rank == 1:
+            return f"{self.file.atom(self.first)}.unsqueeze(1)"
+        code = self.file.code(self.first)
+        return code if rank else f"{self.file.imports.helper('_columns', _COLUMNS)}({code})"
+
+    def _solve(self, name: str) -> list[Edit]:
+        matrix = self.given["A"]
+        a, b, options = self.file.code(matrix), self._columns(), []
+        if name == "trtrs":
+            upper, transpose = self._option("upper", "True"), self._option("transpose", "False")
+            if transpose not in ("True", "False"):
+                return []
+            if transpose == "True":
+                a = f"{self.file.atom(matrix)}.mT"
+                upper = {"True": "False", "False": "True"}.get(upper, f"not ({upper})")
+            options = [f"upper={upper}"]
+            if "unitriangular" in self.given:
+                options.append(f"unitriangular={self._option('unitriangular', '')}")
+        if re.search(r"rand|normal|next\(|pop\(", b) and not is_plain(matrix):
+            return []  # the arguments swap places, and with them the numbers that they draw
+        solution = self._call(
+            "linalg.solve_triangular" if name == "trtrs" else "linalg.solve", a, b, *options
+        )
+        if only_first := self._without_second(solution):
+            return only_first
+        if not is_plain(matrix):
+            return []
+        second = (
+            f"{self.file.atom(matrix)}.clone()"
+            if name == "trtrs"
+            else f"{self._call('linalg.lu_factor', a)}[0]"
+        )
+        return [self.file.replace_by_operation(self.call, f"({solution}, {second})")]
+
+    def _eigen(self) -> list[Edit]:
+        upper = self._option("upper", "True")
+        triangle = {"True": "'U'", "False": "'L'"}.get(upper, f"'U' if {upper} else 'L'")
+        arguments = self.file.code(self.first), f"UPLO={triangle}"
+        values = self._without_second(self._call("linalg.eigvalsh", *arguments))
+        return values or [self.file.replace(self.call, self._call("linalg.eigh", *arguments))]
+
+    def _without_second(self, code: str) -> list[Edit]:
+        """The edits for `call[0]` and `x, _ = call`."""
+        module = self.file.module
+        parent, target = module.parent(self.call), module.target_of(self.call)
+        if isinstance(parent, ast.Subscript) and literal(parent.slice) == 0:
+            return [self.file.replace(parent, code)]
+        if isinstance(target, ast.Tuple) and len(target.elts) == 2 and is_name(target.elts[1], "_"):
+            return [
+                self.file.replace(target, self.file.code(target.elts[0])),
+                self.file.replace(self.call, code),
+            ]
+        return []

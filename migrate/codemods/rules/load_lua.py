@@ -1,0 +1,32 @@
+"""PyTorch 1.0 removed `torch.utils.serialization`."""
+
+from collections.abc import Iterator
+
+from migrate.codemods.file import File
+from migrate.codemods.findings import Match
+from migrate.codemods.registry import Example, rule
+from migrate.codemods.rules.renamed import renames
+
+_NAMES = ("torch.utils.serialization.load_lua", "torch.utils.serialization.read_lua_file.load_lua")
+
+
+@rule(
+    "API011",
+    Example(
+        """
+        from torch.utils.serialization import load_lua
+        vgg = load_lua("vgg.t7")
+        """,
+        """
+        from migrate import load_lua
+        vgg = load_lua("vgg.t7")
+        """,
+    ),
+    needles=("serialization", "load_lua"),
+)
+def check(file: File) -> Iterator[Match]:
+    """`load_lua`, which `migrate.load_lua` stands in for.
+
+    The project then needs `t7-migrate` installed when it runs.
+    """
+    yield from renames(file, dict.fromkeys(_NAMES, "migrate.load_lua"))

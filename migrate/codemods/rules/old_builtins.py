@@ -1,0 +1,56 @@
+"""Python 3 renamed or dropped these."""
+
+import ast
+from collections.abc import Iterator
+
+from migrate.codemods import python2
+from migrate.codemods.file import File
+from migrate.codemods.findings import Match
+from migrate.codemods.index.callers import is_argument_of
+from migrate.codemods.index.module import last_name
+from migrate.codemods.registry import Example, rule
+
+
+@rule(
+    "PY002",
+    Example(
+        """
+        for name, size in sizes.iteritems():
+            rows = [row for row in xrange(size)]
+        """,
+        """
+        for name, size in sizes.items():
+            rows = [row for row in range(size)]
+        """,
+    ),
+    needles=(*python2.BUILTINS, *python2.DICT_METHODS, "has_key", "cmp="),
+)
+def check(file: File) -> Iterator[Match]:
+    """Builtins and dict methods of Python 2.
+
+    `xrange`, `unicode`, `long`, `reduce`, `iteritems`, `has_key` and their like. Code that first
+    asks which Python it runs on is left alone.
+    """
+    if file.torch.is_current:
+        return
+    for node in python2.old_builtins(file):
+        new = python2.BUILTINS[node.id]
+        spelled = file.imports.spell(new, node, from_import=True) if "." in new else new
+        yield Match(node, f"`{node.id}` is `{new}` now.", [file.replace(node, spelled)])
+    for call, method in python2.old_dict_calls(file):
+        if method.attr == "has_key":
+            test = f"{file.atom(call.args[0])} in {file.atom(method.value)}"
+            yield Match(call, "`has_key` is `in` now.", [file.replace_by_operation(call, test)])
+            continue
+        new = python2.DICT_METHODS[method.attr]
+        edits = [file.rename(method, new)]
+        if is_argument_of(file.module, call, "next") or file.module.attribute_of(call) == "next":
+            edits += file.wrap(call, "iter(", ")")
+        yield Match(call, f"`{method.attr}` is `{new}` now.", edits)
+    for node in file.module.nodes(ast.keyword):
+        if node.arg == "cmp" and last_name(getattr(file.module.parent(node), "func", None)) in (
+            "sort",
+            "sorted",
+        ):
+            key = f"key={file.imports.spell('functools.cmp_to_key', node)}({file.code(node.value)})"
+            yield Match(node, "Sorting takes `key=` now.", [file.replace(node, key)])

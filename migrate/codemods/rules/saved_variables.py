@@ -1,0 +1,35 @@
+"""Deprecated in PyTorch 0.4, when tensors and Variables became one."""
+
+from collections.abc import Iterator
+
+from migrate.codemods.file import File
+from migrate.codemods.findings import Match
+from migrate.codemods.functions.classes import function_classes
+from migrate.codemods.registry import Example, rule
+
+
+@rule(
+    "FN004",
+    Example(
+        """
+        class Square(Function):
+            @staticmethod
+            def backward(ctx, grad):
+                return 2 * grad * ctx.saved_variables[0]
+        """,
+        """
+        class Square(Function):
+            @staticmethod
+            def backward(ctx, grad):
+                return 2 * grad * ctx.saved_tensors[0]
+        """,
+    ),
+    needles=("saved_variables",),
+)
+def check(file: File) -> Iterator[Match]:
+    """`saved_variables`, which is `saved_tensors` now."""
+    for cls in function_classes(file.project, file.module) if not file.torch.is_current else ():
+        for access in (access for method in cls.methods for access in cls.accesses(method)):
+            if access.attr == "saved_variables":
+                edit = file.rename(access, "saved_tensors")
+                yield Match(access, "`saved_variables` is `saved_tensors` now.", [edit])

@@ -1,0 +1,100 @@
+"""Without `dim`, softmax runs over axis 0 of 1-D and 3-D input and over axis 1 of any other."""
+
+import ast
+from collections.abc import Iterator
+
+from migrate.codemods.edits import Edit
+from migrate.codemods.file import File
+from migrate.codemods.findings import Match
+from migrate.codemods.index.flow import uses
+from migrate.codemods.registry import Example, rule
+
+_FUNCTIONS = [f"torch.nn.functional.{name}" for name in ("softmax", "log_softmax", "softmin")]
+_LAYERS = [f"torch.nn.{name}" for name in ("Softmax", "LogSoftmax", "Softmin")]
+_MESSAGE = "Softmax without `dim` is deprecated."
+_ADVICE = "Pass `dim=0` for 1-D and 3-D input and `dim=1` for any other; it is not `-1`."
+
+
+@rule(
+    "API008",
+    Example(
+        """
+        p = F.softmax(scores.view(-1, 10))
+        q = F.log_softmax(x)
+        """,
+        """
+        p = F.softmax(scores.view(-1, 10), dim=1)
+        q = F.log_softmax(x, dim=0 if x.dim() in (0, 1, 3) else 1)
+        """,
+    ),
+    needles=("oftmax", "oftmin"),
+)
+def check(file: File) -> Iterator[Match]:
+    """Softmax without `dim`.
+
+    The old axis was 0 for 1-D and 3-D input, and otherwise 1. Where the rank is unknown the call
+    spells that out. A layer whose input is of unknown rank is reported; its numbers are unchanged.
+    """
+    if file.torch.is_current:
+        return
+    for call, _ in file.calls(*_FUNCTIONS):
+        if len(call.args) == 1 and not call.keywords and not isinstance(call.args[0], ast.Starred):
+            edits = _with_dim(file, call, call.args[0])
+            yield Match(call, _MESSAGE if edits else f"{_MESSAGE} {_ADVICE}", edits)
+    for call, _ in file.calls(*_LAYERS):
+        if not call.args and not call.keywords:
+            axes = {_axis(file, node) for node in _inputs(file, call)}
+            if len(axes) == 1 and None not in axes:
+                yield Match(call, _MESSAGE, [file.add_argument(call, f"dim={axes.pop()}")])
+            else:
+                yield Match(call, f"{_MESSAGE} {_ADVICE}")
+
+
+def _axis(file: File, node: ast.expr | None) -> int | None:
+    rank = file.value(node).rank if node else None
+    return None if rank is None else int(rank not in (0, 1, 3))
+
+
+def _with_dim(file: File, call: ast.Call, x: ast.expr) -> list[Edit]:
+    if (axis := _axis(file, x)) is not None:
+        return [file.add_argument(call, f"dim={axis}")]
+    edits, name = [], file.atom(x)
+    if not isinstance(x, ast.Name | ast.Attribute):
+        statement = file.module.statement(call)
+        if not _runs_first(file, call, statement):
+            return []
+        name = file.imports.fresh_name("logits")
+        edits = [
+            file.insert_before(
+                statement,
+                f"{name} = {file.atom(x) if '#' in file.code(x) or (file.atom(x)[0] == '(' and len(file.code(x).splitlines()) > 1) else file.code(x)}",
+            ),
+            file.replace(x, name),
+        ]
+    return [*edits, file.add_argument(call, f"dim=0 if {name}.dim() in (0, 1, 3) else 1")]
+
+
+def _runs_first(file: File, call: ast.Call, statement: ast.stmt) -> bool:
+    """Whether the call always runs, and before any other in its statement."""
+    module = file.module
+    between = [node for node in module.ancestors(call) if module.contains(statement, node)]
+    is_certain = all(isinstance(node, _ALWAYS_EVALUATED) for node in between)
+    others = (node for node in ast.walk(statement) if isinstance(node, ast.Call))
+    return is_certain and all(module.span(node)[1] > module.span(call)[0] for node in others)
+
+
+_ALWAYS_EVALUATED = (ast.Assign, ast.AugAssign, ast.Return, ast.Expr, ast.Call, ast.keyword)
+_ALWAYS_EVALUATED += (ast.Attribute, ast.Subscript, ast.BinOp, ast.UnaryOp, ast.Tuple)
+
+
+def _inputs(file: File, layer: ast.Call) -> list[ast.expr | None]:
+    """What the layer is called on; None for a use that cannot be followed."""
+    module = file.module
+    target = module.target_of(layer)
+    reads: list[ast.expr] = [layer]
+    if isinstance(target, ast.Name):
+        reads = list(uses(module, target, target.id))
+    elif isinstance(target, ast.Attribute) and len(file.project.mentions(target.attr)) == 1:
+        reads = [n for n in module.named(target.attr) if n is not target and not file.name(n)]
+    calls = map(module.call_of, reads)
+    return [call.args[0] if call and call.args else None for call in calls]

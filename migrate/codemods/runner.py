@@ -1,0 +1,161 @@
+"""The steps of a run: read, mend the syntax, date the code, apply the rules, write."""
+
+import gc
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from migrate.codemods import dating, registry, versions, workers
+from migrate.codemods.discovery import Tree, discover
+from migrate.codemods.findings import Finding
+from migrate.codemods.fixer import Fixer
+from migrate.codemods.index.module import syntax_error
+from migrate.codemods.index.project import Project
+from migrate.codemods.registry import Rule
+from migrate.codemods.report import CodemodReport, Mode
+from migrate.codemods.rules.old_function import OLD_FUNCTION, port_functions
+from migrate.codemods.rules.old_syntax import OLD_SYNTAX, mend_syntax
+from migrate.codemods.rules.unreadable import UNREADABLE
+from migrate.codemods.source import Source
+from migrate.errors import MigrateError
+from migrate.loaders.atomic import replacing
+
+
+def run(
+    paths: Sequence[str | os.PathLike[str]] = (),
+    *,
+    write: bool = False,
+    check: bool = False,
+    unsafe_fixes: bool = False,
+    from_torch: str | None = None,
+    select: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+) -> CodemodReport:
+    """Rewrite the Python files under `paths`. Only with `write` is anything changed on disk."""
+    if write and check:
+        raise MigrateError("--write changes files and --check does not. Give one of them.")
+    version = versions.from_option(from_torch) if from_torch else None
+    report = CodemodReport(Mode.WRITE if write else Mode.CHECK if check else Mode.DIFF)
+    with _without_users_modules(), _without_collection():
+        ignored = registry.matching(ignore)
+        rules = [rule for rule in registry.matching(select or ["ALL"]) if rule not in ignored]
+        for tree in discover([Path(path) for path in paths], exclude):
+            _rewrite(tree, rules, version, unsafe_fixes, report)
+    if write:
+        _write(report.changed)
+    return report
+
+
+@contextmanager
+def _without_users_modules() -> Iterator[None]:
+    """`python -m` puts the working directory first, and some of our imports come late."""
+    before = sys.path[:]
+    sys.path[:] = [entry for entry in before if entry not in ("", os.getcwd())]
+    try:
+        yield
+    finally:
+        sys.path[:] = before
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Syntax trees are millions of live objects, which the collector would visit in vain."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000, 50, 1000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def _rewrite(
+    tree: Tree,
+    rules: list[Rule],
+    version: versions.TorchVersion | None,
+    unsafe_fixes: bool,
+    report: CodemodReport,
+) -> None:
+    sources, skipped = _read(tree, rules)
+    if UNREADABLE in rules:
+        report.findings += [finding for finding in skipped if finding.path in tree.targets]
+    project = _index(tree, sources)
+    ages = dating.ages(project, list(sources.values()), version)
+    fixer = Fixer(project, ages, rules, unsafe_fixes)
+    _apply_rules(fixer, sources, [source for source in sources.values() if source.is_target])
+    if OLD_FUNCTION in rules:
+        ported = port_functions(
+            Fixer(_index(tree, sources), ages, rules, unsafe_fixes), sources, tree
+        )
+        for source in ported:  # what is still open is found anew, in the ported code
+            source.findings = [f for f in source.findings if f.fixed or f.code == OLD_FUNCTION.code]
+        if ported:
+            _apply_rules(Fixer(_index(tree, sources), ages, rules, unsafe_fixes), sources, ported)
+    targets = [source for source in sources.values() if source.is_target]
+    report.add(targets, [ages[source.path] for source in targets])
+    report.files += len(tree.targets)
+
+
+def _index(tree: Tree, sources: dict[Path, Source]) -> Project:
+    return Project(tree.root, {path: source.text for path, source in sources.items()})
+
+
+def _apply_rules(fixer: Fixer, sources: dict[Path, Source], chosen: list[Source]) -> None:
+    fixed = workers.each(fixer.fix, [source for source in chosen if fixer.rules_for(source)])
+    sources.update((source.path, source) for source in fixed)
+
+
+def _read(tree: Tree, rules: list[Rule]) -> tuple[dict[Path, Source], list[Finding]]:
+    """The files that compile, after their syntax is mended, and a finding for each of the others."""
+    decoded, skipped = [], []
+    for path in tree.python:
+        try:
+            decoded.append(Source.decode(path, path.read_bytes(), path in tree.targets))
+        except (OSError, SyntaxError, UnicodeError, LookupError) as error:
+            cause = getattr(error, "strerror", None) or error
+            message = f"Skipped, since it cannot be read: {cause}. Check its mode and coding line."
+            skipped.append(Finding(path, 1, 1, UNREADABLE.code, message, fixed=False))
+    sources = {}
+    for source, problem in workers.each(mend_syntax, decoded):
+        if problem:
+            skipped += [] if source.suppresses(UNREADABLE.code) else [problem]
+            continue
+        if source.history and (OLD_SYNTAX not in rules or source.suppresses(OLD_SYNTAX.code)):
+            source.is_target = False  # no other change to it could be compiled
+            message = f"Skipped, since it needs {OLD_SYNTAX.code} before any other rule."
+            if not source.suppresses(UNREADABLE.code):
+                skipped.append(Finding(source.path, 1, 1, UNREADABLE.code, message, fixed=False))
+        sources[source.path] = source
+    return sources, skipped
+
+
+def _write(sources: list[Source]) -> None:
+    """Replace all of the files or none, since a class and its callers belong together."""
+    for source in sources:
+        if error := syntax_error(source.text):
+            raise MigrateError(
+                f"{source.path}: the rewrite does not compile ({error.msg}), so nothing was "
+                "written. Pass --exclude for this file, and please report it."
+            )
+        if _bytes_of(source.path) != source.data:
+            raise MigrateError(f"{source.path}: changed during the run. Run the codemod again.")
+    try:
+        _replace({source.path: source.new_data for source in sources})
+    except (MigrateError, KeyboardInterrupt):
+        _replace({s.path: s.data for s in sources if _bytes_of(s.path) == s.new_data})
+        raise
+
+
+def _replace(contents: dict[Path, bytes]) -> None:
+    with ExitStack() as staged:
+        for path, data in contents.items():
+            staged.enter_context(replacing(path)).write_bytes(data)
+
+
+def _bytes_of(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return None

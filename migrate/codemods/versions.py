@@ -1,0 +1,129 @@
+"""Which PyTorch and which Python some code was written for."""
+
+import re
+from dataclasses import dataclass, replace
+from enum import Enum
+from pathlib import Path
+
+from migrate.errors import MigrateError
+
+Release = tuple[int, int, int]
+
+FIRST: Release = (0, 1, 0)
+CURRENT: Release = (1, 5, 0)  # the first release without old-style Functions and Python 2
+NEWEST: Release = (99, 0, 0)
+PACKAGING_FILES = ("setup.py", "setup.cfg", "pyproject.toml")
+_PIN_FILES = re.compile(
+    r"(.*requirements.*\.(txt|in)|environment.*\.ya?ml|setup\.(py|cfg)|pyproject\.toml|Pipfile)"
+)
+_NUMBER = r"\d+(?:\.\d+){0,2}"
+_REQUIREMENT = re.compile(
+    rf"""(?<![\w.-])(?:py)?torch["']?\s*(?:=\s*(?:\{{\s*version\s*=\s*)?["']|\()?\s*
+    ((?:(?:[=<>~!]=|[=<>^~]|(?<=["']))\s*{_NUMBER}[\w.*+]*\s*,?\s*)+)""",
+    re.VERBOSE,
+)
+_WHEEL = re.compile(rf"(?<![\w-])torch-({_NUMBER})[^\s/]*\.whl")
+
+
+class Python(Enum):
+    TWO = "Python 2"
+    EITHER = "Python 2 or 3"
+    THREE = "Python 3"
+
+
+@dataclass(frozen=True)
+class TorchVersion:
+    """The range of releases that the code may have been written for, ends included."""
+
+    oldest: Release = FIRST
+    newest: Release = NEWEST
+    reason: str = "nothing in the code shows its age"
+    is_given: bool = False  # by the user or a pin, rather than guessed from the code
+    looks_old: bool = False
+
+    def before(self, release: str) -> bool | None:
+        """Whether the code predates a change made in `release`; None if that is open."""
+        change = parse_release(release)
+        if self.newest < change:
+            return True
+        return False if self.oldest >= change or self.is_current else None
+
+    @property
+    def is_current(self) -> bool:
+        return self.oldest >= CURRENT
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the code could add nothing to it."""
+        return self.is_current or self.oldest[:2] == self.newest[:2]
+
+    @property
+    def is_old(self) -> bool:
+        return self.newest < CURRENT or (self.looks_old and not self.is_current)
+
+    def __str__(self) -> str:
+        oldest, newest = _spell(self.oldest), _spell(self.newest)
+        if self.newest == NEWEST:
+            return "of unknown version" if self.oldest == FIRST else f"{oldest} or newer"
+        if self.oldest == FIRST:
+            return f"{newest} or older"
+        return oldest if oldest == newest else f"{oldest} to {newest}"
+
+
+def parse_release(text: str) -> Release:
+    major, minor, patch, *_ = [*map(int, text.split(".")), 0, 0]
+    return major, minor, patch
+
+
+def just_before(release: Release) -> Release:
+    major, minor, patch = release
+    if patch:
+        return major, minor, patch - 1
+    return (major, minor - 1, 99) if minor else (0, 4, 99) if major == 1 else (major - 1, 13, 99)
+
+
+def _spell(release: Release) -> str:
+    return ".".join(map(str, release[:2] if release[2] in (0, 99) else release))
+
+
+def from_option(text: str) -> TorchVersion:
+    match = re.fullmatch(r"v?(\d+\.\d+(?:\.\d+)?)(?:[.+_a-z][\w.+]*)?", text.strip())
+    if not match:
+        raise MigrateError(f"--from-torch {text}: not a version. Give one such as 0.3 or 0.4.1.")
+    release = parse_release(match[1])
+    # `0.4` may mean either release of that line, and they differ.
+    newest = release if match[1].count(".") == 2 else (*release[:2], 99)
+    return TorchVersion(release, newest, "given with --from-torch", is_given=True)
+
+
+def from_pin(folder: Path) -> TorchVersion | None:
+    """The range that the packaging files in a folder ask for."""
+    files = [path for path in sorted(folder.glob("*")) if _PIN_FILES.fullmatch(path.name)]
+    for path in [*files, *sorted(folder.glob("requirements/*.txt"))]:
+        try:
+            text = "" if path.is_symlink() else path.read_text("utf-8", errors="replace")
+        except OSError:
+            continue
+        text = re.sub(r"(?m)(^|\s)#.*", "", text)
+        if wheel := _WHEEL.search(text):
+            release = parse_release(wheel[1])
+            return TorchVersion(release, release, f"the pin in {path.name}", is_given=True)
+        if requirement := _REQUIREMENT.search(text):
+            return replace(_range(requirement[1]), reason=f"the pin in {path.name}", is_given=True)
+    return None
+
+
+def _range(specifiers: str) -> TorchVersion:
+    oldest, newest = FIRST, NEWEST
+    for operator, number, rest in re.findall(rf"([=<>~!^]*)\s*({_NUMBER})([\w.*+]*)", specifiers):
+        release = parse_release(number)
+        is_line = "*" in rest or (operator == "=" and number.count(".") < 2)
+        if operator in ("==", "=", "", ">=", ">", "~=", "~", "^"):
+            oldest = release
+        if is_line or operator == "~" or (operator == "~=" and number.count(".") == 2):
+            newest = (*release[:2], 99)
+        elif operator in ("~=", "^"):
+            newest = just_before((release[0] + 1, 0, 0))
+        elif operator in ("==", "=", "", "<=", "<"):
+            newest = just_before(release) if operator == "<" else release
+    return TorchVersion(oldest, newest)

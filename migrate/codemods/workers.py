@@ -1,0 +1,46 @@
+"""Spreads work on files over all cores."""
+
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, TypeVar
+
+from migrate.codemods.source import Source
+
+T = TypeVar("T")
+
+# Below this many characters, starting processes costs more than it saves.
+WORTH_SHARING = 100_000
+
+_job: tuple[Callable[[Source], Any], list[Source]]
+
+
+def each(work: Callable[[Source], T], sources: list[Source]) -> list[T]:
+    """The results in order. `work` may run in a copy of this process, so only they come back.
+
+    Workers are forked. They inherit the project index, and unlike spawned ones they do not start
+    by importing from the working directory, which is the user's repo.
+    """
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    count = min(cores or 1, len(sources))
+    is_small = sum(len(source.text) for source in sources) < WORTH_SHARING
+    if count < 2 or is_small or "fork" not in multiprocessing.get_all_start_methods():
+        return [work(source) for source in sources]
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start, (work, sources))
+    try:
+        return list(pool.map(_do, range(len(sources)), chunksize=1 + len(sources) // (16 * count)))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start(work: Callable[[Source], Any], sources: list[Source]) -> None:
+    global _job
+    _job = work, sources
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C for all
+
+
+def _do(index: int) -> Any:
+    work, sources = _job
+    return work(sources[index])
