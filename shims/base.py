@@ -49,6 +49,8 @@ class Shim(nn.Module):
     sample_size: int | None = None
     # Whether the output holds positions that count from 1.
     gives_ids = False
+    # Whether it takes a list of initial states and `x`, as well as `x` alone.
+    takes_states = False
     # False if the class cannot stand alone in model.py, so that `lower` has to succeed.
     copyable = True
 

@@ -13,6 +13,8 @@ from migrate.shims import registry
 from migrate.shims.base import Origin, Shim
 from migrate.shims.fields import Fields, Unsupported
 from migrate.shims.finding import modules_within
+from migrate.shims.lowering import standalone
+from migrate.shims.values import Value, mapped
 from migrate.shims.weights import Weights
 
 MAX_NESTING = 64
@@ -66,6 +68,19 @@ class Built:
     sources: dict[Shim, TorchObject]
     problems: list[Problem]
     notes: list[str]
+    mixes_types: bool
+
+
+@standalone
+def widened(x: Value) -> Value:
+    """The original mixed float32 and float64. Here all is float64, and so must the input be."""
+    if isinstance(x, list | tuple):
+        return [widened(item) for item in x]
+    return x.double() if isinstance(x, torch.Tensor) and x.is_floating_point() else x
+
+
+def _widen_inputs(_: torch.nn.Module, args: tuple[Value, ...]) -> tuple[Value, ...]:
+    return tuple(mapped(widened, args))
 
 
 class Builder:
@@ -181,8 +196,17 @@ def survey(source: TorchObject, file: str, *, copy: bool = False) -> Built:
     if not builder.problems:
         builder.weights.settle(copy=copy)
         model.to(builder.weights.dtype)
+    if builder.mixes_types:
+        model.register_forward_pre_hook(_widen_inputs)
     sources = {shim: source for source, shim in reversed(builder.shims.items())}
-    return Built(model.eval(), builder.weights.dtype, sources, builder.problems, builder.notes())
+    return Built(
+        model.eval(),
+        builder.weights.dtype,
+        sources,
+        builder.problems,
+        builder.notes(),
+        builder.mixes_types,
+    )
 
 
 def build(source: TorchObject, file: str, *, copy: bool = True, warn: bool = True) -> Built:

@@ -25,6 +25,10 @@ def shaped(*shape: int | None, ids: int | None = None) -> Expected:
     return Expected(shape, ids)
 
 
+def has_ids(guess: Guess) -> bool:
+    return any(map(has_ids, guess)) if isinstance(guess, list) else bool(guess and guess.ids)
+
+
 def item_of(guess: Guess, index: int) -> Guess:
     return guess[index] if isinstance(guess, list) and index < len(guess) else None
 

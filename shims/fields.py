@@ -109,6 +109,13 @@ class Fields:
     def optional_tensor(self, name: str) -> Tensor | None:
         return self.tensor(name) if name in self else None
 
+    def buffer_dtype(self, name: str) -> torch.dtype:
+        """The type of one of the layer's buffers, which keeps it even when empty."""
+        buffer = self._source.get(name)
+        if isinstance(buffer, list) and buffer:
+            buffer = buffer[0]
+        return buffer.dtype if isinstance(buffer, Tensor) else self.dtype
+
     def child(self, name: str) -> Shim:
         """The shim of the module in this field."""
         return self.build(self.raw(name), name)

@@ -17,6 +17,8 @@ class Symbolic:
     Torch calls on it are recorded as code.
     """
 
+    example: Value
+
     def example_shape(self) -> tuple[int, ...]:
         raise NotImplementedError
 
@@ -56,6 +58,11 @@ def sizes(x: Value) -> tuple[int, ...]:
     The chosen code must be right, or fail loudly, at other sizes too. Never write these into it.
     """
     return x.example_shape() if isinstance(x, Symbolic) else tuple(x.shape)
+
+
+def dtype_of(x: Value) -> Any:
+    """The element type of `x` on the converter's example."""
+    return x.example.dtype if isinstance(x, Symbolic) else x.dtype
 
 
 def compact(values: tuple[int, ...]) -> int | tuple[int, ...]:

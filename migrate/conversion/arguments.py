@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from migrate.conversion.ir import Layer, Parameter, Template
+from migrate.conversion.ir import Block, Layer, Parameter, Template
 from migrate.conversion.literals import literal
 from migrate.conversion.naming import RESERVED_VARIABLES, numbered
 from migrate.conversion.signatures import Hole
@@ -33,12 +33,16 @@ def describe_columns(
 ) -> dict[str, Values]:
     """Fill in the template, and return each parameter's value in each instance."""
     groups: list[list[Column]] = []
+    # A reader expects a block that is used again and again to take its widths, even equal ones.
+    model = template.model
+    takes_sizes = isinstance(model, Block) and model.role == "residual" and len(projecting) > 1
     for column in columns:
         present = [value for value in column.values if value is not ABSENT]
-        if all(same(value, present[0]) for value in present):
+        is_size = column.hole[1] in _SIZES and len(present) == len(column.values)
+        if all(same(value, present[0]) for value in present) and not (takes_sizes and is_size):
             _share_with_varying(column, groups)
             continue
-        group = next((g for g in groups if _agree(g[0].values, column.values)), None)
+        group = next((g for g in groups if _joins(column, g[0])), None)
         if group is None:
             groups.append([column])
         else:
@@ -63,8 +67,12 @@ def describe_columns(
     return arguments
 
 
-def _agree(first: Values, second: Values) -> bool:
-    return all(b is ABSENT or same(a, b) for a, b in zip(first, second, strict=True))
+def _joins(column: Column, first: Column) -> bool:
+    """Whether one parameter can serve both. A stride that equals a width does so by chance."""
+    names = [hole[1].rstrip("0123456789") for hole in (column.hole, first.hole)]
+    alike = names[0] == names[1] or set(names) <= _SIZES or set(names) == {"kernel_size", "stride"}
+    pairs = zip(first.values, column.values, strict=True)
+    return alike and all(b is ABSENT or same(a, b) for a, b in pairs)
 
 
 def _share_with_varying(column: Column, groups: list[list[Column]]) -> None:
@@ -73,8 +81,7 @@ def _share_with_varying(column: Column, groups: list[list[Column]]) -> None:
     if not any(value is ABSENT for value in column.values):
         return
     for group in reversed(groups) if name not in ("in_channels", "in_features") else groups:
-        alike = group[0].hole[1] == name or {name, group[0].hole[1]} <= _SIZES
-        if alike and _agree(group[0].values, column.values):
+        if _joins(column, group[0]):
             group.append(column)
             return
 
@@ -105,17 +112,14 @@ def _derivations(found: dict[str, Values]) -> dict[str, str]:
     derived: dict[str, str] = {}
     whole = {name: values for name, values in found.items() if all(type(v) is int for v in values)}
     for name, values in whole.items():
-        options: list[tuple[str, list[int]]] = []
+        options: list[tuple[str, list[float]]] = []
         if name == "padding" and "kernel_size" in whole:
             options.append(("kernel_size // 2", [size // 2 for size in whole["kernel_size"]]))
-        if name.startswith("mid_") and "out_channels" in whole:
+        width = next((end for end in ("out_channels", "channels") if end in whole), None)
+        if name.startswith("mid_") and width:
             for ratio in range(2, _MAX_RATIO + 1):
-                options.append(
-                    (f"out_channels // {ratio}", [v // ratio for v in whole["out_channels"]])
-                )
-                options.append(
-                    (f"{ratio} * out_channels", [v * ratio for v in whole["out_channels"]])
-                )
+                options.append((f"{width} // {ratio}", [size / ratio for size in whole[width]]))
+                options.append((f"{ratio} * {width}", [size * ratio for size in whole[width]]))
         for expression, computed in options:
             if computed == list(values):
                 derived.setdefault(name, expression)

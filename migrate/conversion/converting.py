@@ -11,7 +11,8 @@ from typing import Any
 from migrate.conversion.checkpoints import convert_checkpoint
 from migrate.conversion.data import convert_data
 from migrate.conversion.folders import check_destination, staged
-from migrate.conversion.models import prepare_model
+from migrate.conversion.layers import CannotConvert
+from migrate.conversion.models import ModelConversion
 from migrate.conversion.options import Options
 from migrate.conversion.report import REPORT_FILE, Conversion, Written
 from migrate.errors import MigrateError, MigrateWarning
@@ -59,11 +60,14 @@ def convert_file(
     check_destination(folder, options.force)
     load_plugins(options.plugins)
     progress(f"Reading {path}")
-    write = _prepare(path, options, progress)
-    with staged(folder) as scratch:
-        conversion = Conversion(path, folder, write(scratch))
-        report = json.dumps(conversion.stored(), indent=2, allow_nan=False)
-        (scratch / REPORT_FILE).write_text(report + "\n", encoding="utf-8", newline="\n")
+    try:
+        write = _prepare(path, options, progress)
+        with staged(folder) as scratch:
+            conversion = Conversion(path, folder, write(scratch))
+            report = json.dumps(conversion.stored(), indent=2, allow_nan=False)
+            (scratch / REPORT_FILE).write_text(report + "\n", encoding="utf-8", newline="\n")
+    except CannotConvert as error:
+        raise MigrateError(f"{path}: {error}") from None
     return conversion
 
 
@@ -71,7 +75,7 @@ def _prepare(path: Path, options: Options, progress: Progress) -> Callable[[Path
     loaded = load_file(path)
     root = as_lua(loaded.value) if loaded.is_pytorch else loaded.value
     if find_modules(root) or (options.key is not None and not loaded.is_pytorch):
-        return prepare_model(root, path, options, progress)
+        return ModelConversion(root, path, options, progress).write
     if options.exports or options.zero_based:
         raise MigrateError(
             f"{path}: it holds no Torch7 model, so there is no code to export or to renumber. "

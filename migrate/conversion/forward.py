@@ -32,20 +32,23 @@ class _Text:
     precedence: int = _ATOM
 
 
-def forward_body(block: Block, reserved: set[str]) -> list[str]:
-    """The parameters have their names already. `reserved` are the module's global names."""
-    return _Writer(block, reserved).lines()
+def forward_body(block: Block, parameters: list[str], reserved: set[str]) -> list[str]:
+    """`reserved` are the module's global names."""
+    return _Writer(block, parameters, reserved).lines()
 
 
 class _Writer:
-    def __init__(self, block: Block, reserved: set[str]) -> None:
+    def __init__(self, block: Block, parameters: list[str], reserved: set[str]) -> None:
         self.block = block
         self.reads = count_reads(block.statements, block.result)
         self.producer = {target: s for s in block.statements for target in s.targets}
         self.reader = {variable: s for s in block.statements for variable in s.reads()}
-        self.names = {parameter: parameter.name for parameter in block.parameters}
+        self.names = dict(zip(block.parameters, parameters, strict=True))
         self.taken = {*reserved, *RESERVED_VARIABLES, *self.names.values()}
         self.nested: set[Variable] = set()
+        self.returned = set(variables(block.result))
+        calls = [statement for statement, _ in block.calls()]
+        self.preactivates = bool(calls) and "Norm" in _class_name(calls[0])
 
     def lines(self) -> list[str]:
         for statement in self.block.statements:
@@ -80,7 +83,7 @@ class _Writer:
         for variable in sorted(found, key=lambda v: -len(self._operand(v).source)):
             if len(self._statement(statement).source) <= MAX_WIDTH:
                 break
-            if statement.callee != Op("unpack"):
+            if variable.shape is not None:
                 self.nested -= set(found) if is_join else {variable}
 
     def _suits(self, reader: Statement, variable: Variable) -> bool:
@@ -94,8 +97,10 @@ class _Writer:
                 is_main_path and reader.callee == Op("operator", "+") and _is_call(producer)
             )
         if _is_light(reader):
+            if self.preactivates and self._holds(variable, _is_heavy):
+                return False
             return not (self._holds(variable, _is_activation) and _is_activation(reader))
-        return not self._holds(variable, lambda s: _is_call(s) and not _is_light(s)) and not (
+        return not self._holds(variable, _is_heavy) and not (
             _is_call(producer) and "pool" in producer.attribute
         )
 
@@ -119,16 +124,16 @@ class _Writer:
         waiting: list[tuple[Variable, str]] = []
         for line, statement in enumerate(written):
             for target in statement.targets:
-                passes = last_read.get(target, line) <= line + 1 or self._only_goes_on(target)
                 handed = [self.names.get(v, "") for v in reads[line]]
                 free = [
                     name
                     for name in (*handed, *_TEMPORARIES)
                     if name in _TEMPORARIES and busy_until.get(name, -1) <= line
                 ]
-                if passes and free and len(statement.targets) == 1 and not self._is_branch(target):
+                waits = last_read.get(target, line) > line + 1 and self.block.role != "residual"
+                if free and not waits and self._is_plain(target):
                     self.names[target] = free[0]
-                    busy_until[free[0]] = last_read.get(target, line)
+                    busy_until[free[0]] = max(last_read.get(target, 0), line + 1)
                 else:
                     waiting.append((target, self._hint(statement, target)))
         counts, last = Counter(hint for _, hint in waiting), Counter[str]()
@@ -140,31 +145,38 @@ class _Writer:
             self.taken.add(name)
             self.names[variable] = name
 
-    def _only_goes_on(self, variable: Variable) -> bool:
-        return self.block.role == "residual" and variable.shape is not None
+    def _is_plain(self, variable: Variable) -> bool:
+        """Whether there is nothing more to say of it than that it is the current tensor."""
+        producer = self.producer[variable]
+        is_one_of_many = variable in self.returned and len(self.returned) > 1
+        has_twin = any(t is not variable and t.shape and not t.hint for t in producer.targets)
+        is_special = variable.hint or variable.shape is None or self._is_branch(variable)
+        return not (is_special or has_twin or (is_one_of_many and self.block.role == "other"))
 
     def _is_branch(self, variable: Variable) -> bool:
-        return self.producer[variable].attribute.startswith("branch")
+        return self.producer[variable].attribute.startswith(("branch", "shortcut"))
 
     def _hint(self, statement: Statement, target: Variable) -> str:
         reader = self.reader.get(target)
-        is_returned = self.reads[target] > 0 and target in set(variables(self.block.result))
-        if target.name:
-            return target.name
-        if is_returned:
-            return "output"
+        if target.hint:
+            return target.hint
         if target.shape is None:
-            return "items" if target.length else "size"
+            return "items" if target.annotation.startswith("Sequence") else "size"
+        if target in self.returned:
+            return "output"
         if statement.callee == Op("unpack"):
             return "part"
         if statement.calls(nn.Sigmoid):
             return "gate"
+        if statement.calls(nn.Embedding):
+            return "embedded"
         if self._is_branch(target) or (
             isinstance(statement.callee, Node) and statement.callee.name
         ):
             return statement.attribute
-        joins = reader is not None and isinstance(reader.callee, Op)
-        return "skip" if joins and len(target.shape) > 2 else "hidden"
+        if reader is not None and reader.callee == Op("function", "torch.cat"):
+            return "skip" if self.reads[target] > 1 else "branch"
+        return "skip" if self.reads[target] > 1 and len(target.shape) > 2 else "hidden"
 
     def _operand(self, operand: Operand) -> _Text:
         if isinstance(operand, Variable):
@@ -249,7 +261,15 @@ def _is_activation(statement: Statement) -> bool:
     return isinstance(layer, Layer) and layer.module_class.__module__.endswith(".activation")
 
 
+def _class_name(statement: Statement) -> str:
+    return statement.callee.module_class.__name__ if isinstance(statement.callee, Layer) else ""
+
+
 def _is_light(statement: Statement) -> bool:
     """Whether a reader thinks of this layer as part of its neighbour."""
-    kind = statement.callee.module_class.__name__ if isinstance(statement.callee, Layer) else ""
+    kind = _class_name(statement)
     return _is_activation(statement) or any(part in kind for part in ("Norm", "Pad", "Flatten"))
+
+
+def _is_heavy(statement: Statement) -> bool:
+    return _is_call(statement) and not _is_light(statement)

@@ -5,20 +5,25 @@ from dataclasses import dataclass
 from typing import Any
 
 from migrate.conversion.forward import function_form
-from migrate.conversion.interface import Interface, has_ids, traced_call, untraced_call
+from migrate.conversion.interface import Interface, call_with_states, traced_call, untraced_call
 from migrate.conversion.ir import Block, Layer, Node, Program
-from migrate.conversion.layers import untraced
 from migrate.conversion.literals import docstring_text
-from migrate.conversion.merging import fold_repeats, merge_blocks
+from migrate.conversion.merging import fold_repeats, merge_blocks, splice_chains
 from migrate.conversion.naming import name_members
+from migrate.conversion.options import Options
 from migrate.conversion.rendering import Module, render
+from migrate.conversion.renumbering import count_from_zero
+from migrate.conversion.simplifying import count_reads
 from migrate.conversion.structuring import as_block
 from migrate.conversion.tracing import Tracer
 from migrate.conversion.weights import WeightPlan, plan_weights
 from migrate.inputs.examples import Example
+from migrate.inputs.ids import input_guess
 from migrate.inputs.meta import on_meta
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.building import Built
+from migrate.shims.expectations import has_ids
+from migrate.shims.values import is_table
 
 
 @dataclass
@@ -30,16 +35,17 @@ class Generated:
     notes: list[str]
 
 
-def generate(
-    built: Built, example: Example | None, title: str, weights_file: str, zero_based: bool
-) -> Generated:
+def generate(built: Built, example: Example | None, title: str, options: Options) -> Generated:
     notes: list[str] = []
-    program, interface = _program(built.model, example, notes, zero_based)
+    program, interface = _program(built, example, notes, first_id=0 if options.zero_based else 1)
+    if options.zero_based:
+        count_from_zero(program, built.model)
     root = as_block(program)
     fold_repeats(root)
     name_members(root)
     templates = merge_blocks(root)
-    weights = plan_weights(root, weights_file)
+    splice_chains(root)
+    weights = plan_weights(root, f"weights.{options.weights_format}")
     notes += _unused_weights(built.model, weights)
     heading = f"{docstring_text(title)}, converted from Torch7."
     docstring = "\n".join([heading, "", *interface.description, ""])
@@ -48,19 +54,23 @@ def generate(
 
 
 def _program(
-    model: Shim, example: Example | None, notes: list[str], zero_based: bool
+    built: Built, example: Example | None, notes: list[str], first_id: int
 ) -> tuple[Program, Interface]:
-    if example is not None and not isinstance(model, Criterion):
-        tracer = Tracer()
+    if example is not None and not isinstance(built.model, Criterion):
+        tracer = Tracer(example.is_guessed and not is_table(example.value))
         value = on_meta(example.value) if example.runs_on_meta else example.tensors()
-        program = tracer.trace(model, value)
+        program = tracer.trace(built.model, value)
+        reads = count_reads(list(program.body.statements()), program.result)
+        if tracer.takes_states and reads[program.parameters[0]] == 1:
+            notes += tracer.notes
+            return program, call_with_states(example, tracer.depends_on_rank)
         if example.rank_is_known or not tracer.depends_on_rank:
             notes += tracer.notes
-            return program, traced_call(program, example, tracer.depends_on_rank, 1)
-    guess = model.expects(None)
-    program, interface = untraced_call(model, untraced(model), guess)
+            return program, traced_call(program, example, tracer.depends_on_rank, first_id)
+    guess = input_guess(built.model)
+    program, interface = untraced_call(built, guess)
     if has_ids(guess):
-        interface.description.append("Ids and labels count from 1.")
+        interface.description.append(f"Ids and labels count from {first_id}.")
     return program, interface
 
 

@@ -1,17 +1,20 @@
 """How the generated model is called: its arguments, the checks on them, and their description."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from migrate.conversion.ir import Node, Op, Program, Scope, Statement, Variable
+from migrate.conversion.ir import Op, Program, Scope, Statement, Variable
+from migrate.conversion.layers import untraced
 from migrate.conversion.simplifying import drop_unread, list_items
+from migrate.conversion.symbolic import default_arguments
 from migrate.inputs.examples import Example
-from migrate.shims.base import Criterion, Shim
+from migrate.shims.base import Criterion
+from migrate.shims.building import Built, widened
 from migrate.shims.expectations import Expected, Guess, item_of
-from migrate.shims.values import Value, is_table, leaves
+from migrate.shims.values import Value, is_table
 
 MAX_DESCRIBED_INPUTS = 8
 
@@ -30,26 +33,33 @@ def one_or_all(inputs: tuple[Value, ...]) -> Value:
     return inputs[0] if len(inputs) == 1 else list(inputs)
 
 
-def untraced_call(model: Shim, node: Node, guess: Guess) -> tuple[Program, Interface]:
+def untraced_call(built: Built, guess: Guess) -> tuple[Program, Interface]:
     """Call a model whose code suits inputs of any rank."""
-    result = Variable()
-    if isinstance(model, Criterion):
-        parameters = [Variable(), Variable()]
-        interface = Interface(["input", "target"], "input: Tensor, target: Tensor")
+    body: list[Statement | Scope] = []
+
+    def apply(function: Callable[..., Value], x: Variable) -> Variable:
+        body.append(Statement([y := Variable()], Op("function", function.__name__, function), [x]))
+        return y
+
+    args = parameters = [Variable(())]
+    if isinstance(built.model, Criterion):
+        args = parameters = [Variable(()), Variable(())]
+        optional = "target" in default_arguments(type(built.model).forward)
+        target = "target: Tensor | None = None" if optional else "target: Tensor"
+        interface = Interface(["input", "target"], f"input: Tensor, {target}")
         interface.description = ["Call it with (input, target). It returns the loss."]
-        body = [Statement([result], node, list(parameters), shim=model)]
     elif isinstance(guess, Expected):
-        parameters, interface = [Variable()], Interface(["x"], "x: Tensor")
-        body = [Statement([result], node, list(parameters), shim=model)]
+        interface = Interface(["x"], "x: Tensor", [], ["It takes what the Torch7 model took."])
     else:
-        parameters, interface = [Variable()], Interface(["inputs"], "*inputs: Tensor")
-        x, bare = Variable(), Op("function", one_or_all.__name__, one_or_all)
-        body = [Statement([x], bare, list(parameters)), Statement([result], node, [x], shim=model)]
-    if not interface.description:
-        interface.description = [
-            "It takes what the Torch7 model took, a list as several arguments."
-        ]
-    return Program(parameters, Scope(None, list(body)), result), interface
+        description = "It takes what the Torch7 model took, a list as several arguments."
+        interface = Interface(["inputs"], "*inputs: Tensor", [], [description])
+        args = [apply(one_or_all, parameters[0])]
+    if built.mixes_types:
+        args = [apply(widened, x) for x in args]
+    body.append(
+        Statement([result := Variable()], untraced(built.model), list(args), shim=built.model)
+    )
+    return Program(parameters, Scope(None, body), result), interface
 
 
 def traced_call(program: Program, example: Example, check_ranks: bool, first_id: int) -> Interface:
@@ -80,6 +90,14 @@ def traced_call(program: Program, example: Example, check_ranks: bool, first_id:
     return interface
 
 
+def call_with_states(example: Example, check_ranks: bool) -> Interface:
+    """The first layer takes initial states too, so hand it all the arguments."""
+    [(_, tensor, guess)] = _tensors("x", example.value, example.guess)
+    checks = _rank_checks([("inputs[-1]", tensor)]) if check_ranks else []
+    description = [*_describe([("x", tensor, guess)], 1), "Initial states may come before it."]
+    return Interface(["inputs"], "*inputs: Tensor", checks, description)
+
+
 def _variadic(example: Example, check_ranks: bool, first_id: int) -> Interface:
     """The list is only ever used whole, so it may have any length."""
     interface = Interface(["inputs"], "*inputs: Tensor")
@@ -90,7 +108,9 @@ def _variadic(example: Example, check_ranks: bool, first_id: int) -> Interface:
         interface.checks = _refusal(f"any(x.dim() != {rank} for x in inputs)", f"{rank}-D inputs")
     elif check_ranks:
         interface.checks = _rank_checks([(name, tensor) for name, tensor, _ in tensors])
-    interface.description = _describe(tensors, first_id)
+    alike = len({tensor.shape for _, tensor, _ in tensors}) == 1
+    shown = [("(each of any number)", *tensors[0][1:])] if alike else tensors
+    interface.description = _describe(shown, first_id)
     return interface
 
 
@@ -139,7 +159,3 @@ def _describe(tensors: list[tuple[str, Tensor, Guess]], first_id: int) -> list[s
     if len(lines) == 1:
         return textwrap.wrap(f"Input {lines[0]}.", 88)
     return ["Inputs:", *(f"    {line}" for line in lines)] if lines else []
-
-
-def has_ids(guess: Guess) -> bool:
-    return any(isinstance(item, Expected) and item.ids for item in leaves(guess))

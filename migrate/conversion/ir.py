@@ -21,7 +21,9 @@ class Variable:
     shape: tuple[int, ...] | None = None
     # The example's length, if this is a list.
     length: int | None = None
-    name: str = ""
+    annotation: str = "Tensor"
+    # What to call it, if the layer that made it knows.
+    hint: str = ""
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class Block(Node):
     result: Operand
     # The call on the skip path, if this is a residual block.
     shortcut: Statement | None = None
-    role: Literal["residual", "dense", "branches", "other"] = "other"
+    role: Literal["residual", "dense", "branches", "shortcut", "other"] = "other"
 
     def calls(self) -> list[tuple[Statement, Node]]:
         return [(s, s.callee) for s in self.statements if isinstance(s.callee, Node)]
@@ -119,6 +121,12 @@ class Statement:
     shim: Shim | None = None
     # Where the block keeps the callee. Calls to interchangeable modules share one attribute.
     attribute: str = ""
+
+    @property
+    def is_link(self) -> bool:
+        """Whether this is a module call from one value to one value."""
+        one_to_one = len(self.targets) == len(self.args) == 1 and not self.kwargs
+        return isinstance(self.callee, Node) and one_to_one and isinstance(self.args[0], Variable)
 
     def reads(self) -> list[Variable]:
         return list(variables([self.args, self.kwargs]))

@@ -36,6 +36,8 @@ def merge_blocks(root: Block) -> list[Template]:
     projections: dict[int, Node] = {}
     for block in blocks:
         if (shortcut := _shortcut(block)) is not None:
+            if isinstance(shortcut, Block):
+                shortcut.role = "shortcut"
             projections.setdefault(loose.of(block), shortcut)
     for block in [root, *blocks]:
         if block is root or loose.of(block) not in projections:
@@ -52,6 +54,19 @@ def merge_blocks(root: Block) -> list[Template]:
     return [_template(groups[number]) for number in sorted(groups)]
 
 
+def splice_chains(root: Block) -> None:
+    """A plain chain inside a chain, that got neither a class nor a name, only adds brackets."""
+    for node in all_nodes(root):
+        if isinstance(node, Chain) and node.keys is None:
+            node.layers = [part for layer in node.layers for part in _parts(layer)]
+
+
+def _parts(node: Node) -> list[Node]:
+    if isinstance(node, Chain) and node.template is None and node.keys is None:
+        return node.layers if all(isinstance(layer, Layer) for layer in node.layers) else [node]
+    return [node]
+
+
 def class_name(template: Template) -> str:
     model = template.model
     layers = [node for _, node in walk(model) if isinstance(node, Layer)]
@@ -62,10 +77,17 @@ def class_name(template: Template) -> str:
         has_conv = any(issubclass(kind, nn.modules.conv._ConvNd) for kind in classes)
         return "ConvBlock" if has_conv else "LinearBlock" if nn.Linear in classes else "Block"
     main = [node for name, node in model.members().items() if name.startswith("conv")]
+    if any(issubclass(kind, nn.modules.pooling._MaxUnpoolNd) for kind in classes):
+        return "UpBlock"
     if model.role == "residual":
+        if any(layer.arguments.get("return_indices") for layer in layers):
+            return "DownBlock"
         narrows = len(main) == 3 and main[0].arguments.get("kernel_size") == 1
         return "Bottleneck" if narrows else "ResidualBlock"
-    return {"dense": "DenseLayer", "branches": "InceptionBlock"}.get(model.role, "Block")
+    if nn.Sigmoid in classes:
+        return "GatedBlock"
+    names = {"dense": "DenseLayer", "branches": "InceptionBlock", "shortcut": "Shortcut"}
+    return names.get(model.role, "Block")
 
 
 def _folded(layers: list[Node]) -> Iterator[Node]:

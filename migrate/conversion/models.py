@@ -1,101 +1,115 @@
 """Converts a Torch7 model: the code, the weights, the extras and the verification."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from migrate.conversion.data import write_data
+from migrate.conversion.exporting import check_available, export
 from migrate.conversion.extras import gather_extras
 from migrate.conversion.generating import generate
 from migrate.conversion.layers import CannotConvert
 from migrate.conversion.options import Options
 from migrate.conversion.report import Verification, Written
-from migrate.conversion.verifying import expect, imported, not_verified, verify_model
-from migrate.errors import MigrateError
+from migrate.conversion.verifying import SHIMS, Expectation, expect, imported, verify
 from migrate.inputs.examples import Example, choose_example, read_input
+from migrate.inputs.ids import input_from_zero, input_guess, output_from_zero
 from migrate.shims.base import Criterion
-from migrate.shims.building import Built, build
+from migrate.shims.building import build
 from migrate.shims.finding import find_model
-from migrate.shims.values import mapped
+from migrate.shims.values import leaves
 from migrate.terminal import Progress
 
+USAGE = [
+    "import sys",
+    "sys.path.insert(0, FOLDER)",
+    "from model import load_model",
+    "model = load_model()",
+]
 
-def prepare_model(
-    root: Any, path: Path, options: Options, progress: Progress
-) -> Callable[[Path], Written]:
-    """Do all that can refuse the model. The function returned writes it into a folder."""
-    file = str(path)
-    found = find_model(root, options.key, file)
-    progress("Building the layers")
-    # Weights that are only written out need no copy.
-    built = build(found.source, file, copy=options.verify or bool(options.exports), warn=False)
-    progress("Finding an input")
-    example = _example(built, file, options)
-    progress("Generating code")
-    title = f"{path.name} ({found.key})" if found.key else path.name
-    weights_file = f"weights.{options.weights_format}"
-    try:
-        generated = generate(built, example, title, weights_file, options.zero_based)
-    except CannotConvert as error:
-        raise MigrateError(f"{file}: {error}") from None
-    count, dtype = generated.weights.parameter_count, str(built.dtype).removeprefix("torch.")
 
-    def write(folder: Path) -> Written:
-        progress("Writing the weights")
-        (folder / "model.py").write_text(generated.source, encoding="utf-8", newline="\n")
-        generated.weights.write(folder)
+class ModelConversion:
+    """Constructing it does all that can refuse the model, before `write` touches the disk."""
+
+    def __init__(self, root: Any, path: Path, options: Options, progress: Progress) -> None:
+        self.root = root
+        self.file = str(path)
+        self.options = options
+        self.progress = progress
+        check_available(options.exports)
+        self.found = find_model(root, options.key, self.file)
+        progress("Building the layers")
+        # Weights that are only written out need no copy.
+        runs = options.verify or bool(options.exports)
+        self.built = build(self.found.source, self.file, copy=runs, warn=False)
+        progress("Finding an input")
+        self.example = self._example()
+        progress("Generating code")
+        title = f"{path.name} ({self.found.key})" if self.found.key else path.name
+        self.generated = generate(self.built, self.example, title, options)
+
+    def write(self, folder: Path) -> Written:
+        self.progress("Writing the weights")
+        source, weights, key = self.generated.source, self.generated.weights, self.found.key
+        (folder / "model.py").write_text(source, encoding="utf-8", newline="\n")
+        weights.write(folder)
         files = {
-            "model.py": f"standalone PyTorch code, {generated.source.count(chr(10))} lines",
-            weights_file: f"{len(generated.weights.tensors)} tensors",
+            "model.py": f"standalone PyTorch code, {len(source.splitlines())} lines",
+            weights.file: f"{len(weights.tensors)} tensors",
         }
-        if (extras := gather_extras(root, found, built)) is not None:
-            files |= write_data(extras, folder, "extras", file)
-        place = f" at {found.key}" if found.key else ""
-        return Written(
-            "model",
-            f"{found.source.typename}{place} with {count:,} {dtype} parameters",
-            files,
-            [
-                "import sys",
-                "sys.path.insert(0, FOLDER)",
-                "from model import load_model",
-                "model = load_model()",
-            ],
-            [*built.notes, *generated.notes],
-            _verifications(built, example, folder, options, progress),
-            {
-                "key": found.key or None,
-                "dtype": dtype,
-                "parameters": count,
-                "zero_based": options.zero_based,
-                "input_shapes": example
-                and mapped(lambda x: {"shape": list(getattr(x, "shape", ()))}, example.value),
-                "layers": generated.layers,
-            },
-        )
+        if (extras := gather_extras(self.root, self.found, self.built)) is not None:
+            files |= write_data(extras, folder, "extras", self.file)
+        verifications = self._verify_and_export(folder)
+        for path in sorted(folder.glob("model.*")):
+            files.setdefault(path.name, "exported with a dynamic batch size")
+        dtype = str(self.built.dtype).removeprefix("torch.")
+        model = self.found.source.typename + (f" at {key}" if key else "")
+        inputs = leaves(self.example.value) if self.example else ()
+        details = {
+            "key": key or None,
+            "dtype": dtype,
+            "parameters": weights.parameter_count,
+            "zero_based": self.options.zero_based,
+            "input_shapes": [list(getattr(x, "shape", ())) for x in inputs],
+            "layers": self.generated.layers,
+        }
+        summary = f"{model} with {weights.parameter_count:,} {dtype} parameters"
+        notes = [*self.built.notes, *self.generated.notes]
+        return Written("model", summary, files, USAGE, notes, verifications, details)
 
-    return write
+    def _example(self) -> Example | None:
+        is_criterion = isinstance(self.built.model, Criterion)
+        if self.options.input_file is not None:
+            given = read_input(self.options.input_file, with_target=is_criterion)
+        else:
+            # `example` has no place for a target, and a criterion's code needs no example.
+            given = None if is_criterion else self.options.example
+        return choose_example(self.built, self.file, given, self.options.input_shapes)
 
+    def _verify_and_export(self, folder: Path) -> list[Verification]:
+        if not (self.options.verify or self.options.exports):
+            return [Verification("not verified", "model.py", None, "--no-verify was given.")]
+        self.progress("Verifying")
+        expectation = self._expectation()
+        if isinstance(expectation, str):
+            advice = f"{expectation}. Give one with --input-shape or --input."
+            if self.options.exports:
+                raise CannotConvert(f"--export needs an input, but {advice}")
+            return [Verification("not verified", "model.py", None, advice)]
+        with imported(folder) as module:
+            model: nn.Module = module.load_model()
+            checks = [verify("model.py", model, expectation, SHIMS)]
+            for kind in dict.fromkeys(self.options.exports):
+                if checks[0].status == "verified":
+                    self.progress(f"Exporting to {kind}")
+                    checks.append(export(model, expectation.input, folder / f"model.{kind}"))
+        return checks
 
-def _example(built: Built, file: str, options: Options) -> Example | None:
-    is_criterion = isinstance(built.model, Criterion)
-    given = options.example
-    if options.input_file is not None:
-        given = read_input(options.input_file, with_target=is_criterion)
-    elif is_criterion:
-        # `example` has no place for the target, and a criterion's code needs no example.
-        given = None
-    return choose_example(built, file, given, options.input_shapes)
-
-
-def _verifications(
-    built: Built, example: Example | None, folder: Path, options: Options, progress: Progress
-) -> list[Verification]:
-    if not options.verify:
-        return [Verification("not verified", "model.py", None, "--no-verify was given.")]
-    progress("Verifying")
-    expectation = expect(built.model, example)
-    if isinstance(expectation, str):
-        return [not_verified(expectation)]
-    with imported(folder) as module:
-        return [verify_model(module.load_model, expectation)]
+    def _expectation(self) -> Expectation | str:
+        model = self.built.model
+        found = expect(model, self.example)
+        if isinstance(found, str) or not self.options.zero_based:
+            return found
+        shifted = input_from_zero(found.input, input_guess(model))
+        return Expectation(shifted, output_from_zero(found.output, model))

@@ -27,6 +27,10 @@ _KINDS = {
     "Upsampl": "upsample",
     "Dropout": "dropout",
     "PReLU": "prelu",
+    "LeakyReLU": "leaky_relu",
+    "LSTM": "lstm",
+    "GRU": "gru",
+    "RNN": "rnn",
     "ReLU": "relu",
     "Criterion": "criterion",
 }
@@ -67,6 +71,7 @@ def name_members(root: Block) -> None:
 
 
 def _name_attributes(block: Block, signatures: Signatures) -> None:
+    _agree_on_inplace(block)
     groups: dict[Hashable, list[tuple[Statement, Node]]] = {}
     for statement, node in block.calls():
         key = statement if statement is block.shortcut else _identity(node, signatures)
@@ -76,6 +81,15 @@ def _name_attributes(block: Block, signatures: Signatures) -> None:
     for calls, name in zip(groups.values(), _names([n for _, n in firsts], kinds), strict=True):
         for statement, _ in calls:
             statement.attribute = name
+
+
+def _agree_on_inplace(block: Block) -> None:
+    """One `self.relu` reads better than two that differ only in a saved allocation."""
+    layers = [node for _, node in block.calls() if isinstance(node, Layer) and not node.name]
+    copying = {layer.module_class for layer in layers if not layer.arguments.get("inplace")}
+    for layer in layers:
+        if layer.module_class in copying and not layer.is_copied:
+            layer.arguments.pop("inplace", None)
 
 
 def _identity(node: Node, signatures: Signatures) -> Hashable:
@@ -89,7 +103,10 @@ def _identity(node: Node, signatures: Signatures) -> Hashable:
 def _names(nodes: list[Node], kinds: list[str]) -> list[str]:
     authors = numbered([identifier(n.name, _MODULE_ATTRIBUTES) for n in nodes if n.name])
     unnamed = [kind for node, kind in zip(nodes, kinds, strict=True) if not node.name]
-    given, made = iter(authors), iter(numbered(unnamed, [*authors, *_MODULE_ATTRIBUTES]))
+    given, made = (
+        iter(authors),
+        iter(numbered(unnamed, [*authors, *_MODULE_ATTRIBUTES, "conv", "bn"])),
+    )
     return [next(given if node.name else made) for node in nodes]
 
 

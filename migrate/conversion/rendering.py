@@ -1,12 +1,10 @@
 """Writes model.py."""
 
 import re
-import subprocess
 import sys
 from dataclasses import dataclass
 
 import torch
-from ruff.__main__ import find_ruff_bin
 
 from migrate.conversion.constructors import Constructors
 from migrate.conversion.copying import Copier
@@ -16,11 +14,9 @@ from migrate.conversion.ir import Block, Chain, Layer, Op, Operand, Template, Va
 from migrate.conversion.merging import class_name
 from migrate.conversion.naming import numbered
 from migrate.conversion.weights import WeightPlan, attribute_path
-from migrate.errors import MigrateError
+from migrate.formatting import formatted
 from migrate.shims.values import forget_within
 
-# Ruff's default, so that the file passes `ruff format --check` with no configuration.
-LINE_LENGTH = 88
 _IMPORTS = {
     r"\bF\.": "import torch.nn.functional as F",
     r"(?<![\w.])torch\.": "import torch",
@@ -53,7 +49,7 @@ def render(module: Module) -> str:
     imports = {line for pattern, line in _IMPORTS.items() if re.search(pattern, generated)}
     constant = f"WEIGHTS = Path(__file__).with_name({module.weights.file!r})"
     parts = [f'"""{module.docstring}"""', _import_block(imports | copier.imports), constant]
-    return _formatted("\n\n".join([*parts, *copier.definitions, generated]) + "\n")
+    return formatted("\n\n".join([*parts, *copier.definitions, generated]) + "\n")
 
 
 def _copy_sources(module: Module, copier: Copier) -> None:
@@ -78,12 +74,9 @@ def _template_class(template: Template, copier: Copier) -> str:
         body = [*derived, f"super().__init__({constructors.chain_arguments(model)})"]
         return _class(template.name, "nn.Sequential", [[start, *body]])
     members = _members(model, constructors, template.projects_if)
-    for parameter, name in zip(model.parameters, _parameter_names(model), strict=True):
-        parameter.name = name
-    signature = ", ".join(f"{p.name}: {annotation(p)}" for p in model.parameters)
-    forward = _forward(model, signature, [], copier)
-    for parameter in model.parameters:
-        parameter.name = ""
+    names = numbered([_parameter_name(parameter) for parameter in model.parameters])
+    typed = (f"{n}: {p.annotation}" for n, p in zip(names, model.parameters, strict=True))
+    forward = _forward(model, Interface(names, ", ".join(typed)), copier)
     methods = [[start, "super().__init__()", *derived, *members]] if members else []
     return _class(template.name, "nn.Module", [*methods, forward])
 
@@ -93,13 +86,12 @@ def _model_class(module: Module, copier: Copier) -> str:
     body = _members(root, Constructors(copier, {}), None)
     if module.dtype == torch.float64:
         body.append("self.double()")
+    body += ["# Torch7 did not train these, or had none."] * bool(weights.frozen)
     body += [f"{attribute_path(path)}.requires_grad_(False)" for path in weights.frozen]
     body += ["# Tied in the original."] * bool(weights.ties)
     body += [f"{attribute_path(a)} = {attribute_path(b)}" for a, b in weights.ties.items()]
     methods = [["def __init__(self) -> None:", "super().__init__()", *body]] if body else []
-    for parameter, name in zip(root.parameters, interface.names, strict=True):
-        parameter.name = name
-    methods.append(_forward(root, interface.signature, interface.checks, copier))
+    methods.append(_forward(root, interface, copier))
     if any(isinstance(node, Layer) and node.keeps_state for node in all_nodes(root)):
         doc = '"""Drop the state that the recurrent layers keep between calls."""'
         methods.append(["def forget(self) -> None:", doc, f"{copier.copy(forget_within)}(self)"])
@@ -117,20 +109,19 @@ def _members(block: Block, constructors: Constructors, projects_if: str | None) 
     return lines
 
 
-def _parameter_names(block: Block) -> list[str]:
-    if len(block.parameters) == 1:
-        return ["x" if block.parameters[0].length is None else "inputs"]
-    return [f"x{number}" for number in range(1, len(block.parameters) + 1)]
+def _parameter_name(parameter: Variable) -> str:
+    names = {"torch.Size": "size", "Sequence[Tensor]": "inputs"}
+    return parameter.hint or names.get(parameter.annotation, "x")
 
 
-def _forward(block: Block, signature: str, checks: list[str], copier: Copier) -> list[str]:
-    start = f"def forward(self, {signature}) -> {annotation(block.result)}:"
-    return [start, *checks, *forward_body(block, copier.names)]
+def _forward(block: Block, interface: Interface, copier: Copier) -> list[str]:
+    start = f"def forward(self, {interface.signature}) -> {annotation(block.result)}:"
+    return [start, *interface.checks, *forward_body(block, interface.names, copier.names)]
 
 
 def annotation(operand: Operand) -> str:
     if isinstance(operand, Variable):
-        return "Tensor" if operand.length is None else "Sequence[Tensor]"
+        return operand.annotation
     items = [annotation(item) for item in operand]
     uniform = len(items) > 3 and len(set(items)) == 1
     return f"tuple[{items[0] + ', ...' if uniform else ', '.join(items) or '()'}]"
@@ -178,16 +169,3 @@ def _import_block(lines: set[str]) -> str:
     for line in plain + merged:
         sections[line.split()[1].partition(".")[0] in sys.stdlib_module_names].append(line)
     return "\n\n".join("\n".join(section) for section in sections.values())
-
-
-def _formatted(source: str) -> str:
-    command = ["format", "--isolated", "--no-cache", f"--line-length={LINE_LENGTH}", "-"]
-    try:
-        done = subprocess.run(
-            [find_ruff_bin(), *command], input=source.encode(), capture_output=True
-        )
-    except OSError as error:
-        raise MigrateError(f"cannot run ruff to format the code: {error}. Reinstall it.") from error
-    if done.returncode:
-        raise RuntimeError(f"the generated code is invalid: {done.stderr.decode()}\n{source}")
-    return done.stdout.decode().replace("\r\n", "\n")

@@ -2,23 +2,35 @@
 
 from torch import nn
 
-from migrate.conversion.ir import Block, Chain, Layer, Node, Op, Statement, Variable, substitute
+from migrate.conversion.ir import (
+    Block,
+    Chain,
+    Layer,
+    Node,
+    Op,
+    Statement,
+    Variable,
+    all_nodes,
+    substitute,
+)
+from migrate.conversion.simplifying import count_reads
 
 # A longer main path stays an nn.Sequential.
 MAX_SPELLED_OUT = 12
 _JOINS = ("torch.cat", "cat_centered")
+_SUM = Op("operator", "+")
 
 
 def recognise_role(block: Block) -> None:
-    ops = [s for s in block.statements if isinstance(s.callee, Op)]
-    sums = [s for s in ops if s.callee == Op("operator", "+")]
-    joins = [s for s in ops if isinstance(s.callee, Op) and s.callee.name in _JOINS]
-    if len(block.parameters) != 1:
-        return
+    sums = [s for s in block.statements if s.callee == _SUM and len(s.reads()) == 2]
+    joins = [s for s in block.statements if isinstance(s.callee, Op) and s.callee.name in _JOINS]
     if len(sums) == 1 and _lay_out_residual(block, sums[0]):
         block.role = "residual"
     elif joins and not sums:
-        block.role = "dense" if block.parameters[0] in joins[-1].reads() else "branches"
+        if block.parameters[0] in joins[-1].reads():
+            block.role = "dense"
+        elif len(block.calls()) > 1:
+            block.role = "branches"
 
 
 def is_identity(node: Node | Op) -> bool:
@@ -35,48 +47,55 @@ def drop_identity_shortcut(block: Block) -> None:
 
 def _lay_out_residual(block: Block, total: Statement) -> bool:
     """Make the sum read `shortcut(x) + main(x)`, with an identity where there is no shortcut."""
-    if total.shim is None or not all(isinstance(term, Variable) for term in total.args):
-        return False
-    producer = {statement.targets[0]: statement for statement in block.statements}
-    skip, main = sorted(total.args, key=lambda term: _weight(producer.get(term)))
-    path, side = producer.get(main), producer.get(skip)
-    if path is None or not isinstance(path.callee, Chain):
+    depth = _depths(block)
+    skip, main = sorted(total.args, key=depth.__getitem__)
+    producer = {target: s for s in block.statements for target in s.targets}
+    reads = count_reads(block.statements, block.result)
+    is_gated = any(
+        s.callee == Op("operator", "*") and len(s.reads()) == 2 for s in block.statements
+    )
+    if total.shim is None or depth[skip] == depth[main] or is_gated or max(reads.values()) < 2:
         return False
     total.args = [skip, main]
-    if side is not None and skip is not path.args[0] and side.args == path.args:
-        block.shortcut = side if _is_projection(side.callee) else None
-    elif skip is path.args[0]:
+    side = producer.get(skip)
+    if reads[skip] > 1:
         total.args[0] = Variable(skip.shape)
         block.shortcut = Statement([total.args[0]], Layer(nn.Identity, total.shim), [skip])
+    elif side is not None and side.is_link and reads[side.args[0]] > 1 and _is_simple(side.callee):
+        block.statements.remove(side)
+        block.shortcut = side
+    if block.shortcut is not None:
         block.statements.insert(block.statements.index(total), block.shortcut)
-    if (
-        block.shortcut is not None
-        and sum(total.args[0] in s.reads() for s in block.statements) == 1
-    ):
-        block.statements.remove(block.shortcut)
-        block.statements.insert(block.statements.index(total), block.shortcut)
-    _spell_out(block, path, path.callee)
+    if isinstance(chain := producer[main].callee, Chain):
+        _spell_out(block, producer[main], chain)
     return True
 
 
-def _weight(statement: Statement | None) -> int:
-    if statement is None or isinstance(statement.callee, Op):
-        return 0
-    return max(len(statement.callee.members()), 1)
+def _depths(block: Block) -> dict[Variable, int]:
+    """The number of layers on the longest path to each variable."""
+    depth = dict.fromkeys(block.parameters, 0)
+    for statement in block.statements:
+        nodes = all_nodes(statement.callee) if isinstance(statement.callee, Node) else ()
+        own = sum(isinstance(node, Layer) for node in nodes)
+        before = max((depth[variable] for variable in statement.reads()), default=0)
+        depth |= dict.fromkeys(statement.targets, before + own)
+    return depth
 
 
-def _is_projection(node: Node | Op) -> bool:
-    layers = node.layers if isinstance(node, Chain) else [node]
-    return all(isinstance(layer, Layer) and not layer.children for layer in layers)
+def _is_simple(callee: Node | Op) -> bool:
+    """Whether it has no shortcut of its own, which could lead back to the same structure."""
+    nodes = all_nodes(callee) if isinstance(callee, Node) else ()
+    return not any(isinstance(node, Block) and node.shortcut for node in nodes)
 
 
 def _spell_out(block: Block, call: Statement, chain: Chain) -> None:
-    if len(chain.layers) > MAX_SPELLED_OUT or chain.name or not _is_projection(chain):
+    layers = [layer for layer in chain.layers if isinstance(layer, Layer)]
+    if len(layers) < len(chain.layers) or len(layers) > MAX_SPELLED_OUT or chain.name:
         return
-    flow = [call.args[0], *(Variable(call.targets[0].shape) for _ in chain.layers[1:])]
+    flow = [call.args[0], *(Variable(call.targets[0].shape) for _ in layers[1:])]
     targets = [*flow[1:], call.targets[0]]
     position = block.statements.index(call)
     block.statements[position : position + 1] = [
-        Statement([target], layer, [x], shim=layer.shim if isinstance(layer, Layer) else None)
-        for layer, x, target in zip(chain.layers, flow, targets, strict=True)
+        Statement([target], layer, [x], shim=layer.shim)
+        for layer, x, target in zip(layers, flow, targets, strict=True)
     ]

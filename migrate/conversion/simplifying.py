@@ -18,6 +18,8 @@ def count_reads(statements: list[Statement], result: Operand) -> Counter[Variabl
 def simplify(program: Program) -> None:
     drop_unread(program)
     _unpack_lists(program)
+    _cancel_inverse_moves(program)
+    _tidy_constants(program)
     _flatten_before_linear(program)
     _restore_inplace(program)
 
@@ -51,6 +53,50 @@ def _unpack_lists(program: Program) -> None:
             replaced |= {statement: [] for statement in items.values()}
             replaced[items[0]] = [Statement(targets, Op("unpack"), [table], shim=items[0].shim)]
     program.body.rewrite(lambda statement: replaced.get(statement, [statement]))
+
+
+def _cancel_inverse_moves(program: Program) -> None:
+    """Neighbouring layers that each move the channels and move them back need do it only once."""
+    moves: dict[Variable, tuple[Variable, list[int]]] = {}
+    unmoved: dict[Variable, Operand] = {}
+    for statement in program.body.statements():
+        x = statement.args[0] if statement.args else None
+        if (order := _axis_order(statement)) is not None:
+            source, before = moves.get(x, (x, sorted(order)))
+            moves[statement.targets[0]] = source, [before[axis] for axis in order]
+            if moves[statement.targets[0]][1] == sorted(order):
+                unmoved[statement.targets[0]] = source
+    program.substitute(unmoved)
+    drop_unread(program)
+
+
+def _axis_order(statement: Statement) -> list[int] | None:
+    """The permutation that a `transpose` or `permute` makes. Negative axes depend on the rank."""
+    axes = statement.args[1:]
+    if not axes or not all(isinstance(axis, int) and axis >= 0 for axis in axes):
+        return None
+    if statement.callee == Op("method", "transpose") and len(axes) == 2:
+        swap = {axes[0]: axes[1], axes[1]: axes[0]}
+        return [swap.get(axis, axis) for axis in range(len(statement.args[0].shape))]
+    return axes if statement.callee == Op("method", "permute") else None
+
+
+def _tidy_constants(program: Program) -> None:
+    """`x + -1.0` becomes `x - 1.0`, and `x * -1.0 + 1.0` becomes `1.0 - x`. Both are exact."""
+    statements = list(program.body.statements())
+    negated = {
+        s.targets[0]: s.args[0]
+        for s in statements
+        if s.callee == Op("operator", "*") and s.args[1] == -1
+    }
+    for statement in statements:
+        if statement.callee != Op("operator", "+") or not isinstance(statement.args[1], float):
+            continue
+        x, constant = statement.args
+        if x in negated or constant < 0:
+            statement.callee = Op("operator", "-")
+            statement.args = [constant, negated[x]] if x in negated else [x, -constant]
+    drop_unread(program)
 
 
 def _flatten_before_linear(program: Program) -> None:

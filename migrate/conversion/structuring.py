@@ -82,7 +82,7 @@ class _Structurer:
         is_open = False
         for statement in statements:
             apart = statement.calls(nn.Flatten) or (_is_stage(statement) and not many_stages)
-            joins = _is_link(statement) and not apart
+            joins = statement.is_link and not apart
             x = runs[-1][-1].targets[0] if runs else None
             if is_open and joins and statement.args[0] is x and self.reads[statement.args[0]] == 1:
                 runs[-1].append(statement)
@@ -107,7 +107,8 @@ class _Structurer:
             or len(inner) < 2
             or not calls
             or max(len(inputs), len(outputs)) > MAX_CONNECTIONS
-            or any(variable.shape is None for variable in [*inputs, *outputs])
+            or any(v.annotation not in ("Tensor", "torch.Size") for v in [*inputs, *outputs])
+            or (_is_straight(inner) and _links(inner, inputs, outputs[0]) is None)
         ):
             return inner
         return [self._outline(inner, name)]
@@ -182,10 +183,11 @@ def _is_module_call(item: Statement | Scope) -> bool:
     return isinstance(item, Statement) and isinstance(item.callee, Node)
 
 
-def _is_link(statement: Statement) -> bool:
-    """Whether this is a module call from one value to one value."""
-    one_to_one = len(statement.targets) == len(statement.args) == 1 and not statement.kwargs
-    return _is_module_call(statement) and one_to_one and isinstance(statement.args[0], Variable)
+def _is_straight(statements: list[Statement]) -> bool:
+    """Whether no tensor goes two ways. Unless that is a chain, it is no module of its own."""
+    tensors = [s for s in statements if s.targets[0].shape is not None]
+    reads = count_reads(tensors, [])
+    return all(count == 1 for variable, count in reads.items() if variable.shape is not None)
 
 
 def _is_stage(statement: Statement) -> bool:
@@ -197,7 +199,7 @@ def _links(
     statements: list[Statement], inputs: list[Variable], result: Operand
 ) -> list[Node] | None:
     """The modules, if the statements do nothing but feed each one's output to the next."""
-    if len(inputs) != 1 or not all(map(_is_link, statements)):
+    if len(inputs) != 1 or not all(statement.is_link for statement in statements):
         return None
     flow = [*inputs, *(statement.targets[0] for statement in statements)]
     if flow != [*(statement.args[0] for statement in statements), result]:
@@ -211,6 +213,13 @@ def _depth_first(statements: list[Statement], outputs: list[Variable]) -> list[S
     if any(isinstance(s.callee, Layer) and callers[s.shim] > 1 for s in statements):
         return statements
     producer = {target: statement for statement in statements for target in statement.targets}
+    depth: dict[Statement, int] = {}
+    sources: dict[Statement, list[Statement]] = {}
+    for statement in statements:
+        before = [producer[v] for v in reversed(statement.reads()) if v in producer]
+        # The longest branch comes first, so that a short one stands next to its use.
+        sources[statement] = sorted(before, key=depth.__getitem__)
+        depth[statement] = 1 + max(map(depth.__getitem__, before), default=0)
     ordered: dict[Statement, None] = {}
     pending = [(producer[variable], False) for variable in reversed(outputs)]
     while pending:
@@ -219,5 +228,5 @@ def _depth_first(statements: list[Statement], outputs: list[Variable]) -> list[S
             ordered.setdefault(statement)
         elif statement not in ordered:
             pending.append((statement, True))
-            pending += [(producer[v], False) for v in reversed(statement.reads()) if v in producer]
+            pending += [(source, False) for source in sources[statement]]
     return list(ordered)

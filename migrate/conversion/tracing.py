@@ -24,10 +24,13 @@ _LITERALS = (int, float, str, torch.dtype, type(None), type(Ellipsis))
 
 
 class Tracer:
-    def __init__(self) -> None:
+    def __init__(self, input_is_guessed: bool) -> None:
         self.depends_on_rank = False
+        # Set if the model may be given initial states before the input that was guessed.
+        self.takes_states = False
+        self._input_is_guessed = input_is_guessed
+        self._input: Variable | None = None
         self.notes: list[str] = []
-        self.reached: set[Shim] = set()
         self._scope = Scope(None)
         self._running: list[Shim] = []
         # While examples are computed, the arguments that each shim gets. None while tracing.
@@ -80,6 +83,7 @@ class Tracer:
         try:
             shim.forget()
             parameters = [_variable(example) for example in examples]
+            self._input = self._input or parameters[0]
             result = shim(*map(self._symbolic, parameters, examples))
             return Program(parameters, self._scope, transformed(result, _operand))
         finally:
@@ -89,7 +93,6 @@ class Tracer:
         if self._observed is not None:
             self._observed[shim].append(args)
             return type(shim).forward(shim, *args, **kwargs)
-        self.reached.add(shim)
         self._running.append(shim)
         try:
             result = self._lowered(shim, args)
@@ -103,6 +106,13 @@ class Tracer:
     def _lowered(self, shim: Shim, args: tuple[Value, ...]) -> Value:
         takes_number = isinstance(args[0], Traced) and not isinstance(args[0].example, Tensor)
         if isinstance(shim, Criterion) or (takes_number and shim.sharing == "copies"):
+            return None
+        if (
+            shim.takes_states
+            and self._input_is_guessed
+            and getattr(args[0], "variable", None) is self._input
+        ):
+            self.takes_states = True
             return None
         outer, inner = self._scope, Scope(shim)
         self._scope = inner
@@ -128,7 +138,6 @@ class Tracer:
             node = untraced(shim)
         else:
             node = copied_layer(shim, lambda child: self._child(child, observed[child]))
-        self.reached.update(module for module in shim.modules() if isinstance(module, Shim))
         return self._emit(node, transformed(list(args), _operand), {}, example, open_ended=True)
 
     def _child(self, child: Shim, calls: list[tuple[Value, ...]]) -> Node:
@@ -161,8 +170,11 @@ class Tracer:
         if not is_table(example):
             return Traced(self, variable, example)
         # Items that nothing reads are dropped later.
+        fields = getattr(type(example), "__match_args__", None)
         items = [
-            self._emit(Op("index"), [variable, index], {}, item, open_ended)
+            self._emit(Op("attribute", fields[index]), [variable], {}, item, open_ended)
+            if fields
+            else self._emit(Op("index"), [variable, index], {}, item, open_ended)
             for index, item in enumerate(example)
         ]
         if open_ended:
@@ -182,8 +194,11 @@ def _training_hidden(shim: Shim) -> Iterator[None]:
 
 def _variable(example: Value) -> Variable:
     if isinstance(example, Tensor):
-        return Variable(tuple(example.shape))
-    return Variable(length=len(example) if is_table(example) else None)
+        return Variable(tuple(example.shape), hint="" if example.is_floating_point() else "indices")
+    if not is_table(example):
+        return Variable(annotation="float")
+    is_size = isinstance(example, torch.Size)
+    return Variable(None, len(example), "torch.Size" if is_size else "Sequence[Tensor]")
 
 
 def _operand(value: Value) -> Any:

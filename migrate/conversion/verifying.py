@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from migrate.conversion.report import Verification
 from migrate.inputs.examples import Example, describe
@@ -78,16 +78,6 @@ def expect(model: Shim, example: Example | None) -> Expectation | str:
             return Expectation(value, output)
         reason = f"the input {describe(value)} gives no finite output"
     return reason
-
-
-def not_verified(reason: str) -> Verification:
-    return Verification(
-        "not verified", "model.py", None, f"{reason}. Give --input-shape or --input."
-    )
-
-
-def verify_model(load: Callable[[], nn.Module], expectation: Expectation) -> Verification:
-    return verify("model.py", lambda *inputs: load()(*inputs), expectation, SHIMS)
 
 
 def verify(

@@ -53,6 +53,8 @@ class ShapesOnly(TorchFunctionMode):
             if isinstance(result, Tensor):
                 shape = (len(shapes[0]), *result.shape[1:])
                 return torch.empty(shape, dtype=result.dtype, device="meta")
+        if "device" in kwargs:
+            kwargs = kwargs | {"device": "meta"}
         return func(*on_meta(args), **{name: on_meta(value) for name, value in kwargs.items()})
 
 

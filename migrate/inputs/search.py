@@ -26,7 +26,7 @@ MAX_TRIALS = 3000
 MAX_INPUTS = 256
 MAX_SIZE = 1 << 17
 MAX_INPUT_ELEMENTS = 1 << 23
-_USUAL_SIZES = (64, 224, 32, 28, 128, 256, 227, 299, 96, 112, 48, 512)
+_USUAL_SIZES = (64, 224, 32, 28, 128, 256, 227, 299, 96, 112, 48, 16, 512)
 # For one free axis and for three, where the usual picture sizes would be slow to verify.
 _FIRST_SIZES = {1: (8,), 3: (16,)}
 _RANKS_IF_UNKNOWN = (2, 4, 3)
@@ -144,6 +144,9 @@ class _Search:
             return
         square = self.least(lambda size: self.suffices((size,) * axes))
         if square:
+            # Such a length is likelier a sound's than a picture's side.
+            if square > max(_USUAL_SIZES):
+                yield from self.oblong(axes, square)
             yield from ((size,) * axes for size in range(square, square + 3))
             yield from self.oblong(axes, square)
         if self.strict:

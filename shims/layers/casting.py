@@ -8,6 +8,7 @@ from migrate.loaders.t7_parser import TENSOR_CLASSES
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields, Unsupported
 from migrate.shims.layers.tables import Identity
+from migrate.shims.lowering import dtype_of
 from migrate.shims.registry import register
 from migrate.shims.values import Value, mapped
 
@@ -17,14 +18,6 @@ _CAST_METHODS = {torch.float32: "float", torch.float64: "double", torch.int64: "
 def cast_to(x: Value, dtype: torch.dtype) -> Value:
     """`x.to(dtype)`, spelled as a person would."""
     return getattr(x, _CAST_METHODS[dtype])() if dtype in _CAST_METHODS else x.to(dtype)
-
-
-def buffer_dtype(lua: Fields, name: str = "output") -> torch.dtype:
-    """The type of one of the layer's buffers, which keeps it even when empty."""
-    buffer = lua._source.get(name)
-    if isinstance(buffer, list) and buffer:
-        buffer = buffer[0]
-    return buffer.dtype if isinstance(buffer, Tensor) else lua.dtype
 
 
 def named_dtype(typename: str) -> torch.dtype:
@@ -54,9 +47,9 @@ class Cast(Inline):
         # Between equal types, the constructor replaces the method with one that copies nothing.
         if isinstance(lua.raw("updateOutput", None), LuaFunction):
             return Identity.from_lua(lua)
-        if buffer_dtype(lua, "gradInput") == buffer_dtype(lua) == lua.dtype:
+        if lua.buffer_dtype("gradInput") == lua.buffer_dtype("output") == lua.dtype:
             return PlainCopy.from_lua(lua)
-        return cast_layer(buffer_dtype(lua), lua)
+        return cast_layer(lua.buffer_dtype("output"), lua)
 
     def forward(self, x: Value) -> Value:
         return mapped(lambda tensor: tensor.to(self.dtype), x)
@@ -91,5 +84,4 @@ class PlainCopy(CastToModelType):
 
     def lower(self, x: Value) -> Value:
         # A cast that does nothing would only stop the converted model from changing its type.
-        example: Value = getattr(x, "example", x)
-        return x if example.dtype == self.like.dtype else super().lower(x)
+        return x if dtype_of(x) == self.like.dtype else super().lower(x)

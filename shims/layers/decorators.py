@@ -9,7 +9,7 @@ from migrate.shims.base import Shim
 from migrate.shims.expectations import Expected, Guess, freed, shaped
 from migrate.shims.fields import Fields, Unsupported, as_list
 from migrate.shims.layers.axes import axis_from_one, with_axis
-from migrate.shims.layers.casting import buffer_dtype, cast_layer, named_dtype
+from migrate.shims.layers.casting import cast_layer, named_dtype
 from migrate.shims.layers.containers import Sequential, expected_by
 from migrate.shims.lowering import sizes
 from migrate.shims.memory import Container, Memory, weak_reference
@@ -56,7 +56,7 @@ class DontCast(Shim):
         if lua.flag("castin"):
             layers.insert(0, cast_layer(named_dtype(lua.text("moduleType")), lua))
         if lua.flag("castout"):
-            layers.append(cast_layer(buffer_dtype(lua), lua))
+            layers.append(cast_layer(lua.buffer_dtype("output"), lua))
         return Sequential(layers)
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 from migrate.shims.base import Inline, Shim
 from migrate.shims.expectations import Expected, Guess, shaped
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.layers.casting import buffer_dtype, cast_layer
+from migrate.shims.layers.casting import cast_layer
 from migrate.shims.layers.containers import Sequential
 from migrate.shims.registry import register
 
@@ -25,7 +25,7 @@ class ConvertLayout(Inline):
     @classmethod
     def from_lua(cls, lua: Fields) -> Shim:
         source, target = lua.text("inputShape"), lua.text("outputShape")
-        cast = cast_layer(buffer_dtype(lua), lua)
+        cast = cast_layer(lua.buffer_dtype("output"), lua)
         if source == target:
             # Torch7 hands on an input that has the right type already.
             cast.sharing = "views"

@@ -1,5 +1,8 @@
 """Layers that make, take apart and rearrange lists of tensors."""
 
+from functools import reduce
+from operator import add
+
 import torch
 from torch import Tensor
 
@@ -113,7 +116,7 @@ class FlattenTable(Inline):
         if isinstance(x, Symbolic):
             return x
         # Adding lists, unlike iterating, works for those whose length depends on the input.
-        return sum((self.lower(item) if is_table(item) else [item] for item in x), [])
+        return reduce(add, (self.lower(item) if is_table(item) else [item] for item in x), [])
 
 
 def _batched_axis(dimension: int, sample_rank: int | None) -> int:

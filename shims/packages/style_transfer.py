@@ -1,5 +1,7 @@
 """The layers of fast-neural-style, texture_nets and AdaIN."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -14,16 +16,39 @@ from migrate.shims.registry import register
 from migrate.shims.values import Table
 
 
-def _warn_if_it_never_normalised(lua: Fields) -> None:
-    """These layers run `bn` on a batch of one, which late Torch7 no longer normalised."""
-    if "bn" not in lua:
-        return
-    bn = lua.inside("bn")
-    if bn.number("momentum", 0) and "running_var" in bn and (bn.tensor("running_var") == 1).all():
-        lua.warn(
-            "it last ran on a Torch7 of August 2017 or later, where a bug left each image "
-            "unnormalised. Here it is normalised, which is wrong if the model was trained there."
-        )
+def _ran_unnormalised(lua: Fields) -> bool:
+    """These layers run `bn` on a batch of one, which Torch7 stopped normalising in August 2017.
+
+    Statistics that a training pass left untouched prove that the file last ran there. Weights that
+    were trained there work only without the normalisation.
+    """
+    bn = lua.inside("bn") if "bn" in lua else None
+    if bn is None or not bn.number("momentum", 0) or "running_var" not in bn:
+        return False
+    if (bn.tensor("running_var") != 1).any() or bn.tensor("running_mean").any():
+        return False
+    lua.warn(
+        "it last ran on a Torch7 of August 2017 or later, where a bug left each image "
+        "unnormalised, and it does the same here. If it was trained before that, remove these "
+        "layers' `bn` field with migrate.load and migrate.save to get the normalisation back."
+    )
+    return True
+
+
+class InstanceScale(Shim):
+    """What late Torch7 made of instance normalisation: mean 0 and variance 1 are taken as given."""
+
+    def __init__(self, num_features: int, eps: float = 1e-5, affine: bool = True) -> None:
+        super().__init__()
+        self.eps = eps
+        self.weight = nn.Parameter(torch.empty(num_features)) if affine else None
+        self.bias = nn.Parameter(torch.empty(num_features)) if affine else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.dim() != 4:
+            raise ValueError(f"expected a batch of images, got {list(x.shape)}")
+        mean, variance = x.new_zeros(x.size(1)), x.new_ones(x.size(1))
+        return F.batch_norm(x, mean, variance, self.weight, self.bias, eps=self.eps)
 
 
 @register("nn.InstanceNormalization", having=("prev_N",))
@@ -47,9 +72,9 @@ class InstanceNormalization(Shim):
                 "its inner `bn` was forced into evaluation mode, so Torch7 used running "
                 "statistics at one batch size and instance statistics at any other"
             )
-        _warn_if_it_never_normalised(lua)
-        shim = cls(lua.integer("nOutput"), lua.number("eps"), lua.flag("affine", True))
-        if not shim.affine:
+        kind = InstanceScale if _ran_unnormalised(lua) else cls
+        shim = kind(lua.integer("nOutput"), lua.number("eps"), lua.flag("affine", True))
+        if shim.weight is None:
             return shim
         return lua.fill(shim, weight=lua.tensor("weight"), bias=lua.tensor("bias"))
 
@@ -72,10 +97,12 @@ class AdaptiveInstanceNormalization(Shim):
     """Gives each plane of `content` the mean and standard deviation of that plane of `style`.
 
     It takes `[content, style]`. Lone images come out as a batch of one, as in Torch7.
+    Without `normalize` the content keeps its own statistics, as on Torch7 from August 2017.
     """
 
-    def __init__(self, num_features: int, eps: float = 1e-5) -> None:
+    def __init__(self, num_features: int, eps: float = 1e-5, normalize: bool = True) -> None:
         super().__init__()
+        self.normalize = normalize
         self.num_features = num_features
         self.eps = eps
 
@@ -83,8 +110,7 @@ class AdaptiveInstanceNormalization(Shim):
     def from_lua(cls, lua: Fields) -> Shim:
         if lua.flag("disabled"):
             return SelectTable(0)
-        _warn_if_it_never_normalised(lua)
-        return cls(lua.integer("nOutput"), lua.number("eps"))
+        return cls(lua.integer("nOutput"), lua.number("eps"), normalize=not _ran_unnormalised(lua))
 
     def forward(self, images: Table) -> Tensor:
         content, style = (x.unsqueeze(0) if x.dim() == 3 else x for x in images[:2])
@@ -95,6 +121,8 @@ class AdaptiveInstanceNormalization(Shim):
                 f"got shapes {list(content.shape)} and {list(style.shape)}"
             )
         std, mean = torch.std_mean(style, dim=(2, 3), correction=0, keepdim=True)
+        if not self.normalize:
+            return content * math.pow(1 + self.eps, -0.5) * std + mean
         return F.instance_norm(content, eps=self.eps) * std + mean
 
     def expects(self, after: Guess) -> Guess:

@@ -68,10 +68,13 @@ def test_instance_norm_ignores_its_scratch_child():
     assert_close(layer(IMAGES), F.instance_norm(IMAGES))
 
 
-def test_instance_norm_that_torch7_left_unnormalised_is_reported():
-    source = instance_norm(prev_N=1, bn=batch_norm(running_var=torch.ones(2)))
+def test_instance_norm_that_torch7_left_unnormalised_stays_so_with_a_warning():
+    untouched = batch_norm(running_mean=torch.zeros(2), running_var=torch.ones(2))
+    source = instance_norm(prev_N=1, bn=untouched, weight=torch.ones(2), bias=torch.zeros(2))
     with pytest.warns(MigrateWarning, match="August 2017"):
-        migrate.load_module(source)
+        assert_close(migrate.load_module(source)(IMAGES), IMAGES / (1 + 1e-5) ** 0.5)
+    del source.fields["bn"]
+    assert_close(migrate.load_module(source)(IMAGES), torch.nn.functional.instance_norm(IMAGES))
 
 
 def test_disabled_adain_hands_on_the_content():

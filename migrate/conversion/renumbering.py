@@ -1,0 +1,72 @@
+"""`--zero-based`: makes every layer that takes or gives ids count them from 0."""
+
+from migrate.conversion.ir import Node, Op, Operand, Program, Statement, Variable
+from migrate.conversion.layers import CannotConvert
+from migrate.inputs.ids import input_guess
+from migrate.shims.base import Criterion, Shim
+from migrate.shims.expectations import Guess, has_ids, item_of
+from migrate.shims.values import Value, leaves
+
+
+def counted_from_one(ids: Value) -> Value:
+    """Inside, ids count from 1, as they did in Torch7."""
+    return [counted_from_one(item) for item in ids] if isinstance(ids, list | tuple) else ids + 1
+
+
+def count_from_zero(program: Program, model: Shim) -> None:
+    """Drop the `- 1` before each lookup. A copied class keeps its own, and is given `ids + 1`."""
+    subtractions = {
+        s: s.shim
+        for s in program.body.statements()
+        if s.callee == Op("operator", "-") and s.args[1:] == [1] and has_ids(input_guess(s.shim))
+    }
+    program.substitute({s.targets[0]: s.args[0] for s in subtractions})
+    takers, givers = set(subtractions.values()), set()
+    last_of = {s.shim: s for s in program.body.statements()}
+
+    def renumbered(statement: Statement) -> list[Statement]:
+        shim, before = statement.shim, list[Statement]()
+        if shim is None or statement in subtractions:
+            return [statement] * (shim is None)
+        guess = input_guess(shim)
+        if isinstance(statement.callee, Node) and shim not in subtractions.values():
+            guesses = guess if isinstance(shim, Criterion) else [guess]
+            statement.args = _from_one(statement.args, guesses, before, shim)
+            takers.update(shim.modules() if before else ())
+        if not (shim.gives_ids and last_of[shim] is statement):
+            return [*before, statement]
+        givers.add(shim)
+        ids = Variable(statement.targets[0].shape)
+        after = Statement(statement.targets, Op("operator", "-"), [ids, 1])
+        statement.targets = [ids]
+        return [*before, statement, after]
+
+    program.body.rewrite(renumbered)
+    for shim in model.modules():
+        if not isinstance(shim, Shim):
+            continue
+        takes = not shim._modules and has_ids(input_guess(shim))
+        if (takes and shim not in takers) or (shim.gives_ids and shim not in givers):
+            raise _refusal(shim)
+
+
+def _from_one(operand: Operand, guess: Guess, statements: list[Statement], shim: Shim) -> Operand:
+    if not has_ids(guess):
+        return operand
+    if all(map(has_ids, leaves(guess))):
+        is_tensor = isinstance(operand, Variable) and operand.shape is not None
+        shifted = Variable(operand.shape if is_tensor else None)
+        helper = Op("function", counted_from_one.__name__, counted_from_one)
+        callee, args = (Op("operator", "+"), [operand, 1]) if is_tensor else (helper, [operand])
+        statements.append(Statement([shifted], callee, args))
+        return shifted
+    if not isinstance(operand, list):
+        raise _refusal(shim)
+    return [_from_one(item, item_of(guess, i), statements, shim) for i, item in enumerate(operand)]
+
+
+def _refusal(shim: Shim) -> CannotConvert:
+    return CannotConvert(
+        f"--zero-based cannot reach the ids of {shim.origin}. "
+        "Convert without it, and add 1 to your ids."
+    )
