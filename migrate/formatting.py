@@ -6,7 +6,8 @@ from ruff.__main__ import find_ruff_bin
 
 from migrate.errors import MigrateError
 
-LINE_LENGTH = 100
+# ruff's default, so that the user's own `ruff format` changes nothing.
+LINE_LENGTH = 88
 
 
 def formatted(source: str) -> str:

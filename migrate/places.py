@@ -25,8 +25,13 @@ def joined(key: str, step: Any) -> str:
 
 
 def follow(value: Any, key: str) -> Any:
-    """The value at `key`, or None. A step may have dots of its own, as state dicts do."""
+    """The value at `key`, or None. A step may have dots of its own, as state dicts do.
+
+    A container's `modules` may be left out: "3.2" is `model:get(3):get(2)`.
+    """
     while key:
+        if isinstance(value, TorchObject) and key[0].isdigit() and "modules" in value:
+            value = value["modules"]
         steps = ((step_name(step), item) for step, item in entries(value))
         matches = [(name, item) for name, item in steps if f"{key}.".startswith(f"{name}.")]
         if not matches:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rich.console import Console
+from torch import Tensor
 
 from migrate.errors import MigrateError
 from migrate.formatting import formatted
@@ -26,9 +27,10 @@ from migrate.wording import counted, describe, listed, shortened
 
 HEADER = '''"""Layers of your own, for `migrate --plugin`.
 
-Write each `forward` after the class's `updateOutput` in Lua; autograd gives the gradients. Do not
-change the input in place. Tables are lists, and axes count from 0 here but from 1 in the fields.
-Classes are copied into model.py, so use only torch, the standard library and this file.
+Write each `forward` after the class's `updateOutput` in Lua; autograd gives the
+gradients. Do not change the input in place. Tables are lists, and axes count from 0
+here but from 1 in the fields. Classes are copied into model.py, so use only torch,
+the standard library and this file.
 """
 '''
 # The annotation of the constructor's argument, and the expression that reads it.
@@ -119,7 +121,7 @@ def _identifier(text: str, taken: set[str]) -> str:
 
 def _remark(text: str) -> str:
     """Text from the file, fit for a comment."""
-    return shortened(re.sub(r"[^ -~]|(?<=noq)a|#", "?", text), 80)
+    return shortened(re.sub(r"[^ -~]|(?<=noq)a|#", "?", text), 76)
 
 
 @dataclass(frozen=True)
@@ -197,7 +199,8 @@ class _Draft:
         kinds = {role for role, _ in kept}
         kinds = {role for role in kinds if _WIDER.get(role) not in kinds}
         if len(kinds) != 1 or Role.OTHER in kinds or self._repeats_children(lua_name):
-            if not lua_name.startswith("grad"):
+            is_empty = isinstance(uses[0][1], Tensor) and not uses[0][1].numel()
+            if not (is_empty or lua_name.startswith("grad") or lua_name == "modules"):
                 self.left_out.append(_remark(f"{lua_name}: {describe(uses[0][1])}"))
             return
         role = kinds.pop()

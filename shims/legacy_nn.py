@@ -102,6 +102,14 @@ def as_lua(value: Any) -> Any:
     return copies[id(value)]
 
 
+def ported_name(typename: str, name: str) -> tuple[str, bool]:
+    """The Lua field behind an attribute of the port, and whether the port counted it from 0."""
+    package, _, kind = typename.rpartition(".")
+    if package not in ("nn", "cudnn"):
+        return name, False
+    return _RENAMED.get(kind, {}).get(name, name), name in _COUNTED_FROM_0.get(kind, ())
+
+
 def _is_ported(value: Any) -> bool:
     return isinstance(value, PickledObject) and value.typename.startswith(PACKAGE)
 
@@ -167,7 +175,7 @@ def _lua_fields(name: str, ported: Attributes) -> Attributes:
 
 def _from_1(position: Any) -> int:
     """Negative positions count from the end on both sides."""
-    return _whole(position) + (position >= 0)
+    return _whole(position) + int(position >= 0)
 
 
 def _whole(value: Any) -> int:

@@ -16,8 +16,9 @@ from migrate.views import is_expanded
 from migrate.wording import describe, shortened
 
 MAX_ROWS = 80
-# The entries shown of a table that has more than twice as many.
-FIRST_ENTRIES = 10
+MAX_DEPTH = 8
+# A table with more entries than the first shows as many as the second.
+MAX_ENTRIES, FIRST_ENTRIES = 64, 10
 # For tensors, and for tables of numbers.
 MAX_SHOWN_VALUES = 8
 
@@ -42,8 +43,8 @@ def outline(root: Any, key: str, full: bool) -> list[Row]:
         count = (
             len(value.fields if isinstance(value, TorchObject) else value) if _opens(value) else 0
         )
-        shown = count if full else _share(count, row.depth, MAX_ROWS - rows)
-        shown = shown if row.depth < MAX_KEY_DEPTH else 0
+        shown = count if full else _share(value, count, MAX_ROWS - rows)
+        shown = shown if row.depth < (MAX_KEY_DEPTH if full else MAX_DEPTH) else 0
         row.left_out, rows = count - shown, rows + shown
         for step, item in islice(_entries(value), shown):
             child = Row(joined(row.key, step), step_name(step), row.depth + 1, _summary(item))
@@ -56,9 +57,12 @@ def outline(root: Any, key: str, full: bool) -> list[Row]:
     return list(_in_order(top))
 
 
-def _share(count: int, depth: int, room: int) -> int:
-    wanted = count if count <= (2 if depth else 5) * FIRST_ENTRIES else FIRST_ENTRIES
-    return wanted if wanted <= room else 0
+def _share(table: Any, count: int, room: int) -> int:
+    """How many entries get a row. The start of a series of numbers says enough."""
+    is_series = isinstance(table, list) and count and isinstance(table[0], int | float)
+    if count <= min(room, MAX_ENTRIES) and not (is_series and count > FIRST_ENTRIES):
+        return count
+    return min(count, room, FIRST_ENTRIES // 3 if is_series else FIRST_ENTRIES)
 
 
 def _in_order(row: Row) -> Iterator[Row]:
@@ -69,7 +73,7 @@ def _in_order(row: Row) -> Iterator[Row]:
 
 def _entries(value: Any) -> Iterator[tuple[Any, Any]]:
     """Lua's tables come in no order, so short ones are sorted."""
-    if type(value) is dict and len(value) <= 100 * FIRST_ENTRIES:
+    if type(value) is dict and len(value) <= MAX_ENTRIES:
         yield from sorted(value.items(), key=lambda entry: _order(entry[0]))
     else:
         yield from entries(value)

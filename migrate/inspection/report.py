@@ -96,7 +96,7 @@ class Inspection:
             yield "Classes: " + listed([f"{name} x{n}" for name, n in model.classes.items()], 25)
         if model.kind == "pytorch":
             if own := [name for name in model.classes if not name.startswith("torch.nn.")]:
-                embedded = " Their source is embedded." * all(n in self.loaded.sources for n in own)
+                embedded = " The source is embedded." * all(n in self.loaded.sources for n in own)
                 yield f"A whole PyTorch module. It needs {listed(own, 25)}.{embedded}"
             return
         if model.guessed_input:
