@@ -3,19 +3,14 @@
 Compiling has a high fixed cost, so each group of recordings is traced as one function.
 """
 
-from pathlib import Path
-
 import pytest
 import torch
-from safetensors import safe_open
-from safetensors.torch import load_file
 from torch.func import functional_call, grad
 
 import migrate
 from migrate.shims.values import leaves, mapped
 from tests.lua import lua, sequential
-
-GOLDEN = Path(__file__).parents[2] / "fixtures/golden"
+from tests.replay import GOLDEN, Recording, argument, assert_recorded, paired
 
 GROUPS = {
     "weights": """
@@ -72,56 +67,35 @@ GROUPS = {
 each_group = pytest.mark.parametrize("group", GROUPS)
 
 
-def nested(tensors, name):
-    """The value saved as `name`, or as the list `name/0`, `name/1`..."""
-    if name in tensors:
-        return tensors[name]
-    indices = {key[len(name) + 1 :].split("/")[0] for key in tensors if key.startswith(f"{name}/")}
-    return [nested(tensors, f"{name}/{i}") for i in range(len(indices))]
-
-
-def assert_near(actual, expected, place):
-    """The error is small beside the largest expected magnitude."""
-    allowed = 1e-6 + 1e-4 * expected.abs().max().item()
-    torch.testing.assert_close(
-        actual, expected.to(actual.dtype), rtol=0, atol=allowed, msg=lambda why: f"{place}: {why}"
-    )
-
-
 class Case:
     """A fresh shim and its recording. `floats` are the inputs that can have a gradient."""
 
     def __init__(self, name):
-        path = GOLDEN / f"{name}.safetensors"
-        with safe_open(path, "pt") as file:
-            meta = file.metadata()
-        self.name, self.recorded = name, load_file(path)
-        self.shim = migrate.load_module(GOLDEN / f"{name}.t7", key=meta.get("key"))
-        self.shim.train(meta["mode"] == "train")
-        self.floats = {
-            key: tensor.clone().requires_grad_()
-            for key, tensor in self.recorded.items()
-            if key.startswith("input") and tensor.is_floating_point()
-        }
-        target = mapped(lambda t: t if t.dim() else t.item(), nested(self.recorded, "target"))
-        self.targets = [target] if meta["kind"] == "criterion" else []
-        # Criteria and forward-only recordings have no output gradient.
-        seeds = list(leaves(nested(self.recorded, "grad_output")))
-        self.seeds = seeds or [1 for _ in leaves(nested(self.recorded, "output"))]
+        recording = Recording.beside(GOLDEN / f"{name}.t7")
+        self.name, self.values = name, recording.values
+        self.shim = migrate.load_module(recording.path, key=recording.key)
+        self.shim.train(recording.meta["mode"] == "train")
+        self.input = recording.example
+        self.floats = [x.requires_grad_() for x in leaves(self.input) if x.is_floating_point()]
+        self.targets = [mapped(argument, self.values["target"])] if "target" in self.values else []
+
+    def input_with(self, floats):
+        rest = iter(floats)
+        return mapped(lambda x: next(rest) if x.is_floating_point() else x, self.input)
 
     def arguments(self, floats):
-        return nested(self.recorded | floats, "input"), *self.targets
+        return self.input_with(floats), *self.targets
 
     def objective(self, output):
-        return sum((y * seed).sum() for y, seed in zip(leaves(output), self.seeds, strict=True))
+        # Criteria and forward-only recordings have no output gradient.
+        seeds = self.values.get("grad_output", mapped(lambda _: 1, output))
+        return sum((y * seed).sum() for y, seed in paired(output, seeds))
 
     def assert_recorded(self, output, gradients):
-        wanted = leaves(nested(self.recorded, "output"))
-        for actual, expected in zip(leaves(output), wanted, strict=True):
-            assert_near(actual, expected, f"{self.name}, output")
-        for key, gradient in gradients.items():
-            if f"grad_{key}" in self.recorded:
-                assert_near(gradient, self.recorded[f"grad_{key}"], f"{self.name}, grad_{key}")
+        assert_recorded(output, self.values["output"])
+        for gradient, expected in paired(self.input_with(gradients), self.values.get("grad_input")):
+            if gradient.is_floating_point():
+                assert_recorded(gradient, expected)
 
 
 def run_all(calls):
@@ -135,7 +109,7 @@ def both_passes(group, run):
     sum(case.objective(y) for case, y in zip(cases, outputs, strict=True)).backward()
     state = {}
     for case, output in zip(cases, outputs, strict=True):
-        case.assert_recorded(output, {key: x.grad for key, x in case.floats.items()})
+        case.assert_recorded(output, [x.grad for x in case.floats])
         gradients = {name: weight.grad for name, weight in case.shim.named_parameters()}
         state[case.name] = gradients | dict(case.shim.named_buffers())
     return state
@@ -168,7 +142,7 @@ def test_torch_func_with_frozen_weights_matches_torch7(group):
 @pytest.mark.parametrize("name", ["layers/LookupTable.batch", "models/nested-graphs"])
 def test_torch_func_differentiates_weights_as_autograd_does(name):
     case = Case(name)
-    weights, arguments = dict(case.shim.named_parameters()), case.arguments({})
+    weights, arguments = dict(case.shim.named_parameters()), case.arguments(case.floats)
     actual = grad(lambda given: case.objective(functional_call(case.shim, given, arguments)))(
         weights
     )
