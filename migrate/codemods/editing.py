@@ -153,16 +153,23 @@ class Editor:
             return self.replace(statement, "pass")
         return Edit(*self.lines_of(statement), "")
 
-    def nest(self, statement: ast.stmt, header: str) -> list[Edit]:
-        """Put a statement that has its own lines into a new block, such as `with ...:`."""
+    def nest(self, statement: ast.stmt, header: str | None) -> list[Edit]:
+        """Put a statement that has its own lines into a new block, or else the one before it."""
         step, indent = self.indent_step(statement), self.indent_of(statement)
         start = self.module.line_start(statement.lineno)
-        edits = [Edit(start, start, f"{indent}{header}\n{step}")]
+        edits = [
+            Edit(
+                start,
+                start + len(indent),
+                f"{indent}{header}\n{indent}{step}" if header else indent + step,
+            )
+        ]
         strings = [self.module.span(n) for n in ast.walk(statement) if isinstance(n, ast.Constant)]
         for line in range(statement.lineno, statement.end_lineno or 0):
             start = self.module.line_start(line + 1)
             if not any(first < start < last for first, last in strings):
-                edits.append(Edit(start, start, step))
+                at = start + len(indent) * self.module.text.startswith(indent, start)
+                edits.append(Edit(at, at, step))
         return edits
 
     def rescue_comments(self, node: ast.AST, edits: list[Edit]) -> list[Edit]:

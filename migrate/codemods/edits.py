@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
-from os.path import commonprefix
+from itertools import takewhile
 from typing import NamedTuple
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
@@ -83,7 +83,11 @@ def between(old: str, new: str, offset: int = 0) -> list[Edit]:
             befores, afters = ["".join(befores)], ["".join(afters)]
         for before, after in zip(befores, afters, strict=True):
             if before != after:
-                same = len(commonprefix([before.rstrip("\r\n"), after]))
+                same = _common_start(before.rstrip("\r\n"), after)
                 edits.append(Edit(offset + same, offset + len(before), after[same:]))
             offset += len(before)
     return edits
+
+
+def _common_start(a: str, b: str) -> int:
+    return sum(takewhile(bool, map(str.__eq__, a, b)))

@@ -1,5 +1,6 @@
 """Runs the rules on one file, again and again until they have nothing more to change."""
 
+import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -31,7 +32,8 @@ class Fixer:
         return File(self.project, module, self.ages)
 
     def rules_for(self, source: Source) -> list[Rule]:
-        return [r for r in self.rules if any(needle in source.text for needle in r.needles)]
+        age = self.ages[source.path]
+        return [rule for rule in self.rules if rule.can_match(source.text, age, self.project)]
 
     def fix(self, source: Source) -> Source:
         module = self.project.module(source.path)
@@ -67,23 +69,26 @@ class Fixer:
                 chosen, edits = _compatible(file, sound[:1])
         for rule, match in chosen:
             record(source, file.module, rule, match, fixed=True)
-        if chosen:
-            source.change(edits)
+        source.change(edits)
         return bool(chosen)
 
     def _finish(self, source: Source, file: File, found: Found, once_used: set[str]) -> None:
+        orphans = orphan_edits(source, file, once_used)
         for rule, match in found:
+            start = file.module.span(match.node)[0]
+            if any(edit.start <= start < edit.end for edit in orphans):
+                continue
             if match.edits:
                 is_held_back = match.unsafe and not self.unsafe_fixes
                 hint = UNSAFE_HINT if is_held_back else " Make this change by hand."
                 match = replace(match, message=match.message + hint)
             record(source, file.module, rule, match, fixed=False)
-        tidy(source, file, once_used)
+        source.change(orphans)
 
 
-def tidy(source: Source, file: File, once_used: set[str]) -> None:
-    if source.history and (edits := drop_orphans(file.project, file, once_used)):
-        source.change(with_line_ends_of(source.text, edits))
+def orphan_edits(source: Source, file: File, once_used: set[str]) -> list[Edit]:
+    edits = drop_orphans(file.project, file, once_used) if source.history else []
+    return with_line_ends_of(source.text, edits)
 
 
 def _compatible(file: File, fixes: Found) -> tuple[Found, list[Edit]]:
@@ -91,7 +96,11 @@ def _compatible(file: File, fixes: Found) -> tuple[Found, list[Edit]]:
     chosen: Found = []
     edits: list[Edit] = []
     for rule, match in fixes:
-        own = [*file.rescue_comments(match.node, list(match.edits)), *match.edits]
+        own = list(match.edits)
+        if not isinstance(
+            match.node, ast.ClassDef
+        ):  # a class that is replaced takes its comments along
+            own[:0] = file.rescue_comments(match.node, own)
         if not any(edit.collides(other) for edit in own for other in edits):
             chosen.append((rule, match))
             edits += own

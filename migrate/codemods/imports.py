@@ -62,11 +62,13 @@ class Imports:
         )
 
     def _offer(self, name: str, statement: str) -> str:
-        is_assigned = any(
-            isinstance(node, ast.Name) and self._project.resolve(self._module, node) != name
-            for node in self._module.named(name)
+        module = self._module
+        is_bound = module.bindings(module.tree, name) or any(
+            isinstance(node, ast.Name)
+            and (definitions(module, node) or self._project.resolve(module, node) not in (None, name))
+            for node in module.named(name)
         )
-        free = self.fresh_name(name) if is_assigned else name
+        free = self.fresh_name(name) if is_bound else name
         self._offered[free] = statement if free == name else f"{statement} as {free}"
         return free
 
@@ -116,7 +118,7 @@ class Imports:
             end = self._editor.lines_of(statement)[1]
             if end > limit or isinstance(statement, ast.FunctionDef | ast.ClassDef):
                 break
-            if isinstance(statement, ast.Import | ast.ImportFrom):
+            if isinstance(statement, ast.Import) or getattr(statement, "level", None) == 0:
                 last = end
         return first, last
 

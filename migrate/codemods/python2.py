@@ -29,10 +29,23 @@ BUILTINS = {
 DICT_METHODS = {
     f"{prefix}{view}": view for prefix in ("iter", "view") for view in ("items", "keys", "values")
 }
-MODULES = words(
-    "cPickle cStringIO StringIO Queue ConfigParser copy_reg __builtin__ Tkinter urllib2 urlparse "
-    "httplib HTMLParser SocketServer BaseHTTPServer SimpleHTTPServer xmlrpclib cookielib"
-)
+RENAMED_MODULES = {
+    "cPickle": "pickle",
+    "cStringIO": "io",
+    "StringIO": "io",
+    "Queue": "queue",
+    "ConfigParser": "configparser",
+    "copy_reg": "copyreg",
+    "__builtin__": "builtins",
+    "SocketServer": "socketserver",
+    "Tkinter": "tkinter",
+}
+MODULES = {
+    *RENAMED_MODULES,
+    *words(
+        "urllib2 urlparse httplib HTMLParser BaseHTTPServer SimpleHTTPServer xmlrpclib cookielib"
+    ),
+}
 _ASKS_FOR_VERSION = re.compile(r"(?i)version_info|(?<![a-z])py(thon)?_?[23]|(sys\.|python_)version")
 _MISSING = re.compile("NameError|AttributeError|ImportError")
 
@@ -56,7 +69,7 @@ def run_fixers(text: str, *fixers: str, print_is_function: bool = False) -> str:
 def _tool(fixers: tuple[str, ...], print_is_function: bool) -> Any:
     from fissix.refactor import RefactoringTool
 
-    names = [f"fissix.fixes.fix_{name}" for name in fixers]
+    names = [f"{__package__ if name == 'print' else 'fissix.fixes'}.fix_{name}" for name in fixers]
     return RefactoringTool(names, {"print_function": print_is_function}, explicit=names)
 
 

@@ -2,17 +2,21 @@
 
 import inspect
 import pkgutil
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
 from textwrap import dedent
 
-from migrate.codemods.file import File
+from migrate.codemods.file import Age, File
 from migrate.codemods.findings import Match
+from migrate.codemods.index.project import Project
+from migrate.codemods.versions import Python
 from migrate.errors import MigrateError
 
 Check = Callable[[File], Iterator[Match]]
+# A file has to hold one of these for a rule to look at it.
+Needles = Collection[str] | Callable[[Project], Collection[str]]
 
 _RULES: dict[str, "Rule"] = {}
 
@@ -26,50 +30,67 @@ class Example:
     from_torch: str = "0.3"
 
 
+def always(_: Age) -> bool:
+    """For what fails today, whatever it was written for."""
+    return True
+
+
+def unless_current(age: Age) -> bool:
+    """For what is old in itself. A project that is known to be current is never touched."""
+    return not age.torch.is_current
+
+
+def if_old(age: Age) -> bool:
+    """For what current code has too, with another meaning."""
+    return age.torch.is_old
+
+
+def if_python_2(age: Age) -> bool:
+    return age.python is not Python.THREE
+
+
 @dataclass(frozen=True)
 class Rule:
     code: str
     name: str
     explanation: str
     example: Example
-    needles: tuple[str, ...] = ()  # a file with none of these cannot match, and is not parsed
     check: Check | None = None  # None for a rule that the runner applies as a step of its own
+    when: Callable[[Age], bool] = always
+    needles: Needles = ()
 
     @property
     def summary(self) -> str:
         return self.explanation.partition("\n")[0]
 
+    def can_match(self, text: str, age: Age, project: Project) -> bool:
+        """Decided on the text alone, so that a file no rule can match is never indexed."""
+        needles = self.needles(project) if callable(self.needles) else self.needles
+        return self.when(age) and any(needle in text for needle in needles)
+
 
 def register(code: str, explanation: str, example: Example, *, module: str) -> Rule:
-    """Register a rule that is a step of the runner."""
-    return _add(code, module, explanation, example)
-
-
-def rule(code: str, example: Example, *, needles: Iterable[str]) -> Callable[[Check], Check]:
-    """Register a function that checks one file. Its docstring is the rule's explanation."""
-
-    def decorate(check: Check) -> Check:
-        _add(code, check.__module__, check.__doc__ or "", example, tuple(needles), check)
-        return check
-
-    return decorate
-
-
-def _add(
-    code: str,
-    module: str,
-    explanation: str,
-    example: Example,
-    needles: tuple[str, ...] = (),
-    check: Check | None = None,
-) -> Rule:
+    """Register a rule that is a step of the runner. It takes the name of its module."""
     if code in _RULES:
         raise ValueError(f"two rules have the code {code}")
     before, after = (dedent(text).strip("\n") for text in (example.before, example.after))
     name = module.rpartition(".")[2].replace("_", "-")
-    example = Example(before, after, example.from_torch)
-    _RULES[code] = Rule(code, name, inspect.cleandoc(explanation), example, needles, check)
+    example = replace(example, before=before, after=after)
+    _RULES[code] = Rule(code, name, inspect.cleandoc(explanation), example)
     return _RULES[code]
+
+
+def rule(
+    code: str, example: Example, *, when: Callable[[Age], bool], needles: Needles
+) -> Callable[[Check], Check]:
+    """Register a function that checks one file. Its docstring is the rule's explanation."""
+
+    def decorate(check: Check) -> Check:
+        described = register(code, check.__doc__ or "", example, module=check.__module__)
+        _RULES[code] = replace(described, check=check, when=when, needles=needles)
+        return check
+
+    return decorate
 
 
 @cache

@@ -40,8 +40,9 @@ class Source:
         return self.text.encode(self.encoding)
 
     def change(self, edits: list[Edit]) -> None:
-        self.history.append(in_order(edits))
-        self.text = apply(self.text, edits)
+        if edits:
+            self.history.append(in_order(edits))
+            self.text = apply(self.text, edits)
 
     def finding(
         self, offset: int, code: str, message: str, *, fixed: bool, notable: bool = False

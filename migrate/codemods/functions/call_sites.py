@@ -39,7 +39,8 @@ def settings(
 
 def _can_swap(built: Built) -> bool:
     """The constructor's arguments used to be evaluated before the inputs."""
-    assert built.call
+    if not built.call:
+        return True
     arguments = [*built.construction.args, *(k.value for k in built.construction.keywords)]
     shared = {name for node in built.module.nodes(ast.Global) for name in node.names}
     parts = [part for argument in arguments for part in ast.walk(argument)]
@@ -62,13 +63,12 @@ def _is_harmless(node: ast.expr) -> bool:
 
 
 def to_apply(built: Built, extra: list[str]) -> list[Edit]:
-    assert built.call
     editor = Editor(built.module)
     start, end = (
         editor.outer_span(built.construction.func)[1],
         built.module.span(built.construction)[1],
     )
     edits = [Edit(start, end, ".apply")]
-    if extra:
+    if extra and built.call:
         edits.append(editor.add_argument(built.call, ", ".join(extra)))
     return edits

@@ -66,7 +66,11 @@ class Chooser:
         assert forward
         members = [s for s in cls.node.body if not isinstance(s, ast.Expr | ast.Pass)]
         passes = (forward, init, cls.method("backward"))
-        if not uses.are_inline or plan.is_inplace_function or any(m not in passes for m in members):
+        if (
+            not uses.are_only_calls(self.project)
+            or plan.is_inplace_function
+            or any(m not in passes for m in members)
+        ):
             return False
         known = {*stored, *plan.forward.writes, *plan.backward.writes, *CONTEXT_API}
         if cls.node.decorator_list or not plan.forward.reads | plan.backward.reads <= known:
@@ -81,9 +85,11 @@ class Chooser:
         )
 
     def _can_become_apply(self, plan: Plan, built: Built) -> bool:
-        assert built.call
         forward, construction = plan.cls.method("forward"), built.construction
         assert forward
+        if not built.call:  # `relu = Relu()` can become `relu = Relu.apply`
+            has_keywords = any(call.keywords for call in built.local_calls(self.project))
+            return not plan.cls.method("__init__") and not has_keywords and self.can_edit(built)
         extra = settings_of(plan, built)
         if extra is None or built.call.keywords or not self.can_edit(built):
             return False
@@ -132,7 +138,7 @@ class Chooser:
             has_starting_value(cls, name) and not is_set_first(cls, name) for name in plan.state
         ):
             return False  # carried from one call to the next
-        if plan.uses.are_inline:
+        if plan.uses.are_only_calls(self.project):
             return True
         shared = (*plan.state, "saved_tensors")
         if any(is_touched_from_outside(self.project, cls, name) for name in shared):

@@ -10,7 +10,7 @@ from migrate.codemods.discovery import Tree
 from migrate.codemods.edits import Edit, apply, with_line_ends_of
 from migrate.codemods.file import File
 from migrate.codemods.findings import Match
-from migrate.codemods.fixer import Fixer, is_suppressed, record, tidy
+from migrate.codemods.fixer import Fixer, is_suppressed, orphan_edits, record
 from migrate.codemods.functions import call_sites
 from migrate.codemods.functions.choice import Chooser, settings_of
 from migrate.codemods.functions.classes import (
@@ -31,6 +31,9 @@ from migrate.codemods.source import Source
 _ENGINE_INTERNALS = frozenset(
     ("_do_forward", "_do_backward", "previous_functions", "next_functions", "register_hook")
 ) | {"num_inputs", "num_outputs", "requires_grad"}
+_CLONED = (
+    " Its result is cloned: changing it in place is an error now, and used to bypass backward."
+)
 _BY_HAND = (
     "Port it by hand: static `forward(ctx, ...)` and `backward(ctx, ...)`, called with `apply`."
 )
@@ -56,12 +59,14 @@ class Porter:
                 self._say(plan.cls, f"Its port would not compile. {_BY_HAND}", fixed=False)
                 plans.remove(plan)
         for plan in plans:
-            self._say(plan.cls, f"Now {plan.form.value}.", fixed=True)
+            text = f"Now {plan.form.value}.{_CLONED if plan.clones_output else ''}"
+            self._say(plan.cls, text, fixed=True, notable=plan.clones_output)
         for path, rounds in results.items():
             source, once_used = self._sources[path], used_imports(self._project.module(path))
             for edits in rounds or ():
                 source.change(edits)
-            tidy(source, self._fixer.file(Module(path, source.text)), once_used)
+            ported = self._fixer.file(Module(path, source.text))
+            source.change(orphan_edits(source, ported, once_used))
         return [self._sources[path] for path in results]
 
     def _plans(self) -> Iterator[Plan]:
@@ -108,8 +113,8 @@ class Porter:
         is_target = self._sources[built.module.path].is_target
         return is_target and self._is_wanted(built.module, built.construction)
 
-    def _say(self, cls: Class, text: str, *, fixed: bool) -> None:
-        match = Match(cls.node, f"`{cls.node.name}` is an old-style Function. {text}")
+    def _say(self, cls: Class, text: str, *, fixed: bool, notable: bool = False) -> None:
+        match = Match(cls.node, f"`{cls.node.name}` is an old-style Function. {text}", notable=notable)
         record(self._sources[cls.module.path], cls.module, self._rule, match, fixed=fixed)
 
     def _rewritten(self, path: Path, plans: list[Plan]) -> list[list[Edit]] | None:

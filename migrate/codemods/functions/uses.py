@@ -8,6 +8,7 @@ from pathlib import Path
 from migrate.codemods.functions.classes import Class
 from migrate.codemods.index.callers import is_argument_of
 from migrate.codemods.index.flow import is_changed_in_place
+from migrate.codemods.index.flow import uses as reads_of
 from migrate.codemods.index.module import Module, is_name, last_name, literal
 from migrate.codemods.index.project import Definition, Project
 
@@ -24,6 +25,19 @@ class Built:
     construction: ast.Call
     call: ast.Call | None
 
+    def local_calls(self, project: Project) -> list[ast.Call]:
+        """The calls of `name = Class()`, if calling is all that is done with the name."""
+        module = self.module
+        name = module.target_of(self.construction)
+        if not isinstance(name, ast.Name) or isinstance(module.scope(name), ast.ClassDef):
+            return []
+        if module.scope(name) is module.tree:
+            importers = set(project.mentions(module.path.stem)) - {module.path}
+            if not importers.isdisjoint(project.mentions(name.id)):
+                return []
+        calls = [module.call_of(read) for read in reads_of(module, name, name.id)]
+        return list(filter(None, calls)) if all(calls) else []
+
 
 @dataclass
 class Uses:
@@ -32,10 +46,10 @@ class Uses:
     applied: list[tuple[Module, ast.Attribute]] = field(default_factory=list)
     has_others: bool = False  # as a value, through an attribute, or in ways we cannot follow
 
-    @property
-    def are_inline(self) -> bool:
-        is_simple = not (self.has_others or self.subclasses or self.applied)
-        return is_simple and bool(self.built) and all(built.call for built in self.built)
+    def are_only_calls(self, project: Project) -> bool:
+        """Whether instances are just called, on the spot or through a local name."""
+        is_simple = bool(self.built) and not (self.has_others or self.subclasses or self.applied)
+        return is_simple and all(built.call or built.local_calls(project) for built in self.built)
 
 
 def find_uses(project: Project, cls: Class) -> Uses:

@@ -10,6 +10,12 @@ _ALWAYS_BINDING = (*_ASSIGNMENTS, ast.Import, ast.ImportFrom, ast.FunctionDef, a
 
 def definitions(module: Module, use: ast.Name) -> list[ast.AST]:
     """The bindings that can reach a use; none for a builtin or a name from a star import."""
+    if use not in module.reaching:
+        module.reaching[use] = _definitions(module, use)
+    return module.reaching[use]
+
+
+def _definitions(module: Module, use: ast.Name) -> list[ast.AST]:
     scope = own_scope = module.scope(use)
     runs_in_place = True
     while True:
@@ -26,13 +32,11 @@ def definitions(module: Module, use: ast.Name) -> list[ast.AST]:
 
 def uses(module: Module, binding: ast.AST, name: str) -> list[ast.Name]:
     """The reads that a binding can reach."""
-    scope = module.scope(binding)
     return [
         node
         for node in module.named(name)
         if isinstance(node, ast.Name)
         and isinstance(node.ctx, ast.Load)
-        and module.contains(scope, node)
         and binding in definitions(module, node)
     ]
 

@@ -28,7 +28,6 @@ from migrate.codemods.index.values import (
 )
 from migrate.codemods.versions import TorchVersion
 
-_STEPS_PER_QUESTION = 1500
 _DEEPEST = 60
 _CONSTANTS = {int: INT, bool: INT, float: FLOAT, str: STR, bytes: STR, type(None): NONE}
 _BUILTINS = {"len": INT, "int": INT, "ord": INT, "float": FLOAT, "str": STR, "repr": STR}
@@ -43,26 +42,34 @@ class Inference:
         self._torch = torch
         self._floors = floors
         self._known: dict[ast.AST, Value] = {}
-        self._open: set[ast.AST] = set()
-        self._steps = 0
-        self._guesses = 0
+        # For circles such as `n = n + 1`: the depth of each node being worked out, the results that
+        # rest on one of them, and the shallowest such node that the present result rests on.
+        self._open: dict[ast.AST, int] = {}
+        self._provisional: dict[ast.AST, tuple[Value, int]] = {}
+        self._rests_on = _DEEPEST
 
     def value(self, module: Module, node: ast.AST) -> Value:
         if node in self._known:
             return self._known[node]
-        self._steps = self._steps + 1 if self._open else 0
-        if node in self._open or self._steps > _STEPS_PER_QUESTION or len(self._open) > _DEEPEST:
-            self._guesses += 1
-            return UNKNOWN
-        guesses = self._guesses
-        self._open.add(node)
-        try:
-            result = self._evaluate(module, node)
-        finally:
-            self._open.remove(node)
-        # Inside a circle a result rests on what is still open, so only the outermost one is final.
-        if guesses == self._guesses or not self._open:
-            self._known[node] = result
+        depth = len(self._open)
+        if node in self._open:  # once more, now without the assignments that led here
+            self._rests_on = min(self._rests_on, self._open[node])
+            return self._evaluate(module, node)
+        if node in self._provisional or depth == _DEEPEST:
+            guess, rests_on = self._provisional.get(node, (UNKNOWN, 0))
+            self._rests_on = min(self._rests_on, rests_on)
+            return guess
+        outer, self._rests_on, count = self._rests_on, _DEEPEST, len(self._provisional)
+        self._open[node] = depth
+        result = self._evaluate(module, node)
+        del self._open[node]
+        if self._rests_on < depth:
+            self._provisional[node] = result, self._rests_on
+            self._rests_on = min(self._rests_on, outer)
+            return result
+        while len(self._provisional) > count:
+            self._provisional.popitem()
+        self._known[node], self._rests_on = result, outer
         return result
 
     def result_of(self, function: Definition) -> Value:
@@ -76,7 +83,7 @@ class Inference:
         values = []
         for module, node in sources:
             if node in self._open:
-                self._guesses += 1
+                self._rests_on = min(self._rests_on, self._open[node])
             else:
                 values.append(self.value(module, node))
         return join(values)

@@ -80,6 +80,7 @@ class Module:
         self._by_type: dict[type, list[ast.AST]] = defaultdict(list)
         self._by_name: dict[str, list[ast.Name | ast.Attribute]] = defaultdict(list)
         self._bindings: dict[tuple[ast.AST, str], list[ast.AST]] = defaultdict(list)
+        self.reaching: dict[ast.Name, list[ast.AST]] = {}  # remembered by `flow.definitions`
         self._walk()
         self._collect_bindings()
 

@@ -7,7 +7,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from os.path import commonpath
 from pathlib import Path
 from typing import NamedTuple
@@ -42,6 +42,7 @@ _OTHER_SPELLINGS = [
 ]
 
 
+@cache
 def canonical(name: str) -> str:
     """One spelling for each thing that torch exports under several."""
     if name.startswith("torch."):
@@ -58,12 +59,14 @@ class Project:
         self.texts = dict(texts)
         self._modules: dict[Path, Module] = {}
         self._mentions: dict[str, list[Path]] = defaultdict(list)
-        self._importable: set[Path] = set()
+        self._files = {path.with_suffix(""): path for path in texts}
+        self._files |= {path.parent: path for path in texts if path.name == "__init__.py"}
+        folders = {folder for path in texts for folder in path.parents}
+        self._importable = {*self._files, *(f for f in folders if f.is_relative_to(root))}
         for path, text in texts.items():
             for word in set(re.findall(r"\w+", text)):
                 self._mentions[word].append(path)
-            self._importable.add(path.with_suffix(""))
-            self._importable.update(p for p in path.parents if p.is_relative_to(root))
+        self._imports: dict[tuple[Path, str], str | Path] = {}
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
         for path in sorted(self._importable):
             self._by_stem[path.name].append(path)
@@ -141,8 +144,7 @@ class Project:
 
     def file_of(self, location: Path) -> Path | None:
         """The file that holds the code of a module or package."""
-        files = (location / "__init__.py", location.parent / f"{location.name}.py")
-        return next((file for file in files if file in self.texts), None)
+        return self._files.get(location)
 
     def lineage(self, cls: Definition) -> list[Target]:
         """A class and its bases, nearest first."""
@@ -162,6 +164,11 @@ class Project:
         return None
 
     def _import(self, module: Module, dotted: str) -> str | Path:
+        if (module.path, dotted) not in self._imports:
+            self._imports[module.path, dotted] = self._search(module, dotted)
+        return self._imports[module.path, dotted]
+
+    def _search(self, module: Module, dotted: str) -> str | Path:
         """Old repos edit `sys.path` freely, so any folder may be where an import starts."""
         parts = dotted.split(".")
         if parts[0] in _NEVER_LOCAL:

@@ -256,7 +256,7 @@ def _reduced(name: str, x: Value, arguments: Arguments, torch: TorchVersion) -> 
     position = REDUCTIONS.get(name, 0)
     dim = arguments.node(position, "dim") or arguments.keywords.get("axis")
     dtype = x.dtype
-    if name.startswith("arg") or (name in ("sum", "prod") and dtype in ("mask", "byte")):
+    if name.startswith("arg") or (name in ("sum", "prod") and dtype not in ("float", None)):
         dtype = "int"
     elif name in ("mean", "std", "var", "norm"):
         dtype = "float"

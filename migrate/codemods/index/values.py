@@ -13,7 +13,8 @@ Kind = Literal[
     "unknown", "none", "int", "float", "number", "str", "sequence", "tensor", "array", "instance"
 ]
 # A "mask" is what a comparison gives: uint8 then, bool now. A "byte" is uint8 then and now.
-Dtype = Literal["float", "int", "mask", "byte"]
+# "mask or byte" is for a value that starts as the one and is added up to the other.
+Dtype = Literal["float", "int", "mask", "byte", "mask or byte"]
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Value:
 
     @property
     def is_integer_tensor(self) -> bool:
-        return self.is_tensor and self.dtype in ("int", "mask", "byte")
+        return self.is_tensor and self.dtype not in ("float", None)
 
     def is_instance_of(self, prefix: str) -> bool:
         return isinstance(self.cls, str) and self.cls.startswith(prefix)
@@ -93,6 +94,7 @@ def _join(a: Value, b: Value) -> Value:
     if a.kind != b.kind:
         is_float = a.is_float and b.is_float
         return Value(dtype="float" if is_float else None, transposed=a.transposed or b.transposed)
+    is_uint8 = {a.dtype, b.dtype} <= {"mask", "byte", "mask or byte"} and a.dtype != b.dtype
     items = element = None
     if a.items is not None and b.items is not None and len(a.items) == len(b.items):
         items = tuple(map(join, zip(a.items, b.items, strict=True)))
@@ -100,7 +102,7 @@ def _join(a: Value, b: Value) -> Value:
         element = join([a.item(), b.item()])
     return Value(
         a.kind,
-        same(a.dtype, b.dtype),
+        "mask or byte" if is_uint8 else same(a.dtype, b.dtype),
         same(a.rank, b.rank),
         a.transposed or b.transposed,
         same(a.needs_grad, b.needs_grad),

@@ -10,7 +10,7 @@ from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import is_argument_of
 from migrate.codemods.index.flow import definitions, origins
 from migrate.codemods.index.module import last_name, literal
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, rule, unless_current
 
 _LOSS = re.compile(r"(?i)(^|_)(loss|err|cost|criterion|crit)(?!es|s$|ors)|(loss|criterion)$")
 _UNREDUCED = re.compile(r"""reduce\s*=\s*False|reduction\s*=\s*['"]none""")
@@ -28,6 +28,7 @@ _UNREDUCED = re.compile(r"""reduce\s*=\s*False|reduction\s*=\s*['"]none""")
         total += loss.item()
         """,
     ),
+    when=unless_current,
     needles=("[0]",),
 )
 def check(file: File) -> Iterator[Match]:
@@ -36,8 +37,6 @@ def check(file: File) -> Iterator[Match]:
     It becomes `.item()` on a full reduction, a loss, or a value whose `backward()` is called. On a
     row or a batch it is an index and stays. Where the shape is unknown it is reported.
     """
-    if file.torch.is_current:
-        return
     scalars = set(scalar_reads(file))
     for node, tensor in _reads(file):
         value = file.value(tensor)

@@ -7,7 +7,7 @@ from migrate.codemods.editing import is_plain
 from migrate.codemods.edits import Edit
 from migrate.codemods.file import File
 from migrate.codemods.findings import Match
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, if_old, rule
 
 _RESHAPES = ("resize_", "resize_as_", "set_", "squeeze_", "unsqueeze_", "t_", "transpose_")
 
@@ -18,6 +18,7 @@ _RESHAPES = ("resize_", "resize_as_", "set_", "squeeze_", "unsqueeze_", "t_", "t
         "holder.data.resize_(batch.size()).copy_(batch)",
         "holder.data = holder.data.resize_(batch.size()).copy_(batch)",
     ),
+    when=if_old,
     needles=(".data.",),
 )
 def check(file: File) -> Iterator[Match]:
@@ -27,7 +28,7 @@ def check(file: File) -> Iterator[Match]:
     for `resize_as_`, `set_`, `squeeze_`, `unsqueeze_` and `transpose_`.
     """
     module = file.module
-    for call, method in file.method_calls(*_RESHAPES) if file.torch.is_old else ():
+    for call, method in file.method_calls(*_RESHAPES):
         data = method.value
         if (
             not isinstance(data, ast.Attribute)

@@ -12,7 +12,7 @@ from migrate.codemods.index.flow import uses
 from migrate.codemods.index.module import last_name
 from migrate.codemods.index.project import Definition
 from migrate.codemods.index.tensors import words
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, always, rule
 
 _ONLY_LOOKS = words("print format info debug write float str repr len")
 _LOSS = """
@@ -35,6 +35,7 @@ _LOSS = """
         f"{_LOSS}        grad = criterion.backward()",
         f"{_LOSS}        grad = criterion.backward()\n        depth.backward(grad)",
     ),
+    when=always,
     needles=(".backward(",),
 )
 def check(file: File) -> Iterator[Match]:

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from migrate.codemods.file import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.module import literal
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, if_old, rule
 
 
 @rule(
     "NUM010",
     Example("is_empty = scores.dim() == 0", "is_empty = scores.numel() == 0"),
+    when=if_old,
     needles=(".dim()", ".ndimension()"),
 )
 def check(file: File) -> Iterator[Match]:

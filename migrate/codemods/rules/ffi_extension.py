@@ -1,11 +1,12 @@
 """PyTorch 1.0 removed `torch.utils.ffi` and the TH API that such extensions were built on."""
 
+import ast
 import re
 from collections.abc import Iterator
 
 from migrate.codemods.file import File
 from migrate.codemods.findings import Match
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, always, rule
 
 _CANDIDATES = {
     "channelnorm|resample2d|correlation": "the layer of that name in `migrate.shims`",
@@ -17,7 +18,7 @@ _CANDIDATES = {
 }
 
 
-@rule("EXT001", Example("from ._ext import roi_pooling"), needles=("ffi", "_ext"))
+@rule("EXT001", Example("from ._ext import roi_pooling"), when=always, needles=("ffi", "_ext"))
 def check(file: File) -> Iterator[Match]:
     """An extension built with `torch.utils.ffi`.
 
@@ -27,6 +28,10 @@ def check(file: File) -> Iterator[Match]:
     for node, name in file.imported():
         is_extension = is_ffi_import(file, name)
         if not is_extension and not f"{name}.".startswith("torch.utils.ffi."):
+            continue
+        if not isinstance(node, ast.alias) and re.search(
+            r"import torch\.utils\.ffi", file.module.text
+        ):
             continue
         subject = name if is_extension else file.module.path.parent.name
         found = (text for key, text in _CANDIDATES.items() if re.search(key, subject.lower()))

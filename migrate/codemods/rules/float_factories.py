@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from migrate.codemods.file import File, keyword
 from migrate.codemods.findings import Match
 from migrate.codemods.index.tensors import CASTS
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, if_old, rule
 from migrate.codemods.rules.upsample import ASK_FOR_VERSION
 
 _FLOAT_BEFORE = {"torch.arange": "0.4.1", "torch.full": "1.5"}
@@ -24,6 +24,7 @@ _FLOAT_BEFORE = {"torch.arange": "0.4.1", "torch.full": "1.5"}
         steps = torch.arange(0, 3, dtype=torch.float)
         """,
     ),
+    when=if_old,
     needles=("range(", "full("),
 )
 def check(file: File) -> Iterator[Match]:
@@ -32,8 +33,6 @@ def check(file: File) -> Iterator[Match]:
     A result that is cast at once is left alone. `torch.range` becomes `torch.arange` where it
     counts in whole steps.
     """
-    if not file.torch.is_old:
-        return
     for call, name in file.calls(*_FLOAT_BEFORE):
         numbers = (
             call.args

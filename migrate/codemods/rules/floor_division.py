@@ -10,7 +10,7 @@ from migrate.codemods.index.flow import uses
 from migrate.codemods.index.module import last_name
 from migrate.codemods.index.tensors import words
 from migrate.codemods.index.values import Value
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, if_python_2, rule
 
 _TAKES_INTEGERS = words(
     "range xrange view narrow expand repeat reshape resize_ chunk split unfold zeros ones randn "
@@ -33,6 +33,7 @@ _SIZE_KEYWORDS = words("padding kernel_size stride dilation groups hidden_size b
         middle = taps[len(taps) // 2]
         """,
     ),
+    when=if_python_2,
     needles=("/",),
 )
 def check(file: File) -> Iterator[Match]:

@@ -11,7 +11,7 @@ from migrate.codemods.index.callers import defaults
 from migrate.codemods.index.flow import assigned_value, definitions
 from migrate.codemods.index.module import last_name
 from migrate.codemods.index.tensors import words
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, always, rule
 
 # For each kernel: the layer, and how many inputs, buffers and settings the kernel takes.
 _KERNELS = {
@@ -46,6 +46,7 @@ _BOOKKEEPING = words("new resize_ zero_ size is_contiguous contiguous device_of 
                 return ChannelNorm(norm_deg)(image)
         ''',
     ),
+    when=always,
     needles=_KERNELS,
 )
 def check(file: File) -> Iterator[Match]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from migrate.codemods.file import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.module import literal
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, always, rule
 
 _OLD_CLASS = re.compile(
     r"class\s+\S+\(\s*[\w.]*Function\s*\):(?!.*@staticmethod).*def forward", re.DOTALL
@@ -25,6 +25,7 @@ _OLD_CLASS = re.compile(
         """)
         '''
     ),
+    when=always,
     needles=("exec", "type("),
 )
 def check(file: File) -> Iterator[Match]:

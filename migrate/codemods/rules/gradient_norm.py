@@ -7,7 +7,7 @@ from migrate.codemods.file import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import is_argument_of
 from migrate.codemods.index.flow import uses
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, rule, unless_current
 
 
 @rule(
@@ -16,13 +16,14 @@ from migrate.codemods.registry import Example, rule
         "norm = nn.utils.clip_grad_norm_(parameters, 5)",
         "norm = float(nn.utils.clip_grad_norm_(parameters, 5))",
     ),
+    when=unless_current,
     needles=("clip_grad_norm",),
 )
 def check(file: File) -> Iterator[Match]:
     """The result of `clip_grad_norm`, which is a tensor now."""
     for call, name in file.calls("torch.nn.utils.clip_grad_norm", "torch.nn.utils.clip_grad_norm_"):
         module = file.module
-        was_float = file.torch.is_old or not (name.endswith("_") or file.torch.is_current)
+        was_float = file.torch.is_old or not name.endswith("_")
         target = module.target_of(call)
         reads = uses(module, target, target.id) if isinstance(target, ast.Name) else [call]
         is_dropped = isinstance(module.parent(call), ast.Expr)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from migrate.codemods.file import File, keyword
 from migrate.codemods.findings import Match
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, rule, unless_current
 from migrate.codemods.rules.upsample import ASK_FOR_VERSION
 
 _POSITION = {"torch.nn.functional.grid_sample": 4, "torch.nn.functional.affine_grid": 2}
@@ -16,6 +16,7 @@ _POSITION = {"torch.nn.functional.grid_sample": 4, "torch.nn.functional.affine_g
         "warped = F.grid_sample(image, grid)",
         "warped = F.grid_sample(image, grid, align_corners=True)",
     ),
+    when=unless_current,
     needles=("grid_sample", "affine_grid"),
 )
 def check(file: File) -> Iterator[Match]:

@@ -9,7 +9,7 @@ from migrate.codemods.file import File
 from migrate.codemods.findings import Match
 from migrate.codemods.imports import without
 from migrate.codemods.index.module import bound_name
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, if_python_2, rule
 from migrate.codemods.versions import Python
 
 
@@ -25,6 +25,7 @@ from migrate.codemods.versions import Python
         from .blocks import Residual
         """,
     ),
+    when=if_python_2,
     needles=("import",),
 )
 def check(file: File) -> Iterator[Match]:
@@ -33,8 +34,6 @@ def check(file: File) -> Iterator[Match]:
     Only files that are imported through their package are changed. A script, and a module that
     only scripts beside it import, finds its siblings as it is.
     """
-    if file.python is Python.THREE:
-        return
     imports = [
         (statement, dotted)
         for statement, dotted in python2.sibling_imports(file.project, file.module)

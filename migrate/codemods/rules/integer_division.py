@@ -11,7 +11,7 @@ from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import definitions, uses
 from migrate.codemods.index.module import last_name, literal
 from migrate.codemods.index.values import Value
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, if_old, rule
 from migrate.codemods.rules.floor_division import divisions
 from migrate.codemods.rules.upsample import ASK_FOR_VERSION
 
@@ -35,6 +35,7 @@ _INDEX = re.compile(r"(?i)idx|index|indices|(^|_)(ids?|inds?|pos|flat|best|label
         beam = torch.div(best, 1000, rounding_mode='trunc')
         """,
     ),
+    when=if_old,
     needles=("/", "div"),
 )
 def check(file: File) -> Iterator[Match]:
@@ -44,8 +45,6 @@ def check(file: File) -> Iterator[Match]:
     a tensor of unknown type that looks like an index, and an integer tensor that meets a Python
     float, which was cast to an integer first.
     """
-    if not file.torch.is_old:
-        return
     for node, left, right in divisions(file, ast.Div, ast.FloorDiv):
         first = node.left if isinstance(node, ast.BinOp) else node.target
         is_floor = isinstance(node.op, ast.FloorDiv)
@@ -77,6 +76,9 @@ def _judged(
     is_floor: bool = False,
 ) -> Iterator[Match]:
     (first, left), right = dividend, file.value(divisor)
+    if is_floor and left.is_tensor and left.rank != 0 and file.torch.before("1.5"):
+        yield Match(node, "`//` on a tensor truncated towards zero.", [edit])
+        return
     if not (left.is_integer_tensor or (left.kind == "int" and right.is_integer_tensor)):
         if not is_floor and _is_doubtful(file, node, first, left, right):
             yield Match(node, _DOUBTFUL)
@@ -135,7 +137,8 @@ def _is_doubtful(file: File, node: ast.AST, first: ast.expr, left: Value, right:
     is_parameter = isinstance(first, ast.Name) and any(
         isinstance(b, ast.arg) for b in definitions(module, first)
     )
-    is_unseen = is_parameter and left.kind == "unknown" and "torch" in module.text
+    is_in_pass = getattr(module.scope(node), "name", "") in ("forward", "backward")
+    is_unseen = is_parameter and not is_in_pass and not right.is_tensor and "torch" in module.text
     return is_index or is_paired or is_unseen or bool(_INDEX.search(last_name(first)))
 
 

@@ -9,13 +9,14 @@ from migrate.codemods.file import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import origins
 from migrate.codemods.index.project import Definition
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, always, rule
 from migrate.codemods.versions import Python
 
 
 @rule(
     "PY007",
     Example("images = iter(loader).next()", "images = next(iter(loader))"),
+    when=always,
     needles=(".next(", "def next("),
 )
 def check(file: File) -> Iterator[Match]:

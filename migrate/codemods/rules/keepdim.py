@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from migrate.codemods.file import File, keyword
 from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import uses
-from migrate.codemods.index.module import literal
+from migrate.codemods.index.module import Module, literal
 from migrate.codemods.index.tensors import REDUCTIONS
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, if_old, rule
 from migrate.codemods.rules.upsample import ASK_FOR_VERSION
 
 _NEEDS_THE_AXIS = ("expand", "expand_as", "repeat", "squeeze")
@@ -22,6 +22,7 @@ _MESSAGE = "A reduction kept its axis in PyTorch 0.1, and drops it since."
         "p = e / e.sum(1, keepdim=True).expand_as(e)",
         from_torch="0.1.12",
     ),
+    when=if_old,
     needles=[f"{name}(" for name in REDUCTIONS],
 )
 def check(file: File) -> Iterator[Match]:
@@ -31,9 +32,7 @@ def check(file: File) -> Iterator[Match]:
     `expand`, `repeat` or `squeeze` is reported.
     """
     kept_axis = file.torch.before("0.2")
-    for operation in (
-        file.operations(*REDUCTIONS) if kept_axis is not False and file.torch.is_old else ()
-    ):
+    for operation in file.operations(*REDUCTIONS) if kept_axis is not False else ():
         call, position = operation.call, REDUCTIONS[operation.name]
         dim = operation.argument(position, "dim")
         if not dim or operation.argument(position + 1, "keepdim") or keyword(call, None):
@@ -76,4 +75,12 @@ def _is_widened(file: File, node: ast.AST) -> bool:
         return _is_widened(file, call)
     names = [name for name in getattr(target, "elts", [target]) if isinstance(name, ast.Name)]
     places = [node, *(read for name in names for read in uses(module, name, name.id))]
-    return any(module.attribute_of(place) in _NEEDS_THE_AXIS for place in places)
+    return any(_needs_the_axis(module, place) for place in places)
+
+
+def _needs_the_axis(module: Module, node: ast.AST) -> bool:
+    """A bare `squeeze()` gives the same either way."""
+    call = module.call_of(module.parent(node))
+    return module.attribute_of(node) in _NEEDS_THE_AXIS and bool(
+        call and (call.args or call.keywords)
+    )

@@ -8,8 +8,7 @@ from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import uses
 from migrate.codemods.index.module import last_name
 from migrate.codemods.index.tensors import words
-from migrate.codemods.registry import Example, rule
-from migrate.codemods.versions import Python
+from migrate.codemods.registry import Example, if_python_2, rule
 
 _ONE_PASS = words(
     "list tuple set frozenset dict sorted sum min max any all enumerate zip map filter iter next "
@@ -33,6 +32,7 @@ _LIKE_A_RANGE = words("len reversed choice sample array asarray LongTensor Tenso
         first = list(table.keys())[0]
         """,
     ),
+    when=if_python_2,
     needles=("map(", "filter(", "zip(", "range(", ".keys(", ".values(", ".items("),
 )
 def check(file: File) -> Iterator[Match]:
@@ -40,8 +40,6 @@ def check(file: File) -> Iterator[Match]:
 
     One that is only looped over once, unpacked or passed to something like `sum` stays as it is.
     """
-    if file.python is Python.THREE:
-        return
     calls = [
         call
         for call, _ in file.calls(*(f"builtins.{n}" for n in ("map", "filter", "zip", "range")))

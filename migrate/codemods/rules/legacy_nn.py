@@ -4,10 +4,15 @@ from collections.abc import Iterator
 
 from migrate.codemods.file import File
 from migrate.codemods.findings import Match
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, always, rule
 
 
-@rule("EXT004", Example("import torch.legacy.nn as legacy"), needles=("legacy", "serialization"))
+@rule(
+    "EXT004",
+    Example("import torch.legacy.nn as legacy"),
+    when=always,
+    needles=("legacy", "serialization"),
+)
 def check(file: File) -> Iterator[Match]:
     """`torch.legacy`.
 

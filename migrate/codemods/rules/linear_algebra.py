@@ -11,7 +11,7 @@ from migrate.codemods.file import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import bind
 from migrate.codemods.index.module import is_name, literal
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, rule, unless_current
 
 _PARAMETERS = {
     "gesv": "B A",
@@ -55,6 +55,7 @@ def _lu_solve(b, factors, pivots):
         spectrum = torch.linalg.eigvalsh(a, UPLO='U')
         """,
     ),
+    when=unless_current,
     needles=("gesv", "solve(", "potr", "cholesky(", "trtrs", "symeig", "btri", "qr("),
 )
 def check(file: File) -> Iterator[Match]:
@@ -63,7 +64,7 @@ def check(file: File) -> Iterator[Match]:
     They move to `torch.linalg` with their argument order and upper-triangle defaults kept. The
     signs of eigenvectors may differ, and the gradient of a Cholesky factor is symmetric now.
     """
-    for operation in file.operations(*_PARAMETERS) if not file.torch.is_current else ():
+    for operation in file.operations(*_PARAMETERS):
         name, call = operation.name, operation.call
         is_common = name in ("solve", "cholesky", "qr")
         if is_common and not (

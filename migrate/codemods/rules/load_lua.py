@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from migrate.codemods.file import File
 from migrate.codemods.findings import Match
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, always, rule
 from migrate.codemods.rules.renamed import renames
 
 _NAMES = ("torch.utils.serialization.load_lua", "torch.utils.serialization.read_lua_file.load_lua")
@@ -22,6 +22,7 @@ _NAMES = ("torch.utils.serialization.load_lua", "torch.utils.serialization.read_
         vgg = load_lua("vgg.t7")
         """,
     ),
+    when=always,
     needles=("serialization", "load_lua"),
 )
 def check(file: File) -> Iterator[Match]:

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from migrate.codemods.file import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import bind
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, always, rule
 
 
 @rule(
     "API013",
     Example("ramp = torch.linspace(0, 1)", "ramp = torch.linspace(0, 1, steps=100)"),
+    when=always,
     needles=("linspace", "logspace", "multinomial"),
 )
 def check(file: File) -> Iterator[Match]:

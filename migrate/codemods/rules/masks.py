@@ -8,7 +8,7 @@ from migrate.codemods.file import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.module import last_name, literal
 from migrate.codemods.index.tensors import TORCH_ONLY
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, rule, unless_current
 from migrate.codemods.rules.upsample import ASK_FOR_VERSION
 
 _TAKE_A_MASK = [
@@ -16,6 +16,7 @@ _TAKE_A_MASK = [
     for name in ("masked_fill", "masked_scatter", "masked_select")
     for suffix in ("", "_")
 ]
+_MASKS = {"mask", "mask or byte"}
 _NAMED_MASK = re.compile(r"(?i)mask(?!ed)")
 _COUNTED = "Masks were uint8, so adding them counted; on bool it is a logical or."
 
@@ -34,6 +35,7 @@ _COUNTED = "Masks were uint8, so adding them counted; on bool it is a logical or
         y = x.masked_fill(torch.ByteTensor([1, 0]).bool(), 0)
         """,
     ),
+    when=unless_current,
     needles=("torch", "mask", ".eq(", ".gt(", ".lt(", ".ne(", ".ge(", ".le("),
 )
 def check(file: File) -> Iterator[Match]:
@@ -63,7 +65,7 @@ def check(file: File) -> Iterator[Match]:
 def _is_mask(file: File, node: ast.expr, whole: ast.AST) -> bool:
     value = file.value(node)
     is_used_as_tensor = file.module.attribute_of(whole) in TORCH_ONLY
-    return value.dtype == "mask" and (
+    return value.dtype in _MASKS and (
         value.is_tensor or (value.may_be_tensor and is_used_as_tensor)
     )
 
@@ -80,7 +82,7 @@ def _may_be_mask(file: File, node: ast.expr) -> bool:
 
 def _sum(file: File, node: ast.expr, left: ast.expr, right: ast.expr) -> Iterator[Match]:
     is_difference = isinstance(getattr(node, "op", None), ast.Sub)
-    if is_difference and literal(left) == 1:
+    if is_difference and literal(left) == 1 and file.value(right).dtype != "mask or byte":
         if _is_mask(file, right, node):
             edit = file.replace_by_operation(node, f"~{file.atom(right)}")
             yield Match(node, "A mask is bool now, and is inverted with `~`.", [edit])
@@ -90,7 +92,7 @@ def _sum(file: File, node: ast.expr, left: ast.expr, right: ast.expr) -> Iterato
             )
         return
     masks = [side for side in (left, right) if _is_mask(file, side, node)]
-    if masks and {file.value(left).dtype, file.value(right).dtype} == {"mask"}:
+    if masks and {file.value(left).dtype, file.value(right).dtype} <= _MASKS:
         masks = [left, right]
     elif not is_difference:
         masks = []
@@ -109,7 +111,9 @@ def _update(file: File, node: ast.AugAssign) -> Iterator[Match]:
     if not isinstance(node.op, ast.Add | ast.Sub) or not _is_mask(file, node.value, node):
         return
     before = file.inference.before(file.module, node)
-    if before.dtype != "mask" or not before.is_tensor:
+    if before.dtype not in _MASKS or not before.is_tensor:
+        if before.dtype is None and _may_be_mask(file, node.target):
+            yield Match(node, f"{_COUNTED} If this starts as a comparison, call `.byte()` on it.")
         return
     if not file.torch.before("1.2") or not isinstance(node.target, ast.Name):
         yield Match(node, f"{_COUNTED} If it should count, start from `.byte()`.")
@@ -136,6 +140,6 @@ def _bytes_as_masks(file: File) -> Iterator[Match]:
     for mask, if_unknown in places:
         value = file.value(mask)
         is_inverted = isinstance(mask, ast.UnaryOp)
-        is_byte = value.is_tensor and value.dtype == "byte" and value.rank != 0
+        is_byte = value.is_tensor and value.dtype in ("byte", "mask or byte") and value.rank != 0
         if not is_inverted and (is_byte or (if_unknown and value.dtype is None)):
             yield Match(mask, "A mask has to be bool now.", file.append(mask, ".bool()"))

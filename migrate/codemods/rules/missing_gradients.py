@@ -10,7 +10,7 @@ from migrate.codemods.functions import gradients
 from migrate.codemods.functions.classes import Class, function_classes, is_old_style
 from migrate.codemods.functions.uses import find_uses
 from migrate.codemods.index.module import last_name, positional
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, always, rule
 
 _EXAMPLE = """
         class Scale(Function):
@@ -24,7 +24,7 @@ _EXAMPLE = """
                 return grad * ctx.gain"""
 
 
-@rule("FN003", Example(_EXAMPLE, f"{_EXAMPLE}, None"), needles=("def backward(",))
+@rule("FN003", Example(_EXAMPLE, f"{_EXAMPLE}, None"), when=always, needles=("def backward(",))
 def check(file: File) -> Iterator[Match]:
     """A static backward that returns too few gradients.
 

@@ -7,7 +7,7 @@ from migrate.codemods.edits import Edit
 from migrate.codemods.file import File
 from migrate.codemods.findings import Match
 from migrate.codemods.functions.classes import function_classes
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, if_old, rule
 
 
 @rule(
@@ -31,6 +31,7 @@ from migrate.codemods.registry import Example, rule
                 return x.grad
         """,
     ),
+    when=if_old,
     needles=("requires_grad",),
 )
 def check(file: File) -> Iterator[Match]:
@@ -39,7 +40,7 @@ def check(file: File) -> Iterator[Match]:
     Up to 0.3 that worked as written. A backward gets `torch.enable_grad()`. A forward is reported,
     since only the lines that build the inner graph may go into `with torch.enable_grad():`.
     """
-    for cls in function_classes(file.project, file.module) if file.torch.is_old else ():
+    for cls in function_classes(file.project, file.module):
         for method in filter(None, (cls.method("forward"), cls.method("backward"))):
             code = "".join(map(file.code, [*method.decorator_list, method]))
             if (

@@ -8,7 +8,7 @@ from migrate.codemods.file import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import is_argument_of
 from migrate.codemods.index.module import last_name
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, rule, unless_current
 
 
 @rule(
@@ -23,6 +23,7 @@ from migrate.codemods.registry import Example, rule
             rows = [row for row in range(size)]
         """,
     ),
+    when=unless_current,
     needles=(*python2.BUILTINS, *python2.DICT_METHODS, "has_key", "cmp="),
 )
 def check(file: File) -> Iterator[Match]:
@@ -31,8 +32,6 @@ def check(file: File) -> Iterator[Match]:
     `xrange`, `unicode`, `long`, `reduce`, `iteritems`, `has_key` and their like. Code that first
     asks which Python it runs on is left alone.
     """
-    if file.torch.is_current:
-        return
     for node in python2.old_builtins(file):
         new = python2.BUILTINS[node.id]
         spelled = file.imports.spell(new, node, from_import=True) if "." in new else new

@@ -4,14 +4,15 @@ import ast
 from collections.abc import Iterator
 
 from migrate.codemods import python2
-from migrate.codemods.edits import between
+from migrate.codemods.edits import Edit, between
 from migrate.codemods.file import File
 from migrate.codemods.findings import Match
-from migrate.codemods.index.flow import definitions
-from migrate.codemods.index.module import last_name
-from migrate.codemods.registry import Example, rule
-from migrate.codemods.versions import Python
+from migrate.codemods.index.flow import definitions, uses
+from migrate.codemods.index.module import bound_name, last_name
+from migrate.codemods.registry import Example, if_python_2, rule
 
+_MESSAGE = "Python 3 has this under another name."
+_URLLIB = ("urlretrieve", "urlopen", "urlencode", "quote", "unquote")
 _ITERTOOLS = ("izip", "izip_longest", "imap", "ifilter", "ifilterfalse")
 # fissix's fixers, each with the words that call for it.
 _FIXERS = {
@@ -35,6 +36,7 @@ _FIXERS = {
         boxes = pickle.load(stream)
         """,
     ),
+    when=if_python_2,
     needles=(*python2.MODULES, "urllib", *(word for names in _FIXERS.values() for word in names)),
 )
 def check(file: File) -> Iterator[Match]:
@@ -43,36 +45,54 @@ def check(file: File) -> Iterator[Match]:
     `cPickle`, `Queue`, `urllib2`, `itertools.izip`, `sys.maxint` and their like. A pickle that
     Python 2 wrote may also need `encoding="latin1"` when it is loaded.
     """
-    if file.python is Python.THREE:
-        return
     module = file.module
-    wanted: list[tuple[ast.AST, tuple[str, ...]]] = [
-        (alias, ("imports", "urllib")) for alias in python2.old_module_imports(file)
-    ]
-    moved = (f"urllib.{name}" for name in ("urlretrieve", "urlopen", "urlencode", "quote"))
-    found: list[tuple[ast.AST, tuple[str, ...]]] = [
-        (n, ("urllib",)) for n, _ in file.references(*moved)
-    ]
+    left: dict[ast.AST, tuple[str, ...]] = {}
+    for alias in python2.old_module_imports(file):
+        if edits := _renamed(file, alias):
+            yield Match(alias, _MESSAGE, edits)
+        else:
+            left[alias] = ("imports", "urllib")
+    left |= {
+        node: fixers for node, fixers in _old_names(file) if not python2.is_guarded(module, node)
+    }
+    if left:
+        chosen = dict.fromkeys(fixer for fixers in left.values() for fixer in fixers)
+        try:
+            mended = python2.run_fixers(module.text, *chosen, print_is_function=True)
+        except SyntaxError:
+            mended = module.text
+        yield Match(next(iter(left)), _MESSAGE, between(module.text, mended))
+
+
+def _renamed(file: File, alias: ast.alias) -> list[Edit]:
+    module = file.module
+    statement = module.statement(alias)
+    old = getattr(statement, "module", alias.name)
+    if not (new := python2.RENAMED_MODULES.get(old)):
+        return []
+    if isinstance(statement, ast.ImportFrom):
+        start = module.text.index(old, module.span(statement)[0])
+        return [Edit(start, start + len(old), new)]
+    if alias.asname == new:
+        return [file.replace(alias, new)]
+    is_taken = any(
+        isinstance(node, ast.Name) and file.name(node) != new for node in module.named(new)
+    )
+    if alias.asname or is_taken:
+        return [file.replace(alias, f"{new} as {bound_name(alias)}")]
+    return [file.replace(node, new) for node in [alias, *uses(module, alias, old)]]
+
+
+def _old_names(file: File) -> Iterator[tuple[ast.AST, tuple[str, ...]]]:
+    module = file.module
+    for node, _ in file.references(*(f"urllib.{name}" for name in _URLLIB)):
+        yield node, ("urllib",)
     for fixers, names in _FIXERS.items():
-        found += [
-            (node, fixers) for name in names for node in module.named(name) if _is_old(file, node)
-        ]
-        found += [
-            (d, fixers)
-            for d in module.nodes(ast.FunctionDef)
-            if d.name in names and "__bool__" not in module.text
-        ]
-    wanted += [(node, fixers) for node, fixers in found if not python2.is_guarded(module, node)]
-    if not wanted:
-        return
-    chosen = dict.fromkeys(fixer for _, fixers in wanted for fixer in fixers)
-    try:
-        edits = between(
-            module.text, python2.run_fixers(module.text, *chosen, print_is_function=True)
-        )
-    except SyntaxError:
-        edits = []
-    yield Match(wanted[0][0], "Python 3 has this under another name.", edits)
+        for name in names:
+            yield from ((node, fixers) for node in module.named(name) if _is_old(file, node))
+    for method in module.nodes(ast.FunctionDef):
+        if method.name == "__nonzero__" and "__bool__" not in module.text:
+            yield method, ("nonzero",)
 
 
 def _is_old(file: File, node: ast.Name | ast.Attribute) -> bool:

@@ -118,5 +118,4 @@ def _tokens(text: str, *kinds: str) -> list[Edit]:
 def _change(source: Source, edits: list[Edit], message: str, *, once: bool = False) -> None:
     for edit in edits[:1] if once else edits:
         source.findings.append(source.finding(edit.start, OLD_SYNTAX.code, message, fixed=True))
-    if edits:
-        source.change(edits)
+    source.change(edits)

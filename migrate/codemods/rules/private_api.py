@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from migrate.codemods import python2
 from migrate.codemods.file import File
 from migrate.codemods.findings import Match
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, rule, unless_current
 
 _ADVICE = {
     "torch._thnn": "Call the matching function of `torch.nn.functional`.",
@@ -20,30 +20,26 @@ _ADVICE = {
     "torch._utils._accumulate": "Use `itertools.accumulate`.",
     "torch.backends.cudnn.lib": "Use the layers of `torch.nn`.",
 }
-_ANY_PRIVATE = re.compile(r"torch(\.\w+)*\._[A-Za-z]")
+_PRIVATE_MODULE = re.compile(r"torch(\.\w+)*\._[A-Za-z]\w*\.|torch\._[A-Za-z]\w*$")
 
 
 @rule(
     "EXT003",
     Example("from torch._thnn import type2backend"),
+    when=unless_current,
     needles=("._", "torch.nn.backends", "import _"),
 )
 def check(file: File) -> Iterator[Match]:
     """Torch's private modules: `torch._thnn`, `Module._backend`, `torch._C._cudnn_*` and others."""
     for node, name in file.imported():
         advice = next((text for prefix, text in _ADVICE.items() if name.startswith(prefix)), None)
-        if python2.is_guarded(file.module, node) or file.torch.is_current:
+        if python2.is_guarded(file.module, node):
             continue
         if advice:
             yield Match(node, f"`{name}` was private and is gone. {advice}")
-        elif (
-            file.torch.is_old
-            and _ANY_PRIVATE.match(name)
-            and not name.startswith("torch.nn._")
-            and not re.search(r"\._[A-Z][a-z]\w+$", name)
-        ):
+        elif file.torch.is_old and _PRIVATE_MODULE.match(name):
             yield Match(node, f"`{name}` is private to torch. Check that it still exists.")
-    for node in file.module.named("_backend") if not file.torch.is_current else ():
+    for node in file.module.named("_backend"):
         if isinstance(node, ast.Attribute) and "torch" in file.module.text and not _is_own(file):
             yield Match(node, f"Modules have no `_backend` now. {_ADVICE['torch._thnn']}")
 

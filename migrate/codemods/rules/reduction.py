@@ -9,7 +9,7 @@ from migrate.codemods.file import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import assigned_value
 from migrate.codemods.index.module import is_name, last_name, literal
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, rule, unless_current
 
 _OLD = "size_average reduce"
 # The parameters of each loss, as a module and as a function; a function takes its tensors first.
@@ -55,6 +55,7 @@ _MESSAGE = "Losses take `reduction=` now."
         loss = F.nll_loss(scores, labels, reduction='mean' if average else 'sum')
         """,
     ),
+    when=unless_current,
     needles=("Loss", "_loss", "kl_div", "cross_entropy", "size_average"),
 )
 def check(file: File) -> Iterator[Match]:
@@ -63,8 +64,6 @@ def check(file: File) -> Iterator[Match]:
     They become `reduction=`, whether passed by keyword, by position or from a variable, or set as
     an attribute afterwards.
     """
-    if file.torch.is_current:
-        return
     for call, name in [*file.calls(*_PARAMETERS), *_base_constructors(file)]:
         yield from _call(file, call, _PARAMETERS[name])
     for node in file.module.named("size_average"):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from migrate.codemods.file import File
 from migrate.codemods.findings import Match
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, always, rule
 
 _FUNCTIONS = {
     "pstrf": "Torch has no pivoted Cholesky; try `scipy.linalg.lapack.dpstrf`.",
@@ -28,6 +28,7 @@ _NAMES = {
 @rule(
     "EXT005",
     Example("factor, pivots = torch.pstrf(gram)"),
+    when=always,
     needles=(*_FUNCTIONS, *(name.rpartition(".")[2] for name in _NAMES)),
 )
 def check(file: File) -> Iterator[Match]:

@@ -10,7 +10,7 @@ from migrate.codemods.file import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.module import last_name
 from migrate.codemods.index.tensors import words
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, rule, unless_current
 
 _INIT = words(
     "uniform normal constant eye dirac xavier_uniform xavier_normal kaiming_uniform kaiming_normal "
@@ -60,6 +60,7 @@ _KEYWORDS = {"retain_variables": "retain_graph", "grad_variables": "grad_tensors
         loss.backward(retain_graph=True)
         """,
     ),
+    when=unless_current,
     needles=("torch", "np.", "numpy", "collections", "clock", "init", "F.", *_METHODS, *_KEYWORDS),
 )
 def check(file: File) -> Iterator[Match]:
@@ -68,8 +69,6 @@ def check(file: File) -> Iterator[Match]:
     The functions of `nn.init`, `clip_grad_norm`, `F.tanh`, `NLLLoss2d`, `retain_variables`,
     `masked_copy_`, `np.float`, `collections.Iterable`, `transforms.Scale` and their like.
     """
-    if file.torch.is_current:
-        return
     table = _GONE | _DEPRECATED | (_OUTDATED if file.torch.is_old else {})
     yield from renames(file, table)
     for call, method in file.method_calls(*_METHODS):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from migrate.codemods.file import File
 from migrate.codemods.findings import Match
 from migrate.codemods.functions.classes import function_classes
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, rule, unless_current
 
 
 @rule(
@@ -24,11 +24,12 @@ from migrate.codemods.registry import Example, rule
                 return 2 * grad * ctx.saved_tensors[0]
         """,
     ),
+    when=unless_current,
     needles=("saved_variables",),
 )
 def check(file: File) -> Iterator[Match]:
     """`saved_variables`, which is `saved_tensors` now."""
-    for cls in function_classes(file.project, file.module) if not file.torch.is_current else ():
+    for cls in function_classes(file.project, file.module):
         for access in (access for method in cls.methods for access in cls.accesses(method)):
             if access.attr == "saved_variables":
                 edit = file.rename(access, "saved_tensors")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from migrate.codemods.file import File, Operation
 from migrate.codemods.findings import Match
 from migrate.codemods.index.module import last_name
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, rule, unless_current
 
 _PRODUCTS = ("addmm", "addmv", "addr", "addbmm", "baddbmm")
 # By operation and number of arguments, counting the tensor itself: the keyword that each becomes.
@@ -35,6 +35,7 @@ _NAMES = sorted({name + suffix for name, _ in _METHODS for suffix in ("", "_")})
         power.addcmul_(grad, grad, value=0.1)
         """,
     ),
+    when=unless_current,
     needles=(".add", ".sub"),
 )
 def check(file: File) -> Iterator[Match]:
@@ -42,7 +43,7 @@ def check(file: File) -> Iterator[Match]:
 
     The factors become keywords.
     """
-    for operation in file.operations(*_NAMES) if not file.torch.is_current else ():
+    for operation in file.operations(*_NAMES):
         call = operation.call
         table = _METHODS if operation.is_method else _FUNCTIONS
         roles = table.get((operation.name.rstrip("_"), len(operation.arguments) + 1), "").split()

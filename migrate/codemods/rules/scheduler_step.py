@@ -11,7 +11,7 @@ from migrate.codemods.index.callers import bind
 from migrate.codemods.index.flow import definitions
 from migrate.codemods.index.module import FUNCTIONS, LOOPS, is_name, last_name, positional
 from migrate.codemods.index.project import Definition
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, if_old, rule
 from migrate.codemods.rules.upsample import ASK_FOR_VERSION
 
 _SCHEDULERS = "torch.optim.lr_scheduler."
@@ -35,6 +35,7 @@ _MESSAGE = "The first `step()` of a scheduler changed nothing before PyTorch 1.1
             train()
         """,
     ),
+    when=if_old,
     needles=(".step(",),
 )
 def check(file: File) -> Iterator[Match]:
@@ -45,9 +46,7 @@ def check(file: File) -> Iterator[Match]:
     `--unsafe-fixes`. Where the first step cannot be told from the others it is reported.
     """
     was_behind = file.torch.before("1.1")
-    for call, method in (
-        file.method_calls("step") if was_behind is not False and file.torch.is_old else ()
-    ):
+    for call, method in file.method_calls("step") if was_behind is not False else ():
         statement = file.module.statement(call)
         if (
             call.args

@@ -7,7 +7,7 @@ from migrate.codemods.edits import Edit
 from migrate.codemods.file import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import uses
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, rule, unless_current
 
 _FUNCTIONS = [f"torch.nn.functional.{name}" for name in ("softmax", "log_softmax", "softmin")]
 _LAYERS = [f"torch.nn.{name}" for name in ("Softmax", "LogSoftmax", "Softmin")]
@@ -27,6 +27,7 @@ _ADVICE = "Pass `dim=0` for 1-D and 3-D input and `dim=1` for any other; it is n
         q = F.log_softmax(x, dim=0 if x.dim() in (0, 1, 3) else 1)
         """,
     ),
+    when=unless_current,
     needles=("oftmax", "oftmin"),
 )
 def check(file: File) -> Iterator[Match]:
@@ -35,8 +36,6 @@ def check(file: File) -> Iterator[Match]:
     The old axis was 0 for 1-D and 3-D input, and otherwise 1. Where the rank is unknown the call
     spells that out. A layer whose input is of unknown rank is reported; its numbers are unchanged.
     """
-    if file.torch.is_current:
-        return
     for call, _ in file.calls(*_FUNCTIONS):
         if len(call.args) == 1 and not call.keywords and not isinstance(call.args[0], ast.Starred):
             edits = _with_dim(file, call, call.args[0])

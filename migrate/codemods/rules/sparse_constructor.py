@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from migrate.codemods.file import File
 from migrate.codemods.findings import Match
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, rule, unless_current
 
 _TYPES = {
     "Float": "float32",
@@ -21,6 +21,7 @@ _TYPES = {
         "adjacency = torch.sparse.FloatTensor(indices, values, shape)",
         "adjacency = torch.sparse_coo_tensor(indices, values, shape, check_invariants=True)",
     ),
+    when=unless_current,
     needles=("sparse",),
 )
 def check(file: File) -> Iterator[Match]:
@@ -29,7 +30,7 @@ def check(file: File) -> Iterator[Match]:
     They become `torch.sparse_coo_tensor`, which is told to check its indices.
     """
     names = {f"torch.sparse.{name}Tensor": dtype for name, dtype in _TYPES.items()}
-    for call, name in file.calls(*names) if not file.torch.is_current else ():
+    for call, name in file.calls(*names):
         message = "Sparse tensors are made with `torch.sparse_coo_tensor` now."
         kinds = [file.value(node).kind for node in call.args]
         edits = file.respell(call.func, "torch.sparse_coo_tensor")

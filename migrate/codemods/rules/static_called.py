@@ -11,7 +11,7 @@ from migrate.codemods.functions.uses import Built
 from migrate.codemods.index.callers import defaults
 from migrate.codemods.index.module import last_name
 from migrate.codemods.index.project import Definition
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, always, rule
 
 _DEFINITION = """
         class Double(Function):
@@ -26,7 +26,8 @@ _DEFINITION = """
     Example(
         f"{_DEFINITION}\n        y = Double(3)(x)", f"{_DEFINITION}\n        y = Double.apply(x, 3)"
     ),
-    needles=("import",),
+    when=always,
+    needles=lambda project: project.function_names,
 )
 def check(file: File) -> Iterator[Match]:
     """A Function that is static already, with callers that still build an instance.

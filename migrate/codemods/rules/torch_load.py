@@ -8,12 +8,13 @@ from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import origins, uses
 from migrate.codemods.index.module import last_name
 from migrate.codemods.index.project import Definition
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, always, rule
 
 
 @rule(
     "API010",
     Example("checkpoint = torch.load(path)", "checkpoint = torch.load(path, weights_only=False)"),
+    when=always,
     needles=("load",),
 )
 def check(file: File) -> Iterator[Match]:

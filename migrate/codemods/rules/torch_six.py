@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from migrate.codemods import python2
 from migrate.codemods.file import File
 from migrate.codemods.findings import Match
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, always, rule
 
 _SIX = "torch._six"
 _VALUES = {
@@ -33,6 +33,7 @@ _IMPORTS = {
         """,
         "is_text = isinstance(item, (str, bytes))",
     ),
+    when=always,
     needles=("_six",),
 )
 def check(file: File) -> Iterator[Match]:

@@ -9,7 +9,7 @@ from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import bind
 from migrate.codemods.index.flow import origins
 from migrate.codemods.index.module import last_name, literal
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, rule, unless_current
 
 _F = "torch.nn.functional"
 _SIZES = ["size", "scale_factor", "mode", "align_corners"]
@@ -32,6 +32,7 @@ ASK_FOR_VERSION = "Pass --from-torch, or state it here."
         y = F.interpolate(x, scale_factor=2, mode='nearest')
         """,
     ),
+    when=unless_current,
     needles=("psample", "interpolate"),
 )
 def check(file: File) -> Iterator[Match]:
@@ -41,8 +42,6 @@ def check(file: File) -> Iterator[Match]:
     `F.upsample` and its like become `F.interpolate`. A fractional `scale_factor` gets
     `recompute_scale_factor=True`, which was the only behaviour before 1.5.
     """
-    if file.torch.is_current:
-        return
     for call, name in file.calls(*_FIXED_MODES):
         edits = [
             *file.respell(call.func, f"{_F}.interpolate"),

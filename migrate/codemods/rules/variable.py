@@ -8,9 +8,9 @@ from migrate.codemods.file import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import bind, is_argument_of
 from migrate.codemods.index.flow import assigned_value, definitions, is_changed_in_place
-from migrate.codemods.index.module import is_name, literal
+from migrate.codemods.index.module import is_name, last_name, literal
 from migrate.codemods.index.tensors import CASTS, words
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, if_old, rule
 
 VARIABLE = "torch.autograd.Variable"
 _BATCHES = re.compile(r"loader|batches|dataset", re.IGNORECASE)
@@ -31,6 +31,7 @@ _MOVES = CASTS | words("cuda cpu type view contiguous squeeze unsqueeze")
         state = state.detach()
         """,
     ),
+    when=if_old,
     needles=("Variable",),
 )
 def check(file: File) -> Iterator[Match]:
@@ -39,19 +40,20 @@ def check(file: File) -> Iterator[Match]:
     `Variable(t)` detaches, so it becomes plain `t` only where `t` can have no history.
     `type(x) == Variable` is never true now, and becomes `isinstance(x, torch.Tensor)`.
     """
-    if not file.torch.is_old:
-        return
     for node, _ in file.references(VARIABLE):
-        if call := file.module.call_of(node):
-            yield from _unwrapped(file, call)
-        else:
+        call = file.module.call_of(node)
+        if not call:
             yield from _type_test(file, node)
+        elif code := _unwrapped(file, call):
+            statement = file.module.statement(call)
+            edit = file.remove(statement) if _is_idle(file, statement) else file.replace(call, code)
+            yield Match(call, "A tensor needs no `Variable` around it.", [edit])
 
 
-def _unwrapped(file: File, call: ast.Call) -> Iterator[Match]:
+def _unwrapped(file: File, call: ast.Call) -> str | None:
     bound = bind(call, ["data", "requires_grad"])
     if not bound or "data" not in bound or not set(bound) <= {"data", "requires_grad"}:
-        return
+        return None
     data, wanted = bound["data"], bound.get("requires_grad")
     needs_grad = wanted is not None and literal(wanted) is not False
     code = file.atom(data)
@@ -59,36 +61,69 @@ def _unwrapped(file: File, call: ast.Call) -> Iterator[Match]:
         code += ".detach()"
     if wanted and needs_grad:
         code += f".requires_grad_({'' if literal(wanted) is True else file.code(wanted)})"
-    yield Match(call, "A tensor needs no `Variable` around it.", [file.replace(call, code)])
+    return code
+
+
+def _is_idle(file: File, statement: ast.stmt) -> bool:
+    """Whether the statement would come to `a, b = a, b`."""
+    if not isinstance(statement, ast.Assign) or len(statement.targets) > 1:
+        return False
+    targets, values = (getattr(n, "elts", [n]) for n in (statement.targets[0], statement.value))
+    results = [
+        _unwrapped(file, value)
+        if isinstance(value, ast.Call) and file.name(value.func) == VARIABLE
+        else file.code(value)
+        for value in values
+    ]
+    return results == [file.code(target) for target in targets]
 
 
 def _can_stand_in(file: File, call: ast.Call, data: ast.expr, needs_grad: bool) -> bool:
     """Whether the tensor itself will do: it has no history, and sharing it can do no harm."""
-    module = file.module
-    if isinstance(data, ast.Attribute) and data.attr == "data":
+    module, core = file.module, _without_moves(data)
+    is_detached = last_name(data) == "data" and isinstance(data, ast.Attribute)
+    if is_detached or (module.attribute_of(call) == "detach" and not needs_grad):
         return True
-    names = [node for node in ast.walk(data) if isinstance(node, ast.Name)]
-    core = _without_moves(data)
-    if isinstance(core, ast.Call) and file.name(core.func).startswith("torch."):
-        return file.value(data).needs_grad is False
-    target = module.target_of(call)
-    is_changed = isinstance(target, ast.Name) and is_changed_in_place(module, target)
-    is_new = isinstance(core, ast.BinOp | ast.Call) or file.code(core) == (
-        target and file.code(target)
-    )
-    if (needs_grad or is_changed) and not isinstance(core, ast.BinOp | ast.Call):
-        return False
     if isinstance(core, ast.Name) and _is_resized(file, core):
         return not needs_grad  # the Variable followed the tensor's size
-    if any(is_changed_in_place(module, name) for name in names if name.id != "self") and not is_new:
+    if not _is_new(file, core) and (needs_grad or _may_be_changed(file, call, core)):
         return False
-    if any(_gains_history(file, name) for name in names):
+    # From 0.4 on, filling a plain tensor in place can give it a history.
+    parts = [node for node in ast.walk(data) if isinstance(node, ast.Name | ast.Attribute)]
+    if not file.torch.before("0.4") and any(_may_be_filled(file, part) for part in parts):
         return False
     return file.value(data).needs_grad is False or _is_batch(file, core, set())
 
 
-def _gains_history(file: File, name: ast.Name) -> bool:
-    return file.value(name).is_tensor and is_changed_in_place(file.module, name)
+def _is_new(file: File, node: ast.expr) -> bool:
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        is_in_place = node.func.attr.endswith("_")
+        return _is_new(file, node.func.value) if is_in_place else True
+    return isinstance(node, ast.BinOp) or (
+        isinstance(node, ast.Call) and bool(file.name(node.func))
+    )
+
+
+def _may_be_changed(file: File, call: ast.Call, core: ast.expr) -> bool:
+    """Whether the Variable may later get a flag or a history, which the tensor must not share."""
+    module = file.module
+    holder: ast.AST = call
+    while module.attribute_of(holder) in _MOVES and (
+        moved := module.call_of(module.parent(holder))
+    ):
+        holder = moved
+    target = module.target_of(holder)
+    if isinstance(target, ast.Name):
+        would_empty_block = (
+            is_name(core, target.id) and len(module.block(module.statement(call))) == 1
+        )
+        return would_empty_block or is_changed_in_place(module, target)
+    return not isinstance(module.parent(holder), ast.Call | ast.keyword | ast.BinOp)
+
+
+def _may_be_filled(file: File, node: ast.Name | ast.Attribute) -> bool:
+    is_name_only = isinstance(node, ast.Name) and not is_changed_in_place(file.module, node)
+    return file.value(node).is_tensor and not is_name_only and last_name(node) != "data"
 
 
 def _without_moves(node: ast.expr) -> ast.expr:

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from migrate.codemods.file import File
 from migrate.codemods.findings import Match
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, if_old, rule
 
 
 @rule(
     "API009",
     Example("hits = (ranked.t() == labels).view(-1)", "hits = (ranked.t() == labels).reshape(-1)"),
+    when=if_old,
     needles=(".view",),
 )
 def check(file: File) -> Iterator[Match]:
@@ -17,7 +18,7 @@ def check(file: File) -> Iterator[Match]:
 
     Such a result used to be contiguous. `.reshape` gives the same view where there is one.
     """
-    for call, method in file.method_calls("view", "view_as") if file.torch.is_old else ():
+    for call, method in file.method_calls("view", "view_as"):
         value = file.value(method.value)
         is_dtype = any(file.name(node) for node in call.args)
         if value.transposed and value.may_be_tensor and call.args and not is_dtype:

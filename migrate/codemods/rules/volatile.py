@@ -10,7 +10,7 @@ from migrate.codemods.file import File, keyword
 from migrate.codemods.findings import Match
 from migrate.codemods.index.module import is_name, last_name, literal
 from migrate.codemods.index.project import Definition
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, rule, unless_current
 from migrate.codemods.rules.variable import VARIABLE
 
 _MODEL = re.compile(r"(?i)model|net|encoder|decoder|generator|critic|policy")
@@ -30,6 +30,7 @@ _COSTS_MEMORY = "Put the inference that follows under `torch.no_grad()` to save 
             scores = model(batch)
         """,
     ),
+    when=unless_current,
     needles=("volatile",),
 )
 def check(file: File) -> Iterator[Match]:
@@ -39,8 +40,6 @@ def check(file: File) -> Iterator[Match]:
     `torch.no_grad()`. Where there is none the numbers stay, but a graph may be kept in memory.
     `y.volatile = False` cut `y` off from its history, so it becomes `y = y.detach()`.
     """
-    if file.torch.is_current:
-        return
     for call, _ in file.calls(VARIABLE):
         if flag := keyword(call, "volatile"):
             holder = _holder(file, call)
@@ -65,7 +64,7 @@ def _is_on_tensor(file: File, node: ast.Attribute) -> bool:
     )
 
 
-def _holder(file: File, node: ast.expr) -> ast.expr | None:
+def _holder(file: File, node: ast.expr) -> ast.expr:
     """The name that the variable gets, perhaps after `.cuda()` and the like."""
     module = file.module
     while module.attribute_of(node) and (call := module.call_of(module.parent(node))):
@@ -73,31 +72,30 @@ def _holder(file: File, node: ast.expr) -> ast.expr | None:
     return module.target_of(node) or node
 
 
-def _dropped(
-    file: File, node: ast.AST, holder: ast.expr | None, flag: ast.expr, edit: Edit
-) -> Match:
+def _dropped(file: File, node: ast.AST, holder: ast.expr, flag: ast.expr, edit: Edit) -> Match:
     message = "`volatile` has no effect now."
-    if literal(flag) is False or (last_name(flag) == "volatile" and isinstance(flag, ast.Attribute)):
+    is_passed_on = isinstance(flag, ast.Attribute) and flag.attr == "volatile"
+    if literal(flag) is False or is_passed_on:
         return Match(node, message, [edit])
-    users = (
-        _model_calls(file, file.module.statement(node), holder) if holder and is_plain(flag) else []
-    )
+    users = _model_calls(file, file.module.statement(node), holder) if is_plain(flag) else []
     if not users:
         return Match(node, f"{message} {_COSTS_MEMORY}", [edit], notable=True)
+    header, edits = _header(file, flag), [edit]
+    for user in (user for user in users if not _is_guarded(file, user)):
+        block = file.module.block(user)
+        before = block[block.index(user) - 1] if user is not block[0] else None
+        continues = before in users or (before and file.code(before).startswith(header))
+        edits += file.nest(user, None if continues else header)
+    return Match(node, message, edits)
+
+
+def _header(file: File, flag: ast.expr) -> str:
     if literal(flag) is True:
-        header = f"with {file.imports.spell('torch.no_grad', node)}():"
-    else:
-        is_negated = isinstance(flag, ast.UnaryOp) and isinstance(flag.op, ast.Not)
-        wanted = (
-            file.code(getattr(flag, "operand", flag)) if is_negated else f"not {file.atom(flag)}"
-        )
-        if is_negated and not isinstance(literal(getattr(flag, "operand", flag)), bool):
-            wanted = f"bool({wanted})"
-        header = f"with {file.imports.spell('torch.set_grad_enabled', node)}({wanted}):"
-    nested = [
-        edit for user in users if not _is_guarded(file, user) for edit in file.nest(user, header)
-    ]
-    return Match(node, message, [edit, *nested])
+        return f"with {file.imports.spell('torch.no_grad', flag)}():"
+    wanted = f"not {file.atom(flag)}"
+    if isinstance(flag, ast.UnaryOp) and isinstance(flag.op, ast.Not):
+        wanted = f"bool({file.code(flag.operand)})"
+    return f"with {file.imports.spell('torch.set_grad_enabled', flag)}({wanted}):"
 
 
 def _is_guarded(file: File, statement: ast.stmt) -> bool:
@@ -137,7 +135,11 @@ def _is_model(file: File, callee: ast.expr) -> bool:
     value = file.value(callee)
     if isinstance(value.cls, Definition):
         return "torch.nn.Module" in file.project.lineage(value.cls)
-    if value.kind == "unknown" and not file.project.resolve(file.module, callee):
+    if (
+        value.kind in ("unknown", "instance")
+        and not value.cls
+        and not file.project.resolve(file.module, callee)
+    ):
         return bool(_MODEL.search(last_name(callee))) and not file.project.defines(
             last_name(callee)
         )

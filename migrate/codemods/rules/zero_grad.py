@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from migrate.codemods.file import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.project import Definition
-from migrate.codemods.registry import Example, rule
+from migrate.codemods.registry import Example, if_old, rule
 
 
 @rule(
     "NUM008",
     Example("optimizer.zero_grad()", "optimizer.zero_grad(set_to_none=False)"),
+    when=if_old,
     needles=("zero_grad",),
 )
 def check(file: File) -> Iterator[Match]:
