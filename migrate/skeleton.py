@@ -25,6 +25,9 @@ from migrate.terminal import one_line
 from migrate.unknown_layers import Role, roles
 from migrate.wording import counted, describe, listed, shortened
 
+# Each is built on its own, so a file of more needs --key.
+MAX_MODELS = 100
+
 HEADER = '''"""Layers of your own, for `migrate --plugin`.
 
 Write each `forward` after the class's `updateOutput` in Lua; autograd gives the
@@ -99,7 +102,9 @@ def write_skeleton(path: Path, out: Path, key: str | None = None, force: bool = 
 
 def _unknown_layers(path: Path, key: str | None) -> dict[str, list[TorchObject]]:
     root, file = lua_value(load_file(path)), str(path)
-    models = (find_modules(root) if key is None else []) or [find_model(root, key, file)]
+    models = find_modules(root)
+    if key is not None or not 0 < len(models) <= MAX_MODELS:
+        models = [find_model(root, key, file)]
     unknown = defaultdict(list)
     for model in models:
         for source in survey(model.source, file).sources.values():

@@ -4,9 +4,11 @@ The port counted from 0, renamed some fields and dropped most `nInputDims` optio
 not listed here, or has an option that Lua lacked, keeps its name and so is refused as unknown.
 """
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
+from migrate.errors import MigrateWarning
 from migrate.loaders.limits import MAX_DIMENSIONS
 from migrate.loaders.objects import PickledObject, TorchObject
 
@@ -145,10 +147,13 @@ def _translate(layer: TorchObject) -> None:
     if name.endswith("BatchNormalization") or name == "GradientReversal":
         layer.version = 2
     if name == "LookupTable":
-        # The model goes on taking ids from 0.
-        shift = TorchObject("nn.AddConstant", {"constant_scalar": 1})
-        lookup = TorchObject(layer.typename, fields, version=4)
-        layer.typename, layer.fields = "nn.Sequential", {"modules": [shift, lookup]}
+        layer.version = 4
+        warnings.warn(
+            "torch.legacy.nn.LookupTable counted ids from 0, and its Lua twin counts them from 1. "
+            "Add 1 to them, or convert with --zero-based.",
+            MigrateWarning,
+            stacklevel=3,
+        )
 
 
 def _lua_fields(name: str, ported: Attributes) -> Attributes:

@@ -110,6 +110,14 @@ def test_containers_that_share_children_exponentially_are_refused(inspect):
     assert inspect(model).exit_code == 2
 
 
+def test_a_much_repeated_container_is_listed_once_and_not_run(inspect):
+    model = linear(2, 2)
+    for _ in range(14):
+        model = sequential(model, model)
+    found = model_of(inspect(model, "--format", "json"))
+    assert (len(found["layers"]), found["parameters"], found["guessed_input"]) == (29, 6, None)
+
+
 @pytest.mark.parametrize("typename", ["nn.Linear", "nn.Mine"])
 def test_a_stride_0_weight_is_refused(inspect, typename):
     result = inspect(sequential(lua(typename, weight=torch.ones(1, 1).expand(10**6, 10**6))))

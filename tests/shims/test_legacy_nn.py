@@ -70,10 +70,11 @@ def test_table_positions_count_from_0():
     assert migrate.load_module(ported("SelectTable", index=1))([X + 1, X]) is X
 
 
-def test_ids_still_count_from_0():
+def test_ids_count_from_1_with_a_warning():
     weight = torch.randn(4, 2)
-    model = migrate.load_module(ported("LookupTable", weight=weight, paddingValue=0))
-    output = model(torch.tensor([0, 3]))
+    with pytest.warns(migrate.MigrateWarning, match="--zero-based"):
+        model = migrate.load_module(ported("LookupTable", weight=weight, paddingValue=0))
+    output = model(torch.tensor([1, 4]))
     torch.testing.assert_close(output, weight[[0, 3]])
     output.sum().backward()
     assert next(model.parameters()).grad[:, 0].tolist() == [0, 0, 0, 1]
