@@ -81,6 +81,13 @@ def shape(text: str) -> tuple[int, ...]:
     return tuple(map(int, sizes))
 
 
+def pair(text: str) -> tuple[str, str]:
+    new, _, old = text.partition("=")
+    if not (new and old):
+        raise ValueError(f"{text!r} is not a pair. Write it like features.0=1.1.")
+    return new, old
+
+
 key_option = click.option(
     "--key", metavar="PATH", help="Where the model is in a table, such as protos.rnn."
 )
@@ -97,6 +104,14 @@ input_shape_option = click.option(
     type=shape,
     help="The input's shape, such as 2,3,224,224. Repeat it for several inputs.",
 )
+target_option = click.option(
+    "--target", type=PATH, help="A criterion's target: a file of tensors, or one that it reads."
+)
+train_option = click.option("--train", is_flag=True, help="Use training mode.")
+tolerance_option = click.option(
+    "--tolerance", type=float, help="The error allowed, as a share of a tensor's largest magnitude."
+)
+html_option = click.option("--html", type=PATH, help="Also write the report as one HTML page.")
 
 
 @main.command()
@@ -158,6 +173,87 @@ def skeleton(file: Path, out: Path, key: str | None, force: bool) -> "Report":
     from migrate.skeleton import write_skeleton
 
     return write_skeleton(file, out, key, force)
+
+
+@main.command()
+@click.argument("old", type=PATH)
+@click.argument("new")
+@key_option
+@input_option
+@input_shape_option
+@target_option
+@plugin_option
+@click.option("--weights", type=PATH, help="A state dict to load into the port.")
+@click.option(
+    "--map", "pairs", multiple=True, type=pair, metavar="NEW=OLD", help="Pair two layers."
+)
+@train_option
+@click.option("--device", default="cpu", help="Where the new side runs, such as cuda.")
+@click.option("--compile", is_flag=True, help="Also check the port under torch.compile.")
+@tolerance_option
+@html_option
+@click.option("--all", "full", is_flag=True, help="Show every layer.")
+@reporting
+def check(
+    old: Path, new: str, plugins: tuple[Path, ...], html: Path | None, full: bool, **options: Any
+) -> "Report":
+    """Compare a port with the old model, layer by layer, forward and backward.
+
+    OLD is a .t7 or a recording. NEW is a converted folder, file.py:factory or
+    package.module:factory.
+    """
+    from migrate.parity.checking import run_check
+    from migrate.parity.options import Options
+    from migrate.plugins import load_plugins
+    from migrate.terminal import spinner
+
+    load_plugins(plugins)
+    with spinner() as progress:
+        report = run_check(old, new, Options(shows_all=full, **options), progress)
+    if html:
+        report.write_html(html)
+    return report
+
+
+@main.command()
+@click.argument("model", required=False)
+@click.option("-o", "--out", type=PATH, help="The recording to write, a .safetensors file.")
+@click.option("--th", metavar="PATH", help="Torch7's interpreter. [default: th]")
+@click.option("--require", "requires", multiple=True, help="A Lua package or file with classes.")
+@click.option("--python", metavar="PATH", help="The Python that has the old PyTorch.")
+@click.option("--weights", type=PATH, help="A state dict to load into a PyTorch model.")
+@key_option
+@input_option
+@input_shape_option
+@target_option
+@train_option
+@click.option("--script", type=PATH, help="Only write the recorder, to this .lua or .py file.")
+@reporting
+def record(**options: Any) -> "Report":
+    """Run a model in its old interpreter, and save what every layer computed.
+
+    MODEL is a .t7, or old PyTorch code as file.py:factory or package.module:factory.
+    """
+    from migrate.parity import recording
+
+    return recording.record(**options)
+
+
+@main.command()
+@click.argument("a", type=PATH)
+@click.argument("b", type=PATH)
+@tolerance_option
+@html_option
+@reporting
+def diff(a: Path, b: Path, tolerance: float | None, html: Path | None) -> "Report":
+    """Compare two files of tensors, and say how B differs from A."""
+    from migrate.parity.diffing import diff_files
+    from migrate.parity.page import write_diff
+
+    report = diff_files(a, b, tolerance)
+    if html:
+        write_diff(report, html)
+    return report
 
 
 @main.command()

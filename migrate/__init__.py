@@ -8,10 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 from migrate.errors import MigrateError, MigrateWarning
 
-__all__ = ["MigrateError", "MigrateWarning", "convert", "load", "load_lua", "load_module", "save"]
+__all__ = [
+    "MigrateError",
+    "MigrateWarning",
+    "assert_parity",
+    "check",
+    "convert",
+    "load",
+    "load_lua",
+    "load_module",
+    "save",
+]
 
 # Imported on first use: torch costs seconds, and `--help` and the codemod do without it.
 _HOMES = {
+    "assert_parity": "migrate.parity.checking",
+    "check": "migrate.parity.checking",
     "convert": "migrate.conversion.converting",
     "load_lua": "migrate.legacy",
     "load": "migrate.loaders.reading",
@@ -25,6 +37,7 @@ if TYPE_CHECKING:
     from migrate.loaders.reading import load
     from migrate.loaders.writing import save
     from migrate.models import load_module
+    from migrate.parity.checking import assert_parity, check
 else:
 
     def __getattr__(name: str) -> Any:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from migrate.errors import MigrateError
+
 # What rounding explains between two runtimes. Whole numbers must be equal.
 TOLERANCES = {torch.bfloat16: 4e-2, torch.float16: 5e-3, torch.float32: 1e-4, torch.float64: 1e-7}
 # An empty pooling window gives the lowest float, which is no measure of the rest.
@@ -33,6 +35,11 @@ class Difference:
     @property
     def ok(self) -> bool:
         return self.error <= self.tolerance
+
+
+def check_tolerance(tolerance: float | None) -> None:
+    if tolerance is not None and not 0 <= tolerance < math.inf:
+        raise MigrateError(f"The tolerance is {tolerance}. Give a number of at least 0, like 1e-3.")
 
 
 def tolerance_for(*tensors: Tensor) -> float:

@@ -1,0 +1,27 @@
+"""The choices that `migrate check` and `migrate.check` share."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Options:
+    # The input is in a file, or given as tensors, or drawn in these shapes.
+    input_file: StrPath | None = None
+    example: Any = None
+    input_shapes: Sequence[Sequence[int]] = ()
+    # A criterion's second argument: a file of tensors, tensors, or a path that it reads itself.
+    target: Any = None
+    key: str | None = None
+    weights: StrPath | None = None
+    # Old paths by the names of new modules.
+    pairs: Sequence[tuple[str, str]] = ()
+    train: bool = False
+    device: Any = "cpu"
+    compile: bool = False
+    tolerance: float | None = None
+    shows_all: bool = False

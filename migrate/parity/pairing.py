@@ -1,0 +1,139 @@
+"""Chooses the old call that a call of a new layer stands for."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from torch import Tensor, nn
+
+from migrate.parity.links import Link, agreeing_links
+from migrate.parity.trace import Call, Trace, Weight
+from migrate.parity.values import OldValues
+from migrate.parity.weights import WeightIndex
+
+# Words that the class names of one kind of layer share, in Torch7 and PyTorch. The first counts.
+_KINDS = {
+    "pool": "pool",
+    "norm": "norm|lrn",
+    "dropout": "dropout",
+    "convolution": "conv",
+    "linear": "linear",
+    "embedding": "lookup|embed",
+    "recurrent": "lstm|gru|rnn",
+    "padding": "pad",
+    "upsampling": "upsampl",
+    "reshaping": "view|reshape|flatten",
+    "activation": "elu|tanh|sigmoid|threshold|soft|silu",
+}
+# Sharing a value says little if this many layers do.
+_MAX_CANDIDATES = 32
+
+
+@dataclass
+class Hints:
+    """Old paths by the dotted name of a new module."""
+
+    # From the user, and final.
+    mapped: dict[str, list[str]] = field(default_factory=dict)
+    # From the converter's report, with the legacy class. The code may have been edited since.
+    reported: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    call: Call
+    inputs: dict[int, Link]
+    outputs: dict[int, Link]
+    # Whether it is this layer even if neither its input nor its output agrees.
+    is_certain: bool
+
+
+class Pairing:
+    def __init__(self, trace: Trace, values: OldValues, weights: WeightIndex, hints: Hints) -> None:
+        self.trace = trace
+        self.values = values
+        self.weights = weights
+        self.hints = hints
+        self._by_path: dict[str, list[Call]] = defaultdict(list)
+        self._by_weight: dict[Weight, list[Call]] = defaultdict(list)
+        for call in trace.calls:
+            self._by_path[call.path].append(call)
+            for weight in call.weights:
+                self._by_weight[weight].append(call)
+
+    def choose(
+        self,
+        name: str,
+        module: nn.Module,
+        inputs: list[Tensor],
+        outputs: list[Tensor],
+        used: set[Call],
+    ) -> Candidate | None:
+        named, by_weights = self._named(name, module), self._by_weights(module)
+        certain = [] if len(named) > 1 and not self.weights.owned(module) else named
+        if name in self.hints.mapped:
+            pool = certain = named
+        else:
+            certain = [*certain, *by_weights]
+            pool = [*named, *by_weights, *self._sharing_values(inputs, outputs)]
+        shared = set(self._sharing_values(inputs, outputs))
+        free = [call for call in dict.fromkeys(pool) if call not in used]
+        free = [call for call in free if call in shared] + [c for c in free if c not in shared]
+        if not any(call in certain for call in free) and name not in self.hints.mapped:
+            free += self._next_of_its_kind(module, used)
+        best, best_rank = None, None
+        for call in free[:_MAX_CANDIDATES]:
+            found = Candidate(
+                call,
+                agreeing_links(inputs, call.inputs),
+                agreeing_links(outputs, call.outputs),
+                call in certain,
+            )
+            is_named, same_kind = call in named, _kind(call.typename) == _kind_of(module)
+            both = bool(found.inputs and found.outputs)
+            fits = (found.inputs and (is_named or same_kind)) or (found.outputs and same_kind)
+            if not (found.is_certain or both or fits):
+                continue
+            rank = (found.is_certain, is_named, both, same_kind, bool(found.inputs), call.is_leaf)
+            if best_rank is None or rank > best_rank:
+                best, best_rank = found, rank
+            if both and is_named:
+                break
+        return best
+
+    def _named(self, name: str, module: nn.Module) -> list[Call]:
+        if name in self.hints.mapped:
+            return [call for path in self.hints.mapped[name] for call in self._by_path[path]]
+        owner = name
+        while owner and owner not in self.hints.reported:
+            owner = owner.rpartition(".")[0]
+        if owner:
+            places = self.hints.reported[owner]
+            calls = [c for path, kind in places for c in self._by_path[path] if c.typename == kind]
+            return calls if owner == name or self.weights.owned(module) else []
+        # Old and new PyTorch code have the same names. A Lua path is no name.
+        return [call for call in self._by_path[name] if call.typename == type(module).__name__]
+
+    def _by_weights(self, module: nn.Module) -> list[Call]:
+        calls = {call for twin in self.weights.twins(module) for call in self._by_weight[twin]}
+        return sorted(calls, key=self.values.position.__getitem__)
+
+    def _sharing_values(self, inputs: list[Tensor], outputs: list[Tensor]) -> list[Call]:
+        makers = [value.maker for y in outputs for value in self.values.like(y) if value.maker]
+        readers = [call for x in inputs for value in self.values.like(x) for call in value.readers]
+        return [call for call in (*makers, *readers) if call is not self.trace.root]
+
+    def _next_of_its_kind(self, module: nn.Module, used: set[Call]) -> list[Call]:
+        """For a layer that takes its axes in another order, and so shares no value."""
+        kind = _kind_of(module)
+        calls = self.trace.calls if self.weights.owned(module) else []
+        return [c for c in calls if c not in used and c.weights and _kind(c.typename) == kind][:4]
+
+
+def _kind_of(module: nn.Module) -> str:
+    return _kind(type(module).__name__)
+
+
+def _kind(typename: str) -> str:
+    name = typename.rpartition(".")[2].lower()
+    return next((kind for kind, words in _KINDS.items() if re.search(words, name)), name)

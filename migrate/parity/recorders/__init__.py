@@ -1,0 +1,1 @@
+"""Scripts that run in the old interpreters. They are shipped, and never imported here."""

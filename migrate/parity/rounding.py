@@ -1,0 +1,103 @@
+"""Tells rounding from a fault, among the tensors that miss their tolerance.
+
+Rounding can be large. A gradient that should cancel to zero is all noise, and a value within
+rounding of a ReLU's kink or of a tie in a pooling window switches a whole gradient on or off.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from migrate.parity.differences import Difference, compare
+from migrate.parity.replay import Key, Observation, Replay, Results
+from migrate.parity.sides import Variant
+from migrate.parity.trace import Trace
+
+# Rounding shrinks in float64 by far more than this, and a fault not at all.
+_SHRINKS_BY = 100
+_TRIALS = 6
+# A mismatch may be this many times the largest change that a nudge made, which catches kinks...
+_KINK_SLACK = 2
+# ...and, against another runtime, this many times the least, which catches cancellation.
+_KERNEL_SLACK = 32
+
+Mismatches = dict[Key, Observation]
+
+
+def faults_among(
+    results: Results, replay: Replay, wide_trace: Callable[[], Trace | None]
+) -> Mismatches:
+    """The mismatches that rounding does not explain."""
+    mismatches = results.mismatches()
+    doubtful = {key: seen for key, seen in mismatches.items() if _is_finite(seen.difference)}
+    certain = mismatches.keys() - doubtful.keys()
+    if doubtful and (trace := wide_trace()) is not None:
+        doubtful, settled = _left_in_float64(doubtful, replay, trace)
+        certain |= settled
+    doubtful = _beyond_nudges(doubtful, replay)
+    return {key: seen for key, seen in mismatches.items() if key in certain or key in doubtful}
+
+
+def _left_in_float64(
+    doubtful: Mismatches, replay: Replay, trace: Trace
+) -> tuple[Mismatches, set[Key]]:
+    """What is still in doubt after both sides ran in float64, and what is surely a fault."""
+    twins = _twins(replay.trace, trace)
+    wide = replace(replay, trace=trace, twins=twins).run(Variant(wide=True)).observations
+    left, settled = {}, set()
+    for key, seen in doubtful.items():
+        narrow = seen.difference
+        allowed = max(narrow.tolerance * narrow.scale, narrow.largest / _SHRINKS_BY)
+        if key in wide and wide[key].difference.largest <= allowed:
+            continue
+        # Weights that were rounded differently, as by folding, still move a kink.
+        if key in wide and key.aspect.is_forward:
+            settled.add(key)
+        else:
+            left[key] = seen
+    # Gradients that follow from a wrong output need no further trials.
+    return ({}, settled | left.keys()) if settled else (left, settled)
+
+
+def _beyond_nudges(doubtful: Mismatches, replay: Replay) -> Mismatches:
+    """Those that are larger than what the port's own result does when its input is nudged."""
+    moves: dict[Key, list[Difference]] = {key: [] for key in doubtful}
+    slack = _KERNEL_SLACK if replay.trace.is_recorded else 0
+    for seed in range(_TRIALS):
+        if not doubtful:
+            break
+        nudged = replay.run(Variant(nudge_seed=seed), keep=doubtful).observations
+        for key, seen in doubtful.items():
+            if key in nudged and seen.new and (moved := nudged[key].new):
+                move = compare(seen.new.load(), moved.load())
+                moves[key] += [move] if _is_finite(move) else []
+        # One trial cannot tell a kink from the usual spread.
+        doubtful = {
+            key: seen
+            for key, seen in doubtful.items()
+            if not _is_within(seen.difference, moves[key], slack if seed > 1 else 0)
+        }
+    return doubtful
+
+
+def _is_within(difference: Difference, moves: list[Difference], slack: float) -> bool:
+    def reach(sizes: list[float]) -> float:
+        return _KINK_SLACK * max(sizes, default=0) + slack * min(sizes, default=0)
+
+    allowed = difference.tolerance * difference.scale
+    return difference.largest <= allowed + reach([move.largest for move in moves]) and (
+        difference.distance <= allowed + reach([move.distance for move in moves])
+    )
+
+
+def _is_finite(difference: Difference) -> bool:
+    return math.isfinite(difference.largest)
+
+
+def _twins(narrow: Trace, wide: Trace) -> dict[Any, Any]:
+    def parts(trace: Trace) -> list[Any]:
+        signals = [signal for call in trace.calls for signal in (*call.inputs, *call.outputs)]
+        return [*trace.weights, *signals]
+
+    return dict(zip(parts(narrow), parts(wide), strict=False))
