@@ -16,6 +16,7 @@ from migrate.formatting import formatted
 from migrate.loaders.atomic import replacing
 from migrate.loaders.objects import TorchObject
 from migrate.loaders.reading import load_file
+from migrate.loaders.wording import counted, describe, listed, shortened
 from migrate.models import lua_value
 from migrate.shims import registry
 from migrate.shims.base import Shim
@@ -23,7 +24,6 @@ from migrate.shims.building import survey
 from migrate.shims.finding import find_model, find_modules
 from migrate.terminal import one_line
 from migrate.unknown_layers import Role, roles
-from migrate.wording import counted, describe, listed, shortened
 
 # Each is built on its own, so a file of more needs --key.
 MAX_MODELS = 100

@@ -10,11 +10,13 @@ from torch import Tensor
 
 from migrate.errors import MigrateError
 from migrate.loaders.objects import PickledObject
-from migrate.places import entries, follow, joined
-from migrate.shims.building import MAX_LAYER_CALLS, MAX_NESTING
+from migrate.loaders.places import entries, follow, joined
+from migrate.shims.building import MAX_NESTING
 from migrate.shims.finding import MAX_KEY_DEPTH
 
 WRAPPER_PREFIX = "module."
+# Modules that share children can name 2**n of them.
+MAX_MODULES = 100_000
 MAX_NAME = 1000
 
 _TABLES = ("_parameters", "_buffers", "_modules")
@@ -37,7 +39,7 @@ class Finder:
 
     def __init__(self, file: str) -> None:
         self._file = file
-        self._work_left = 10 * MAX_LAYER_CALLS
+        self._work_left = 10 * MAX_MODULES
 
     def everywhere(self, root: Any) -> list[StateDict]:
         found, seen = [], {id(root)}
@@ -66,7 +68,7 @@ class Finder:
         if self._work_left < 0 or len(path) > MAX_NESTING or sum(map(len, path)) > MAX_NAME:
             raise MigrateError(
                 f"{self._file}: refused, because its modules contain themselves, or stand for over "
-                f"{MAX_LAYER_CALLS:,} layers. No working model does; get another copy."
+                f"{MAX_MODULES:,} layers. No working model does; get another copy."
             )
         yield path, module
         for name, child in _table(module, "_modules").items():

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import inspect
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 from torch import nn
 
 from migrate.shims.values import Value, forget_within
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     from migrate.shims.expectations import Guess
     from migrate.shims.fields import Fields
     from migrate.shims.lowering import Stock
-
-AnyShim = TypeVar("AnyShim", bound="Shim")
 
 # How a layer's output relates to its input's memory in Torch7. See memory.py.
 Sharing = Literal["copies", "overwrites", "views", "slices"]
@@ -49,15 +49,15 @@ class Shim(nn.Module):
     sample_size: int | None = None
     # Whether the output holds positions that count from 1.
     gives_ids = False
-    # Whether it takes a list of initial states and `x`, as well as `x` alone.
-    takes_states = False
+    # Whether it draws random numbers in training.
+    samples = False
     # False if the class cannot stand alone in model.py, so that `lower` has to succeed.
     copyable = True
 
     origin: Origin
     constructed_with: tuple[tuple[Any, ...], dict[str, Any]]
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         shim = super().__new__(cls)
         vars(shim).update(constructed_with=(args, kwargs), origin=Origin(cls.__name__))
         return shim
@@ -82,7 +82,7 @@ class Shim(nn.Module):
         """Guess the batched input from the guess about the output. Running it tests the guess."""
         return after
 
-    def overwriting(self: AnyShim, inplace: bool) -> AnyShim:
+    def overwriting(self, inplace: bool) -> Self:
         """Note that in Torch7 this layer wrote its result over its (first) input."""
         if inplace:
             self.sharing = "overwrites"

@@ -1,7 +1,7 @@
 """Builds the shims of a loaded model, and gathers everything that stands in the way."""
 
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,23 +9,31 @@ import torch
 
 from migrate.errors import MigrateError, MigrateWarning
 from migrate.loaders.objects import LuaFunction, TorchObject
+from migrate.loaders.wording import listed
 from migrate.shims import registry
 from migrate.shims.base import Origin, Shim
 from migrate.shims.fields import Fields, Unsupported
 from migrate.shims.finding import modules_within
 from migrate.shims.lowering import standalone
+from migrate.shims.memory import Container
 from migrate.shims.values import Value, mapped
 from migrate.shims.weights import Weights
 
 MAX_NESTING = 64
-# Layers in one forward pass. Containers that share children can ask for 2**n of them.
-MAX_LAYER_CALLS = 100_000
-PLACES_SHOWN = 5
+# Containers that share children can ask for 2**n layer calls. One pass may make this many for each
+# layer in the file, and the allowance on top.
+MAX_CALLS_PER_LAYER, CALL_ALLOWANCE = 4, 500
+PLACES_SHOWN = 20
 
 # What damaged or unforeseen fields cause inside `from_lua`.
 _FIELD_ERRORS = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 _FORWARD_METHODS = ("forward", "updateOutput")
 _BACKWARD_METHODS = ("backward", "updateGradInput", "accGradParameters")
+_REUSED = (
+    "this one module is used in several places, and in Torch7 had one output buffer. Here too a "
+    "later use replaces an earlier result, but its gradients, and its result when fed its own "
+    "output, are the true ones, where Torch7's were not."
+)
 
 
 @dataclass(frozen=True)
@@ -45,8 +53,7 @@ class UnsupportedModel(MigrateError):
             places[what].append((problem.origin.path or "the top") + name)
         lines = [f"{file}: the model has layers that are not supported:"]
         for (typename, reason), paths in places.items():
-            more = f" and {len(paths) - PLACES_SHOWN} more" if len(paths) > PLACES_SHOWN else ""
-            line = f"  {typename} at {', '.join(paths[:PLACES_SHOWN])}{more}: {reason}"
+            line = f"  {typename} at {listed(paths, PLACES_SHOWN)}: {reason}"
             lines.append(line.replace("\n", "\\n"))
         lines.append(
             f"Run `migrate skeleton {file} -o layers.py`, write each `forward`, "
@@ -86,7 +93,7 @@ def _widen_inputs(_: torch.nn.Module, args: tuple[Value, ...]) -> tuple[Value, .
 class Builder:
     def __init__(self, file: str, dtype: torch.dtype, mixes_types: bool = False) -> None:
         self.file = file
-        self.weights = Weights(dtype)
+        self.weights = Weights(dtype, file)
         self.mixes_types = mixes_types
         self.problems: list[Problem] = []
         self.shims: dict[TorchObject, Shim] = {}
@@ -113,8 +120,9 @@ class Builder:
             self.shims[source] = shim
         if self._open:
             self._calls[self._open[-1]] += self._calls[source]
-            if self._calls[self._open[-1]] > MAX_LAYER_CALLS:
-                raise self._refusal(f"one pass would run over {MAX_LAYER_CALLS:,} layers")
+            most = MAX_CALLS_PER_LAYER * len(self._calls) + CALL_ALLOWANCE
+            if self._calls[self._open[-1]] > most:
+                raise self._refusal(f"its shared containers would run over {most:,} layers a pass")
         return self.shims[source]
 
     def warn(self, typename: str, path: str, text: str) -> None:
@@ -122,7 +130,7 @@ class Builder:
 
     def notes(self) -> list[str]:
         return [
-            f"{typename} at {paths[0]}{f' and {len(paths) - 1} more' * (len(paths) > 1)}: {text}"
+            f"{typename} at {listed(paths, 1)}: {text}"
             for (typename, text), paths in self._warnings.items()
         ]
 
@@ -181,6 +189,20 @@ class Builder:
         )
 
 
+def _reused_layers(model: Shim) -> list[Shim]:
+    uses: Counter[torch.nn.Module] = Counter()
+    pending: list[torch.nn.Module] = [model]
+    while pending:
+        uses[layer := pending.pop()] += 1
+        pending += layer if isinstance(layer, Container) else []
+    return [
+        layer
+        for layer, count in uses.items()
+        if count > 1 and isinstance(layer, Shim) and not isinstance(layer, Container)
+        if layer.sharing == "copies"
+    ]
+
+
 def survey(source: TorchObject, file: str, *, copy: bool = False) -> Built:
     """Build what can be built. Without `copy` the weights stay views of the file."""
     builder = Builder(file, torch.float32)
@@ -196,6 +218,8 @@ def survey(source: TorchObject, file: str, *, copy: bool = False) -> Built:
     if not builder.problems:
         builder.weights.settle(copy=copy)
         model.to(builder.weights.dtype)
+    for shim in _reused_layers(model):
+        builder.warn(shim.origin.typename, shim.origin.path, _REUSED)
     if builder.mixes_types:
         model.register_forward_pre_hook(_widen_inputs)
     sources = {shim: source for source, shim in reversed(builder.shims.items())}

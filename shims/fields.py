@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from migrate.loaders.objects import TorchObject
+from migrate.loaders.views import is_expanded
 
 if TYPE_CHECKING:
     from migrate.shims.base import Shim
@@ -15,8 +16,6 @@ if TYPE_CHECKING:
 
 Module = TypeVar("Module", bound=nn.Module)
 
-# An expanded or overlapping tensor may have this many elements beyond those of its storage.
-MAX_EXPANSION = 1 << 16
 _REQUIRED: Any = object()
 
 
@@ -100,9 +99,8 @@ class Fields:
     def tensor(self, name: str) -> Tensor:
         """A view of the file. Never change it; hand it, or what you make of it, to `fill`."""
         tensor: Tensor = self._checked(name, self.raw(name), Tensor, "a tensor")
-        stored = tensor.untyped_storage().nbytes() // tensor.element_size()
-        if tensor.numel() > stored + MAX_EXPANSION:
-            raise Unsupported(f"{name!r} claims {tensor.numel():,} elements but stores {stored:,}")
+        if is_expanded(tensor):
+            raise Unsupported(f"{name!r} claims {tensor.numel():,} elements but stores far fewer")
         self._builder.weights.note_read(tensor)
         return tensor
 

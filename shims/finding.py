@@ -7,6 +7,7 @@ from typing import Any
 
 from migrate.errors import MigrateError
 from migrate.loaders.objects import TorchObject
+from migrate.loaders.places import entries, follow, step_name
 from migrate.shims import registry
 from migrate.shims.base import Criterion
 
@@ -50,9 +51,9 @@ def find_modules(root: Any) -> list[Found]:
     while queue:
         path, value = queue.popleft()
         if is_module(value):
-            found.append(Found(".".join(map(str, path)), value))
+            found.append(Found(".".join(map(step_name, path)), value))
         elif len(path) < MAX_KEY_DEPTH:
-            for key, item in _entries(value):
+            for key, item in entries(value):
                 if isinstance(item, dict | list | tuple | TorchObject) and id(item) not in seen:
                     seen.add(id(item))
                     queue.append(((*path, key), item))
@@ -66,7 +67,7 @@ def find_model(root: Any, key: str | None, file: str) -> Found:
         for found in modules:
             if found.key == str(key):
                 return found
-        value = _follow(root, str(key))
+        value = follow(root, str(key))
         if is_module(value):
             return Found(str(key), value)
         choices = f"Give one of these with --key:\n{_listing(modules)}" if modules else ""
@@ -82,21 +83,6 @@ def find_model(root: Any, key: str | None, file: str) -> Found:
             f"{file}: it holds {len(models)} models. Choose one with --key:\n{_listing(models)}"
         )
     return models[0]
-
-
-def _entries(value: Any) -> Iterator[tuple[Any, Any]]:
-    if isinstance(value, TorchObject):
-        value = value.fields
-    if isinstance(value, dict):
-        yield from value.items()
-    elif isinstance(value, list | tuple):
-        yield from enumerate(value, 1)
-
-
-def _follow(value: Any, key: str) -> Any:
-    for step in key.split("."):
-        value = next((item for name, item in _entries(value) if str(name) == step), None)
-    return value
 
 
 def _is_criterion(source: TorchObject) -> bool:

@@ -47,6 +47,8 @@ class Memory:
         sharing = getattr(layer, "sharing", "copies")
         first = x[0] if is_table(x) and len(x) else x
         if sharing == "overwrites":
+            if is_table(x) and any(self.base(item) is self.base(first) for item in list(x)[2:]):
+                raise ValueError("an in-place layer reads the tensor that it is overwriting")
             if y is not first:
                 self.overwrite(first, y)
         elif sharing == "copies":
@@ -56,20 +58,30 @@ class Memory:
             self.views += [(weak_reference(view), x, sharing == "views") for view in leaves(y)]
         return y
 
+    def base(self, x: Tensor) -> Tensor:
+        """The tensor of which `x` is a whole view, or `x`."""
+        for reference, base, whole in reversed(self.views):
+            if whole and reference() is x:
+                x = base
+        return x
+
     def buffered(self, layer: nn.Module, y: Value) -> Value:
         """Note that `y` went into the layer's one output buffer."""
         if hasattr(y, "dim"):
             previous = self.last_outputs[id(layer)]() if id(layer) in self.last_outputs else None
             if previous is not None and previous is not y:
-                self.outdated.append((weak_reference(previous), y, False))
+                self.replace(previous, y, reshape=False)
             self.last_outputs[id(layer)] = weak_reference(y)
         return y
+
+    def replace(self, old: Tensor, new: Tensor | None, reshape: bool) -> None:
+        self.outdated = [entry for entry in self.outdated if entry[0]() is not None]
+        self.outdated.append((weak_reference(old), new, reshape))
 
     def overwrite(self, old: Tensor, new: Tensor | None, reshape: bool = False) -> None:
         if any(reference() is old for reference, _, _ in self.outdated):
             return
-        self.outdated = [entry for entry in self.outdated if entry[0]() is not None]
-        self.outdated.append((weak_reference(old), new, reshape))
+        self.replace(old, new, reshape)
         for reference, base, whole in self.views:
             view = reference()
             if view is old:
@@ -91,9 +103,10 @@ class Memory:
             if new is None:
                 raise ValueError("an in-place layer changed part of a tensor that is read later")
             if reshape:
-                x = new.reshape_as(x)
-                self.views.append((weak_reference(x), new, True))
-                return self.current(new).reshape_as(x) if self.current(new) is not new else x
+                base = self.current(new)
+                view = base.reshape_as(x)
+                self.views.append((weak_reference(view), base, True))
+                return view
             x = new
         return x
 

@@ -59,7 +59,7 @@ def find(source: TorchObject) -> type[Shim] | None:
         if all(name in source for name in entry.having)
     ]
     best = max(matches, key=lambda entry: (not entry.built_in, len(entry.having)), default=None)
-    return best and best.shim
+    return best.shim if best else None
 
 
 def entries() -> list[Entry]:

@@ -8,6 +8,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from migrate.loaders.views import SizeBudget
 from migrate.shims.fields import Unsupported
 
 # Address, type, and the size and stride of each run of axes. Equal for the same elements in the
@@ -41,8 +42,9 @@ class _Reader:
 
 
 class Weights:
-    def __init__(self, dtype: torch.dtype) -> None:
+    def __init__(self, dtype: torch.dtype, file: str) -> None:
         self.dtype = dtype
+        self._budget = SizeBudget(file)
         self.saved_types: set[torch.dtype] = set()
         # Sources are kept so that their addresses stay theirs.
         self._assigned: dict[Layout, tuple[Tensor, Tensor]] = {}
@@ -61,7 +63,9 @@ class Weights:
 
     def note_read(self, tensor: Tensor) -> None:
         self._open[-1].read.append(tensor)
-        self._first_reader.setdefault(_layout(tensor), self._open[-1])
+        if _layout(tensor) not in self._first_reader:
+            self._first_reader[_layout(tensor)] = self._open[-1]
+            self._budget.add([tensor])
 
     def knows_transpose(self, matrix: Tensor) -> bool:
         return _layout(matrix) not in self._assigned and _layout(matrix.t()) in self._assigned

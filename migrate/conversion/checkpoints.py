@@ -10,10 +10,10 @@ from migrate.conversion.tensor_store import save_tensors
 from migrate.errors import MigrateError
 from migrate.loaders.atomic import replacing
 from migrate.loaders.reading import LoadedFile
+from migrate.loaders.views import check_size, view_identity
+from migrate.loaders.wording import counted, listed
 from migrate.state_dicts import WRAPPER_PREFIX, Finder, StateDict, is_pickled_module
 from migrate.terminal import one_line, printable
-from migrate.views import check_size, view_identity
-from migrate.wording import counted, listed
 
 WEIGHTS_FILE = "weights.safetensors"
 SOURCE_FILE = "source.txt"

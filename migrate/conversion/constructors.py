@@ -1,5 +1,6 @@
 """Writes the expressions that construct modules."""
 
+import inspect
 import itertools
 import re
 from typing import Any
@@ -77,7 +78,7 @@ def _defaults(layer: Layer) -> dict[str, Any]:
     classes = [layer.module_class] if layer.is_copied else reversed(layer.module_class.__mro__)
     found: dict[str, Any] = {}
     for kind in classes:
-        found |= default_arguments(kind.__init__)
+        found |= default_arguments(inspect.getattr_static(kind, "__init__"))
     return found
 
 

@@ -17,9 +17,9 @@ from migrate.conversion.options import Options
 from migrate.conversion.report import REPORT_FILE, Conversion, Written
 from migrate.errors import MigrateError, MigrateWarning
 from migrate.loaders.reading import load_file
+from migrate.models import lua_value
 from migrate.plugins import load_plugins
 from migrate.shims.finding import find_modules
-from migrate.shims.legacy_nn import as_lua
 from migrate.terminal import Progress, silent
 
 
@@ -73,7 +73,7 @@ def convert_file(
 
 def _prepare(path: Path, options: Options, progress: Progress) -> Callable[[Path], Written]:
     loaded = load_file(path)
-    root = as_lua(loaded.value) if loaded.is_pytorch else loaded.value
+    root = lua_value(loaded)
     if find_modules(root) or (options.key is not None and not loaded.is_pytorch):
         return ModelConversion(root, path, options, progress).write
     if options.exports or options.zero_based:

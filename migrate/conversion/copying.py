@@ -22,7 +22,7 @@ _DECORATORS = (register, standalone)
 # What only the builder, the converter and the checker look at.
 _DROPPED = {
     *("from_lua", "stock", "lower", "expects", "sharing", "sample_size", "gives_ids"),
-    *("copyable", "takes_labels", "takes_states", "samples"),
+    *("copyable", "takes_labels", "samples"),
 }
 
 Definition = ast.FunctionDef | ast.ClassDef | ast.Assign | ast.AnnAssign

@@ -17,9 +17,9 @@ from migrate.loaders.atomic import replacing
 from migrate.loaders.objects import IdentityKey, LuaFunction, PickledObject, TorchObject
 from migrate.loaders.reading import LoadedFile
 from migrate.loaders.tensors import is_storage
+from migrate.loaders.views import view_identity
+from migrate.loaders.wording import counted, describe, type_name
 from migrate.shims.finding import is_module
-from migrate.views import view_identity
-from migrate.wording import counted, describe, type_name
 
 FORMAT_VERSION = 1
 # The key that marks a JSON object as standing for something that JSON lacks.

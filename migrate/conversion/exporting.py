@@ -86,8 +86,8 @@ def _export_onnx(model: nn.Module, inputs: tuple[Value, ...], path: Path) -> Run
 
     exported = torch.onnx.export(_program(model, inputs), verbose=False)
     assert exported is not None
-    graph = exported.model.graph
-    exported.rename_axes({value.shape[0]: "batch" for value in graph.inputs[:1] if value.shape})
+    shapes = [value.shape for value in exported.model.graph.inputs if value.shape]
+    exported.rename_axes({str(shape[0]): "batch" for shape in shapes})
     exported.save(path)
     settings = onnxruntime.SessionOptions()
     settings.log_severity_level = 4

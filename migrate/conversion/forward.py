@@ -8,7 +8,7 @@ from torch import nn
 
 from migrate.conversion.ir import Block, Layer, Node, Op, Operand, Statement, Variable, variables
 from migrate.conversion.literals import literal
-from migrate.conversion.naming import RESERVED_VARIABLES
+from migrate.conversion.naming import RESERVED_VARIABLES, identifier
 from migrate.conversion.simplifying import count_reads
 
 # The longest expression that still fits a line beside its indentation and target.
@@ -74,7 +74,7 @@ class _Writer:
         producer = self.producer.get(variable)
         if producer is None or len(producer.targets) > 1:
             return False
-        return self.reads[variable] == 1 and variable not in self.nested
+        return self.reads[variable] == 1 and variable not in self.nested and not variable.name
 
     def _nest_arguments(self, statement: Statement) -> None:
         found = [v for v in statement.reads() if self._can_nest(v) and self._suits(statement, v)]
@@ -93,6 +93,7 @@ class _Writer:
             return True
         if isinstance(reader.callee, Op):
             is_main_path = self.block.role == "residual" and producer is not self.block.shortcut
+            is_main_path = is_main_path and producer.args != self.block.parameters
             return not (
                 is_main_path and reader.callee == Op("operator", "+") and _is_call(producer)
             )
@@ -150,14 +151,23 @@ class _Writer:
         producer = self.producer[variable]
         is_one_of_many = variable in self.returned and len(self.returned) > 1
         has_twin = any(t is not variable and t.shape and not t.hint for t in producer.targets)
-        is_special = variable.hint or variable.shape is None or self._is_branch(variable)
+        is_special = variable.name or variable.hint or variable.shape is None
+        is_special = is_special or self._is_branch(variable) or self._is_one_of_a_join(variable)
+        is_special = is_special or (producer.calls(nn.Sigmoid) and self.reads[variable] > 1)
         return not (is_special or has_twin or (is_one_of_many and self.block.role == "other"))
 
     def _is_branch(self, variable: Variable) -> bool:
         return self.producer[variable].attribute.startswith(("branch", "shortcut"))
 
+    def _is_one_of_a_join(self, variable: Variable) -> bool:
+        reader = self.reader.get(variable)
+        joins = reader is not None and reader.callee == Op("function", "torch.cat")
+        return reader is not None and joins and len(reader.reads()) > 2
+
     def _hint(self, statement: Statement, target: Variable) -> str:
         reader = self.reader.get(target)
+        if target.name:
+            return identifier(target.name, self.taken)
         if target.hint:
             return target.hint
         if target.shape is None:
@@ -168,7 +178,7 @@ class _Writer:
             return "part"
         if statement.calls(nn.Sigmoid):
             return "gate"
-        if statement.calls(nn.Embedding):
+        if statement.calls(nn.Embedding) or "one_hot" in self._statement(statement).source:
             return "embedded"
         if self._is_branch(target) or (
             isinstance(statement.callee, Node) and statement.callee.name

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from migrate.conversion.forward import function_form
-from migrate.conversion.interface import Interface, call_with_states, traced_call, untraced_call
+from migrate.conversion.interface import Interface, traced_call, untraced_call
 from migrate.conversion.ir import Block, Layer, Node, Program
 from migrate.conversion.literals import docstring_text
 from migrate.conversion.merging import fold_repeats, merge_blocks, splice_chains
@@ -13,17 +13,16 @@ from migrate.conversion.naming import name_members
 from migrate.conversion.options import Options
 from migrate.conversion.rendering import Module, render
 from migrate.conversion.renumbering import count_from_zero
-from migrate.conversion.simplifying import count_reads
 from migrate.conversion.structuring import as_block
 from migrate.conversion.tracing import Tracer
 from migrate.conversion.weights import WeightPlan, plan_weights
 from migrate.inputs.examples import Example
 from migrate.inputs.ids import input_guess
 from migrate.inputs.meta import on_meta
+from migrate.loaders.wording import listed
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.building import Built
 from migrate.shims.expectations import has_ids
-from migrate.shims.values import is_table
 
 
 @dataclass
@@ -57,13 +56,9 @@ def _program(
     built: Built, example: Example | None, notes: list[str], first_id: int
 ) -> tuple[Program, Interface]:
     if example is not None and not isinstance(built.model, Criterion):
-        tracer = Tracer(example.is_guessed and not is_table(example.value))
+        tracer = Tracer()
         value = on_meta(example.value) if example.runs_on_meta else example.tensors()
         program = tracer.trace(built.model, value)
-        reads = count_reads(list(program.body.statements()), program.result)
-        if tracer.takes_states and reads[program.parameters[0]] == 1:
-            notes += tracer.notes
-            return program, call_with_states(example, tracer.depends_on_rank)
         if example.rank_is_known or not tracer.depends_on_rank:
             notes += tracer.notes
             return program, traced_call(program, example, tracer.depends_on_rank, first_id)
@@ -81,8 +76,7 @@ def _unused_weights(model: Shim, weights: WeightPlan) -> list[str]:
         for shim in model.modules()
         if isinstance(shim, Shim) and any(id(p) not in kept for p in shim.parameters(recurse=False))
     ]
-    more = f" and {len(left) - 1} more" if len(left) > 1 else ""
-    return [f"{left[0]}{more}: left out, since no output depends on it."] if left else []
+    return [f"{listed(left, 1)}: left out, since no output depends on it."] if left else []
 
 
 def _layer_calls(node: Node, path: str) -> Iterator[dict[str, Any]]:

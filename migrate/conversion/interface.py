@@ -8,9 +8,11 @@ from torch import Tensor
 
 from migrate.conversion.ir import Op, Program, Scope, Statement, Variable
 from migrate.conversion.layers import untraced
+from migrate.conversion.naming import RESERVED_VARIABLES, identifier, numbered
 from migrate.conversion.simplifying import drop_unread, list_items
 from migrate.conversion.symbolic import default_arguments
 from migrate.inputs.examples import Example
+from migrate.loaders.wording import type_name
 from migrate.shims.base import Criterion
 from migrate.shims.building import Built, widened
 from migrate.shims.expectations import Expected, Guess, item_of
@@ -76,7 +78,9 @@ def traced_call(program: Program, example: Example, check_ranks: bool, first_id:
         program.parameters = variables
         items = [(v, value[i], item_of(example.guess, i)) for i, v in enumerate(variables)]
 
-    names = ["x"] if len(items) == 1 else [f"x{number}" for number in range(1, len(items) + 1)]
+    functions = {s.callee.name for s in program.body.statements() if isinstance(s.callee, Op)}
+    reserved = RESERVED_VARIABLES | functions
+    names = numbered([_input_name(variable, guess, reserved) for variable, _, guess in items])
     types = [_annotation(item) for _, item, _ in items]
     interface = Interface(names, ", ".join(map("{}: {}".format, names, types)))
     tensors = [
@@ -88,14 +92,6 @@ def traced_call(program: Program, example: Example, check_ranks: bool, first_id:
         interface.checks = _rank_checks([(name, tensor) for name, tensor, _ in tensors])
     interface.description = _describe(tensors, first_id)
     return interface
-
-
-def call_with_states(example: Example, check_ranks: bool) -> Interface:
-    """The first layer takes initial states too, so hand it all the arguments."""
-    [(_, tensor, guess)] = _tensors("x", example.value, example.guess)
-    checks = _rank_checks([("inputs[-1]", tensor)]) if check_ranks else []
-    description = [*_describe([("x", tensor, guess)], 1), "Initial states may come before it."]
-    return Interface(["inputs"], "*inputs: Tensor", checks, description)
 
 
 def _variadic(example: Example, check_ranks: bool, first_id: int) -> Interface:
@@ -112,6 +108,12 @@ def _variadic(example: Example, check_ranks: bool, first_id: int) -> Interface:
     shown = [("(each of any number)", *tensors[0][1:])] if alike else tensors
     interface.description = _describe(shown, first_id)
     return interface
+
+
+def _input_name(variable: Variable, guess: Guess, reserved: set[str]) -> str:
+    if variable.name:
+        return identifier(variable.name, reserved)
+    return "ids" if isinstance(guess, Expected) and guess.ids else "x"
 
 
 def _annotation(value: Value) -> str:
@@ -139,8 +141,7 @@ def _rank_checks(tensors: list[tuple[str, Tensor]]) -> list[str]:
     if not tensors:
         return []
     test = f"[x.dim() for x in ({', '.join(name for name, _ in tensors)})] != {ranks}"
-    wanted = f"{ranks[0]}-D inputs" if len(set(ranks)) == 1 else f"inputs of ranks {ranks}"
-    return _refusal(test, wanted)
+    return _refusal(test, f"{ranks[0]}-D inputs" if len(set(ranks)) == 1 else f"ranks {ranks}")
 
 
 def _refusal(test: str, wanted: str) -> list[str]:
@@ -150,7 +151,7 @@ def _refusal(test: str, wanted: str) -> list[str]:
 def _describe(tensors: list[tuple[str, Tensor, Guess]], first_id: int) -> list[str]:
     lines = []
     for name, tensor, guess in tensors[:MAX_DESCRIBED_INPUTS]:
-        kind = f"{str(tensor.dtype).removeprefix('torch.')} tensor"
+        kind = f"{type_name(tensor.dtype)} tensor"
         if isinstance(guess, Expected) and guess.ids:
             kind = f"tensor of ids from {first_id} to {guess.ids - 1 + first_id}"
         lines.append(f"{name}: a {kind}, such as {tuple(tensor.shape)}")

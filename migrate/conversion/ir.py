@@ -24,6 +24,8 @@ class Variable:
     annotation: str = "Tensor"
     # What to call it, if the layer that made it knows.
     hint: str = ""
+    # The author's name for the layer that made it, where that became no module.
+    name: str = ""
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,8 @@ class Block(Node):
     # The call on the skip path, if this is a residual block.
     shortcut: Statement | None = None
     role: Literal["residual", "dense", "branches", "shortcut", "other"] = "other"
+    # The shim class that it came from, where that says more than "a sequence".
+    container: str = "Block"
 
     def calls(self) -> list[tuple[Statement, Node]]:
         return [(s, s.callee) for s in self.statements if isinstance(s.callee, Node)]

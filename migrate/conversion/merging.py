@@ -5,11 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from torch import nn
-
 from migrate.conversion.arguments import ABSENT, Column, describe_columns
-from migrate.conversion.ir import Block, Chain, Layer, Node, Template, all_nodes, walk
-from migrate.conversion.residuals import drop_identity_shortcut, is_identity
+from migrate.conversion.ir import Block, Chain, Layer, Node, Template, all_nodes
+from migrate.conversion.residuals import drop_identity_shortcut, projection
 from migrate.conversion.signatures import Hole, Signatures, holes
 
 # A plain chain gets a class once it would be written out this often.
@@ -35,16 +33,16 @@ def merge_blocks(root: Block) -> list[Template]:
     loose = Signatures(lambda _: None)
     projections: dict[int, Node] = {}
     for block in blocks:
-        if (shortcut := _shortcut(block)) is not None:
+        if (shortcut := projection(block)) is not None:
             if isinstance(shortcut, Block):
                 shortcut.role = "shortcut"
             projections.setdefault(loose.of(block), shortcut)
     for block in [root, *blocks]:
         if block is root or loose.of(block) not in projections:
             drop_identity_shortcut(block)
-    signatures = Signatures(lambda block: _shortcut(block) or projections[loose.of(block)])
+    signatures = Signatures(lambda block: projection(block) or projections[loose.of(block)])
 
-    shortcuts = {_shortcut(block) for block in blocks}
+    shortcuts = {projection(block) for block in blocks}
     chain_uses = _chain_uses(root, signatures, shortcuts)
     groups: dict[int, list[Block | Chain]] = defaultdict(list)
     for node in nodes:
@@ -67,29 +65,6 @@ def _parts(node: Node) -> list[Node]:
     return [node]
 
 
-def class_name(template: Template) -> str:
-    model = template.model
-    layers = [node for _, node in walk(model) if isinstance(node, Layer)]
-    classes = [layer.module_class for layer in layers]
-    if isinstance(model, Chain):
-        if any(issubclass(kind, nn.modules.conv._ConvTransposeNd) for kind in classes):
-            return "UpBlock"
-        has_conv = any(issubclass(kind, nn.modules.conv._ConvNd) for kind in classes)
-        return "ConvBlock" if has_conv else "LinearBlock" if nn.Linear in classes else "Block"
-    main = [node for name, node in model.members().items() if name.startswith("conv")]
-    if any(issubclass(kind, nn.modules.pooling._MaxUnpoolNd) for kind in classes):
-        return "UpBlock"
-    if model.role == "residual":
-        if any(layer.arguments.get("return_indices") for layer in layers):
-            return "DownBlock"
-        narrows = len(main) == 3 and main[0].arguments.get("kernel_size") == 1
-        return "Bottleneck" if narrows else "ResidualBlock"
-    if nn.Sigmoid in classes:
-        return "GatedBlock"
-    names = {"dense": "DenseLayer", "branches": "InceptionBlock", "shortcut": "Shortcut"}
-    return names.get(model.role, "Block")
-
-
 def _folded(layers: list[Node]) -> Iterator[Node]:
     signatures = Signatures()
     keys = [signatures.with_sizes(layer) for layer in layers]
@@ -107,12 +82,6 @@ def _folded(layers: list[Node]) -> Iterator[Node]:
         else:
             yield layers[start]
             start += 1
-
-
-def _shortcut(block: Block) -> Node | None:
-    """The module on the skip path, unless it is an identity."""
-    callee = block.shortcut and block.shortcut.callee
-    return callee if isinstance(callee, Node) and not is_identity(callee) else None
 
 
 def _chain_uses(root: Block, signatures: Signatures, shortcuts: set[Node | None]) -> Counter[int]:
@@ -143,7 +112,7 @@ def _is_shortcut(node: Block | Chain, member: Node) -> bool:
 
 
 def _template(instances: list[Block | Chain]) -> Template:
-    projecting = [isinstance(node, Block) and _shortcut(node) is not None for node in instances]
+    projecting = [isinstance(node, Block) and projection(node) is not None for node in instances]
     model = instances[projecting.index(True) if any(projecting) else 0]
     rows = [[holder.arguments[name] for holder, name in _body_holes(node)] for node in instances]
     values: Iterator[tuple[Any, ...]] = itertools.zip_longest(*rows, fillvalue=ABSENT)

@@ -12,9 +12,10 @@ from migrate.conversion.generating import generate
 from migrate.conversion.layers import CannotConvert
 from migrate.conversion.options import Options
 from migrate.conversion.report import Verification, Written
-from migrate.conversion.verifying import SHIMS, Expectation, expect, imported, verify
+from migrate.conversion.verifying import SHIMS, Expectation, expect, imported, verify, verify_cached
 from migrate.inputs.examples import Example, choose_example, read_input
 from migrate.inputs.ids import input_from_zero, input_guess, output_from_zero
+from migrate.loaders.wording import type_name
 from migrate.shims.base import Criterion
 from migrate.shims.building import build
 from migrate.shims.finding import find_model
@@ -63,7 +64,7 @@ class ModelConversion:
         verifications = self._verify_and_export(folder)
         for path in sorted(folder.glob("model.*")):
             files.setdefault(path.name, "exported with a dynamic batch size")
-        dtype = str(self.built.dtype).removeprefix("torch.")
+        dtype = type_name(self.built.dtype)
         model = self.found.source.typename + (f" at {key}" if key else "")
         inputs = leaves(self.example.value) if self.example else ()
         details = {
@@ -104,7 +105,7 @@ class ModelConversion:
                 if checks[0].status == "verified":
                     self.progress(f"Exporting to {kind}")
                     checks.append(export(model, expectation.input, folder / f"model.{kind}"))
-        return checks
+        return checks + verify_cached(self.built)
 
     def _expectation(self) -> Expectation | str:
         model = self.built.model

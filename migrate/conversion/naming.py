@@ -44,7 +44,7 @@ def identifier(text: str, reserved: Iterable[str] = ()) -> str:
     name = re.sub(r"\W+", "_", plain).strip("_")[:MAX_NAME_LENGTH] or "layer"
     if name[0].isdigit():
         name = f"layer_{name}"
-    return f"{name}_layer" if keyword.iskeyword(name) or name in reserved else name
+    return f"{name}_" if keyword.iskeyword(name) or name in reserved else name
 
 
 def numbered(names: list[str], fixed: Iterable[str] = ()) -> list[str]:
@@ -115,7 +115,7 @@ def _role(block: Block, statement: Statement, node: Node, members: int) -> str:
         return "shortcut"
     if not isinstance(node, Chain):
         return _kind(node)
-    if block.role in ("branches", "dense"):
+    if block.role in ("branches", "dense") and len(block.parameters) == 1:
         return "branch" if members > 1 else "layers"
     if block.role == "residual":
         is_main = any(

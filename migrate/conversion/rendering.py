@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import torch
 
+from migrate.conversion.class_names import class_names
 from migrate.conversion.constructors import Constructors
 from migrate.conversion.copying import Copier
 from migrate.conversion.forward import forward_body, function_form
 from migrate.conversion.interface import Interface
 from migrate.conversion.ir import Block, Chain, Layer, Op, Operand, Template, Variable, all_nodes
-from migrate.conversion.merging import class_name
 from migrate.conversion.naming import numbered
 from migrate.conversion.weights import WeightPlan, attribute_path
 from migrate.formatting import formatted
@@ -41,7 +41,7 @@ class Module:
 def render(module: Module) -> str:
     copier = Copier()
     _copy_sources(module, copier)
-    names = numbered([class_name(t) for t in module.templates], copier.names)
+    names = numbered(class_names(module.templates), copier.names)
     for template, name in zip(module.templates, names, strict=True):
         template.name = name
     classes = [_template_class(template, copier) for template in module.templates]

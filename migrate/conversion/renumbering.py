@@ -21,7 +21,7 @@ def count_from_zero(program: Program, model: Shim) -> None:
         if s.callee == Op("operator", "-") and s.args[1:] == [1] and has_ids(input_guess(s.shim))
     }
     program.substitute({s.targets[0]: s.args[0] for s in subtractions})
-    takers, givers = set(subtractions.values()), set()
+    takers, givers = set[object](subtractions.values()), set[Shim]()
     last_of = {s.shim: s for s in program.body.statements()}
 
     def renumbered(statement: Statement) -> list[Statement]:

@@ -54,7 +54,7 @@ class Conversion:
 
     @property
     def verified(self) -> bool:
-        return self.ok and any(check.status == "verified" for check in self.written.verifications)
+        return {check.status for check in self.written.verifications} == {"verified"}
 
     @property
     def exit_status(self) -> int:

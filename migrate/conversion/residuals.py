@@ -37,6 +37,12 @@ def is_identity(node: Node | Op) -> bool:
     return isinstance(node, Layer) and node.module_class is nn.Identity
 
 
+def projection(block: Block) -> Node | None:
+    """The module on the skip path, unless it is an identity."""
+    callee = block.shortcut and block.shortcut.callee
+    return callee if isinstance(callee, Node) and not is_identity(callee) else None
+
+
 def drop_identity_shortcut(block: Block) -> None:
     if block.shortcut is not None and is_identity(block.shortcut.callee):
         block.statements.remove(block.shortcut)

@@ -46,7 +46,7 @@ class Signatures:
                 name: transformed(value, self._nested) if holds_nodes(value) else None
                 for name, value in node.arguments.items()
             }
-            return node.module_class, node.positional, node.sharing, repr(arguments)
+            return id(node.module_class), node.positional, node.sharing, repr(arguments)
         if isinstance(node, Chain):
             return tuple((layer.name, self.of(layer)) for layer in node.layers)
         assert isinstance(node, Block)

@@ -9,6 +9,7 @@ from migrate.conversion.ir import Layer, Op, Operand, Program, Statement, Variab
 
 # Their backward does not read their output, and their output is never their input.
 _SAFE_TO_OVERWRITE = (nn.Linear, nn.modules.conv._ConvNd, nn.modules.batchnorm._BatchNorm)
+_POINTWISE = (nn.ReLU, nn.LeakyReLU, nn.Tanh, nn.Sigmoid, nn.ELU, nn.Hardtanh, nn.Threshold)
 
 
 def count_reads(statements: list[Statement], result: Operand) -> Counter[Variable]:
@@ -48,7 +49,7 @@ def _unpack_lists(program: Program) -> None:
     """`a = t[0]; b = t[1]` becomes `a, b = t`, if that is all of `t`."""
     replaced: dict[Statement, list[Statement]] = {}
     for table, items in list_items(program).items():
-        if len(items) == table.length > 1:
+        if len(items) > 1 and len(items) == table.length:
             targets = [items[index].targets[0] for index in range(len(items))]
             replaced |= {statement: [] for statement in items.values()}
             replaced[items[0]] = [Statement(targets, Op("unpack"), [table], shim=items[0].shim)]
@@ -56,29 +57,44 @@ def _unpack_lists(program: Program) -> None:
 
 
 def _cancel_inverse_moves(program: Program) -> None:
-    """Neighbouring layers that each move the channels and move them back need do it only once."""
-    moves: dict[Variable, tuple[Variable, list[int]]] = {}
+    """Layers that each move the channels and move them back need do it only once.
+
+    Activations between them do not care where the channels are.
+    """
+    statements = list(program.body.statements())
+    reads = count_reads(statements, program.result)
+    producer = {statement.targets[0]: statement for statement in statements}
     unmoved: dict[Variable, Operand] = {}
-    for statement in program.body.statements():
-        x = statement.args[0] if statement.args else None
-        if (order := _axis_order(statement)) is not None:
-            source, before = moves.get(x, (x, sorted(order)))
-            moves[statement.targets[0]] = source, [before[axis] for axis in order]
-            if moves[statement.targets[0]][1] == sorted(order):
-                unmoved[statement.targets[0]] = source
+    for back in filter(_is_move, statements):
+        between, before = [], producer.get(back.args[0])
+        while before and before.calls(*_POINTWISE) and reads[before.targets[0]] == 1:
+            between.append(before)
+            before = producer.get(before.args[0])
+        if before is None or not _undoes(back, before) or before.targets[0] in unmoved:
+            continue
+        if between:
+            between[-1].args = [before.args[0]]
+        for statement in between:
+            statement.targets[0].shape = back.targets[0].shape
+        unmoved[back.targets[0]] = between[0].targets[0] if between else before.args[0]
+    for variable in unmoved:
+        unmoved[variable] = unmoved.get(unmoved[variable], unmoved[variable])
     program.substitute(unmoved)
     drop_unread(program)
 
 
-def _axis_order(statement: Statement) -> list[int] | None:
-    """The permutation that a `transpose` or `permute` makes. Negative axes depend on the rank."""
-    axes = statement.args[1:]
-    if not axes or not all(isinstance(axis, int) and axis >= 0 for axis in axes):
-        return None
-    if statement.callee == Op("method", "transpose") and len(axes) == 2:
-        swap = {axes[0]: axes[1], axes[1]: axes[0]}
-        return [swap.get(axis, axis) for axis in range(len(statement.args[0].shape))]
-    return axes if statement.callee == Op("method", "permute") else None
+def _is_move(statement: Statement) -> bool:
+    moves = statement.callee in (Op("method", "transpose"), Op("method", "permute"))
+    return moves and not statement.kwargs and all(isinstance(a, int) for a in statement.args[1:])
+
+
+def _undoes(second: Statement, first: Statement) -> bool:
+    if not _is_move(first) or first.callee != second.callee:
+        return False
+    there, back = first.args[1:], second.args[1:]
+    if first.callee == Op("method", "transpose"):
+        return sorted(there) == sorted(back)
+    return [there[axis] for axis in back] == list(range(len(there)))
 
 
 def _tidy_constants(program: Program) -> None:

@@ -83,8 +83,8 @@ class _Structurer:
         for statement in statements:
             apart = statement.calls(nn.Flatten) or (_is_stage(statement) and not many_stages)
             joins = statement.is_link and not apart
-            x = runs[-1][-1].targets[0] if runs else None
-            if is_open and joins and statement.args[0] is x and self.reads[statement.args[0]] == 1:
+            x = runs[-1][-1].targets[0] if is_open and joins else None
+            if x is not None and statement.args[0] is x and self.reads[x] == 1:
                 runs[-1].append(statement)
             else:
                 runs.append([statement])
@@ -111,10 +111,15 @@ class _Structurer:
             or (_is_straight(inner) and _links(inner, inputs, outputs[0]) is None)
         ):
             return inner
-        return [self._outline(inner, name)]
+        call = self._outline(inner, name)
+        if isinstance(call.callee, Block) and type(scope.container) not in (Sequential, Graph):
+            call.callee.container = type(scope.container).__name__
+        return [call]
 
     def _outline(self, statements: list[Statement], name: str | None = None) -> Statement:
-        inputs, outputs = _inputs(statements), self._outputs(statements)
+        inputs = _inputs(statements)
+        # The main result comes first, before indices and sizes.
+        outputs = sorted(self._outputs(statements), key=lambda v: v.shape is None or bool(v.hint))
         inside = count_reads(statements, [])
         node = self._node(statements, inputs, outputs)
         node.name = name
@@ -185,7 +190,7 @@ def _is_module_call(item: Statement | Scope) -> bool:
 
 def _is_straight(statements: list[Statement]) -> bool:
     """Whether no tensor goes two ways. Unless that is a chain, it is no module of its own."""
-    tensors = [s for s in statements if s.targets[0].shape is not None]
+    tensors = [s for s in statements if s.targets[0].annotation not in ("torch.Size", "float")]
     reads = count_reads(tensors, [])
     return all(count == 1 for variable, count in reads.items() if variable.shape is not None)
 

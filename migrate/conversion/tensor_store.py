@@ -10,7 +10,7 @@ from torch import Tensor
 
 from migrate.errors import MigrateError
 from migrate.loaders.atomic import replacing
-from migrate.views import check_size
+from migrate.loaders.views import check_size
 
 # What every supported release of safetensors can hold. Other types are stored as their bytes.
 NATIVE_TYPES = {

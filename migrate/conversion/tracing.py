@@ -24,12 +24,8 @@ _LITERALS = (int, float, str, torch.dtype, type(None), type(Ellipsis))
 
 
 class Tracer:
-    def __init__(self, input_is_guessed: bool) -> None:
+    def __init__(self) -> None:
         self.depends_on_rank = False
-        # Set if the model may be given initial states before the input that was guessed.
-        self.takes_states = False
-        self._input_is_guessed = input_is_guessed
-        self._input: Variable | None = None
         self.notes: list[str] = []
         self._scope = Scope(None)
         self._running: list[Shim] = []
@@ -58,10 +54,10 @@ class Tracer:
         open_ended: bool = False,
     ) -> Value:
         """Record a call. `function` computes its example."""
-        operands = transformed((list(args), kwargs), _operand)
+        operands, keywords = transformed((list(args), kwargs), _operand)
         example, _ = self._evaluate(function, args, kwargs)
         splits = isinstance(callee, Op) and callee.name.rpartition(".")[2] in _SPLITTERS
-        return self._emit(callee, *operands, example, open_ended or splits)
+        return self._emit(callee, operands, keywords, example, open_ended or splits)
 
     def call_stock(self, stock: Stock, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
         layer = stock_layer(stock, self._running[-1])
@@ -83,7 +79,6 @@ class Tracer:
         try:
             shim.forget()
             parameters = [_variable(example) for example in examples]
-            self._input = self._input or parameters[0]
             result = shim(*map(self._symbolic, parameters, examples))
             return Program(parameters, self._scope, transformed(result, _operand))
         finally:
@@ -99,6 +94,8 @@ class Tracer:
             if isinstance(result, Stock):
                 layer = stock_layer(result, shim)
                 return self.apply(layer, functools.partial(type(shim).forward, shim), args, {})
+            if isinstance(result, Traced) and shim.origin.name and not shim._modules:
+                result.variable.name = result.variable.name or shim.origin.name
             return self._call_copy(shim, args) if result is None else result
         finally:
             self._running.pop()
@@ -106,13 +103,6 @@ class Tracer:
     def _lowered(self, shim: Shim, args: tuple[Value, ...]) -> Value:
         takes_number = isinstance(args[0], Traced) and not isinstance(args[0].example, Tensor)
         if isinstance(shim, Criterion) or (takes_number and shim.sharing == "copies"):
-            return None
-        if (
-            shim.takes_states
-            and self._input_is_guessed
-            and getattr(args[0], "variable", None) is self._input
-        ):
-            self.takes_states = True
             return None
         outer, inner = self._scope, Scope(shim)
         self._scope = inner
@@ -151,7 +141,8 @@ class Tracer:
         self, function: Callable[..., Any], args: tuple[Value, ...], kwargs: dict[str, Value]
     ) -> tuple[Value, dict[Shim, list[tuple[Value, ...]]]]:
         args, kwargs = transformed((args, kwargs), lambda x: getattr(x, "example", x))
-        self._observed = observed = defaultdict(list)
+        observed: dict[Shim, list[tuple[Value, ...]]] = defaultdict(list)
+        self._observed = observed
         try:
             with ShapesOnly():
                 return function(*args, **kwargs), observed

@@ -15,12 +15,15 @@ from torch import Tensor
 from migrate.conversion.report import Verification
 from migrate.inputs.examples import Example, describe
 from migrate.inputs.probing import INPUT_ERRORS, call
+from migrate.parity.cached import check_cached
 from migrate.shims.base import Shim
+from migrate.shims.building import Built
 from migrate.shims.values import Value, is_table, leaves, mapped
 
 # Of the largest magnitude in the tensor. Both sides run the same kernels, nearly always.
 TOLERANCE = {torch.float32: 1e-4, torch.float64: 1e-9}
 SHIMS = "the Torch7 shims"
+CACHE = "the outputs that Torch7 cached in the file"
 
 
 @dataclass(frozen=True)
@@ -87,8 +90,8 @@ def verify(
     try:
         with repeatably():
             output = run(*as_arguments(expectation.input))
-    except Exception as error:
-        message = f"it fails with {type(error).__name__}: {error}"
+    except Exception as failure:
+        message = f"it fails with {type(failure).__name__}: {failure}"
         return Verification("mismatch", subject, reference, message)
     got, wanted = ([torch.as_tensor(x) for x in leaves(y)] for y in (output, expectation.output))
     if [x.shape for x in got] != [x.shape for x in wanted]:
@@ -104,6 +107,25 @@ def verify(
         error if math.isfinite(error) else None,
         allowed,
     )
+
+
+def verify_cached(built: Built) -> list[Verification]:
+    """The outputs that Torch7 left in the file are evidence which the shims had no part in."""
+    evidence = check_cached(built)
+    if evidence is None or not (evidence.confirmed or evidence.contradicted):
+        return []
+    if evidence.contradicted:
+        # A cache can be stale in ways that leave no trace, so this alone is no mismatch.
+        message = (
+            f"{evidence.contradicted[0]} does not give {CACHE}. "
+            "Run `migrate record` and `migrate check` to settle it."
+        )
+        return [Verification("not verified", "layers", CACHE, message)]
+    message = (
+        f"{evidence.confirmed} of {evidence.total} match {CACHE}, "
+        f"largest relative error {evidence.error:.2g}"
+    )
+    return [Verification("verified", "layers", CACHE, message, evidence.error)]
 
 
 def _error(got: Tensor, wanted: Tensor) -> tuple[float, float]:

@@ -26,7 +26,6 @@ class Example:
     # Meta tensors where only the shapes are known. A criterion's is [input, target].
     value: Value
     guess: Guess
-    is_guessed: bool = False
     rank_is_known: bool = True
     # False if some layer's shapes depend on the values.
     runs_on_meta: bool = True
@@ -70,7 +69,7 @@ def choose_example(
         if found is None:
             return None
         fits = probe(built.model, found.example).largest_tensor <= MAX_ELEMENTS
-        return Example(found.example, found.guess, True, found.rank_is_known, fits_in_memory=fits)
+        return Example(found.example, found.guess, found.rank_is_known, fits_in_memory=fits)
     except EndlessTables as error:
         raise MigrateError(
             f"{file}: refused, because {error}. No working model does; get another copy."

@@ -21,7 +21,7 @@ from migrate.shims.values import Value, is_table, leaves, mapped
 
 BATCH = 2
 # The search gives up after this many layer calls or trials.
-MAX_LAYER_CALLS = 150_000
+MAX_LAYER_CALLS = 60_000
 MAX_TRIALS = 3000
 MAX_INPUTS = 256
 MAX_SIZE = 1 << 17

@@ -11,16 +11,13 @@ from migrate.errors import MigrateError
 from migrate.inputs.examples import choose_example
 from migrate.inputs.probing import probe
 from migrate.loaders.objects import PickledObject, TorchObject
+from migrate.loaders.views import check_size, is_expanded, view_identity
+from migrate.loaders.wording import dimensions, listed, shortened, type_name
 from migrate.shims.base import Shim
 from migrate.shims.building import Built, Placeholder, Problem, survey
 from migrate.shims.finding import modules_within
 from migrate.state_dicts import own_parameters
 from migrate.unknown_layers import Role, parameters_of, roles
-from migrate.views import check_size, is_expanded, view_identity
-from migrate.wording import dimensions, listed, shortened, type_name
-
-# A small file can repeat its containers many times over, and a run on shapes visits each repeat.
-MAX_REPEATED_CALLS = 500
 
 
 @dataclass
@@ -64,8 +61,7 @@ def lua_model(key: str, source: TorchObject, file: str) -> Model:
     cached = any(layer.output for layer in tree.layers)
     dtype = type_name(built.dtype) if tree.layers[0].parameters else None
     model = Model(key, "torch7", tree.layers, dtype, cached, None, built.problems, built.notes)
-    is_quick = tree.calls[built.model] <= len(tree.layers) + MAX_REPEATED_CALLS
-    if is_quick and not cached and not built.problems:
+    if not cached and not built.problems:
         model.guessed_input = _trace_outputs(built, tree, file)
     return model
 
@@ -134,8 +130,6 @@ class _Tree:
         self._sources = built.sources
         self._shims = {source: shim for shim, source in built.sources.items()}
         self.first_rows: dict[Shim, Layer] = {}
-        # The layers that one pass through each runs, itself included.
-        self.calls: Counter[Shim] = Counter()
         self._sizes: dict[Shim, dict[Any, int]] = {}
 
     def add(self, shim: Shim, path: str, depth: int) -> dict[Any, int]:
@@ -152,8 +146,6 @@ class _Tree:
             sizes = {view_identity(tensor): tensor.numel() for tensor in own.values()}
             for step, child in self._children(shim):
                 sizes |= self.add(child, f"{path}.{step}" if path else step, depth + 1)
-                self.calls[shim] += self.calls[child]
-            self.calls[shim] += 1
             self.first_rows[shim], self._sizes[shim] = layer, sizes
         layer.parameters = sum(sizes.values())
         return sizes

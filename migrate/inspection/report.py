@@ -12,8 +12,8 @@ from rich.console import Console
 from migrate.inspection.contents import Row
 from migrate.inspection.layers import Layer, Model
 from migrate.loaders.reading import LoadedFile
+from migrate.loaders.wording import counted, dimensions, listed, shortened
 from migrate.terminal import one_line
-from migrate.wording import counted, dimensions, listed, shortened
 
 FORMAT_VERSION = 1
 # Rows of module trees, for all the models of a file together.

@@ -16,6 +16,7 @@ from migrate.errors import MigrateError
 from migrate.legacy import passes
 from migrate.legacy.attributes import Attributes, gradient_of
 from migrate.loaders.objects import TorchObject
+from migrate.loaders.views import view_identity
 from migrate.shims import memory
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.building import Placeholder
@@ -23,7 +24,6 @@ from migrate.shims.fields import as_list
 from migrate.shims.finding import modules_within
 from migrate.shims.layers import containers
 from migrate.shims.values import Value, leaves
-from migrate.views import view_identity
 
 if TYPE_CHECKING:
     from migrate.legacy.translation import Translator

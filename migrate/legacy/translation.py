@@ -10,10 +10,10 @@ from migrate.errors import MigrateWarning
 from migrate.legacy import tables
 from migrate.legacy.modules import adapter_class
 from migrate.loaders.objects import IdentityKey, TdsHash, TdsVec, TorchObject
+from migrate.loaders.views import view_identity
 from migrate.shims.base import Shim
 from migrate.shims.building import Placeholder, UnsupportedModel, survey
 from migrate.shims.finding import is_module
-from migrate.views import view_identity
 
 _TAKE_IDS = ("LookupTable", "LookupTableMaskZero", "Index")
 

@@ -97,7 +97,7 @@ class MaxPooling(Shim):
         if self.switches is None:
             return self.stock()
         y, indices = self._module()(x)
-        self.switches.traced = indices, [x.size(axis) for axis in range(-len(self.kernel_size), 0)]
+        self.switches.traced = indices, x.size()
         return y
 
     def _module(self) -> Stock:

@@ -1,7 +1,5 @@
 """The layers of fast-neural-style, texture_nets and AdaIN."""
 
-import math
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -121,9 +119,9 @@ class AdaptiveInstanceNormalization(Shim):
                 f"got shapes {list(content.shape)} and {list(style.shape)}"
             )
         std, mean = torch.std_mean(style, dim=(2, 3), correction=0, keepdim=True)
-        if not self.normalize:
-            return content * math.pow(1 + self.eps, -0.5) * std + mean
-        return F.instance_norm(content, eps=self.eps) * std + mean
+        if self.normalize:
+            return F.instance_norm(content, eps=self.eps) * std + mean
+        return torch.addcmul(mean, content, std, value=(1 + self.eps) ** -0.5)
 
     def expects(self, after: Guess) -> Guess:
         images = shaped(None, self.num_features, None, None)

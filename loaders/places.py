@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from migrate.loaders.objects import TorchObject
-from migrate.wording import describe, shortened
+from migrate.loaders.wording import describe, shortened
 
 
 def entries(value: Any) -> Iterable[tuple[Any, Any]]:

@@ -1,0 +1,147 @@
+"""Time `migrate convert` and its result beside their peers, and print a Markdown table.
+
+    python -m benchmarks.conversion [--only NAME]
+
+Times are wall-clock, so use a quiet machine. Each figure is the best of several alternating runs.
+Private memory is read from /proc, so the script needs Linux. It exits 1 if a target is missed.
+"""
+
+import argparse
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+import migrate
+from benchmarks import networks
+from migrate.conversion.verifying import imported
+
+REPEATS = 5
+INFERENCE_REPEATS = 21
+IMAGES = (2, 3, 224, 224)
+MIGRATE = [sys.executable, "-m", "migrate"]
+
+
+class Row(NamedTuple):
+    what: str
+    peer: str
+    ours: float
+    theirs: float
+    target: float
+    unit: str = "s"
+
+
+def seconds(action: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    action()
+    return time.perf_counter() - started
+
+
+def best(*actions: Callable[[], object]) -> list[float]:
+    rounds = [[seconds(action) for action in actions] for _ in range(REPEATS)]
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def command(*words: object) -> Callable[[], object]:
+    return lambda: subprocess.run(list(map(str, words)), check=True, stdout=subprocess.DEVNULL)
+
+
+def peak_private_mb(*words: object) -> float:
+    process, peak = subprocess.Popen(list(map(str, words)), stdout=subprocess.DEVNULL), 0
+    while process.poll() is None:
+        found = re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+        peak = max([peak, *map(int, found)])
+        time.sleep(0.002)
+    return peak / 1000
+
+
+import_torch = command(sys.executable, "-c", "import torch")
+
+
+def large_file(folder: Path) -> Iterator[Row]:
+    migrate.save(file := folder / "vgg19.t7", networks.lua_vgg19())
+    convert = [*MIGRATE, "convert", file, "-o", folder / "out", "--force", "--no-verify"]
+    ours, torch_time, copy_time = best(
+        command(*convert), import_torch, lambda: shutil.copyfile(file, folder / "copy")
+    )
+    what = f"convert a {file.stat().st_size / 1e9:.1f} GB VGG-19 with `--no-verify`"
+    yield Row(what, "`import torch` and copying the file", ours, torch_time + copy_time, 1.5)
+    weights = (folder / "out" / "weights.safetensors").stat().st_size / 1e6
+    yield Row(
+        "its peak private memory", "the weights", peak_private_mb(*convert), weights, 1.2, "MB"
+    )
+
+
+def verification(folder: Path) -> Iterator[Row]:
+    migrate.save(file := folder / "resnet152.t7", networks.lua_resnet(networks.RESNET152))
+    model, x = networks.resnet(networks.RESNET152).eval(), torch.randn(1, *IMAGES[1:])
+    ours, torch_time, pass_time = best(
+        command(*MIGRATE, "convert", file, "-o", folder / "out", "--force"),
+        import_torch,
+        lambda: model(x).sum().backward(),
+    )
+    peer = "`import torch` and a forward and backward pass on one image"
+    yield Row("convert and verify ResNet-152", peer, ours, torch_time + pass_time, 4)
+
+
+def depth(folder: Path) -> Iterator[Row]:
+    def converter(layers: int) -> Callable[[], object]:
+        migrate.save(file := folder / f"{layers}.t7", networks.lua_graph(layers))
+        return lambda: migrate.convert(file, folder / "out", force=True)
+
+    deep, shallow = best(converter(1000), converter(100))
+    yield Row("convert a 1,000-layer graph, in process", "a 100-layer one", deep, shallow, 12)
+
+
+def inference(folder: Path) -> Iterator[Row]:
+    cases = {
+        "ResNet-50": (networks.lua_resnet(networks.RESNET50), networks.resnet(networks.RESNET50)),
+        "VGG-19": (networks.lua_vgg19(), networks.vgg19()),
+    }
+    x = torch.randn(IMAGES)
+    for name, (source, by_hand) in cases.items():
+        migrate.save(file := folder / "model.t7", source)
+        migrate.convert(file, folder / "out", force=True, verify=False)
+        with imported(folder / "out") as module, torch.no_grad():
+            models = [by_hand.eval(), module.load_model(), migrate.load_module(file)]
+            rounds = [
+                [seconds(lambda model=model: model(x)) for model in models]
+                for _ in range(INFERENCE_REPEATS)
+            ]
+        hand, converted, shims = map(statistics.median, zip(*rounds, strict=True))
+        yield Row(f"converted {name}, inference", "a hand-written model", converted, hand, 1.03)
+        yield Row(f"{name} on the shims, inference", "a hand-written model", shims, hand, 1.10)
+
+
+def start_up(_: Path) -> Iterator[Row]:
+    ours, torch_time = best(command(*MIGRATE, "--help"), import_torch)
+    yield Row("`migrate --help`", "`import torch`", ours, torch_time, 0.2)
+
+
+def main() -> int:
+    cases = {case.__name__: case for case in (large_file, verification, depth, inference, start_up)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=cases)
+    only, missed = parser.parse_args().only, False
+    print("| What | Peer | migrate | Peer's | Ratio | Target |\n" + "| --- " * 6 + "|")
+    for case in [cases[only]] if only else cases.values():
+        with tempfile.TemporaryDirectory() as folder:
+            for row in case(Path(folder)):
+                ratio = row.ours / row.theirs
+                missed |= ratio > row.target
+                figures = [f"{value:.3g} {row.unit}" for value in (row.ours, row.theirs)]
+                cells = [row.what, row.peer, *figures, f"{ratio:.2f}", f"{row.target:g}"]
+                print(f"| {' | '.join(cells)} |", flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,50 @@
+"""Rewrites the pages and examples that follow from the code. Tests fail while they are stale."""
+
+import shutil
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import migrate
+from migrate.shims import registry
+
+DOCS = Path(__file__).parent
+EXAMPLES = ("resnet-bottleneck", "loadcaffe-vgg16", "pix2pix-unet", "char-rnn-lstm", "inception-v3")
+
+INTRODUCTION = """# Supported classes
+
+<!-- Written by docs/generate.py: run `make generated`. -->
+
+These {count} Lua classes load as shims and convert. For any other, write a
+[plug-in](custom-layers.md). [Differences](torch7-differences.md) lists the options that are
+refused. Where packages share a name, the fields in brackets tell them apart.
+"""
+
+
+def supported_classes() -> str:
+    entries = [entry for entry in registry.entries() if entry.built_in]
+    families: dict[str, list[str]] = defaultdict(list)
+    for entry in entries:
+        fields = f" ({', '.join(sorted(entry.having))})" if entry.having else ""
+        families[entry.shim.__module__].append(f"`{entry.typename}`{fields}")
+    lines = [INTRODUCTION.format(count=len({entry.typename for entry in entries}))]
+    for group in registry.FAMILIES:
+        lines += [f"## {group.capitalize()}\n", "| Family | Classes |", "| --- | --- |"]
+        for module in sorted(name for name in families if f".{group}." in name):
+            path = module.removeprefix("migrate.").replace(".", "/")
+            title = module.rpartition(".")[2].replace("_", " ")
+            lines.append(f"| [{title}](../{path}.py) | {', '.join(families[module])} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+def main() -> None:
+    (DOCS / "supported-classes.md").write_text(supported_classes(), "utf-8", newline="\n")
+    for name in EXAMPLES:
+        with tempfile.TemporaryDirectory() as folder:
+            migrate.convert(DOCS.parent / "fixtures" / "golden" / "models" / f"{name}.t7", folder)
+            shutil.copyfile(Path(folder) / "model.py", DOCS / "examples" / f"{name}.py")
+
+
+if __name__ == "__main__":
+    main()
