@@ -71,7 +71,9 @@ def main() -> None:
             (f"`migrate codemod`, {COPIES} copies", lines * COPIES, ours, many),
         ]
         # Taking turns spreads any other load over all three.
-        rounds = [[timed(command, folder) for *_, command, folder in rows] for _ in range(args.runs)]
+        rounds = [
+            [timed(command, folder) for *_, command, folder in rows] for _ in range(args.runs)
+        ]
 
     best = [min(timings) for timings in zip(*rounds, strict=True)]
     peer_per_line = best[0].wall / lines
@@ -79,7 +81,9 @@ def main() -> None:
     print("| Tool | Lines | Wall (s) | CPU (s) | Lines per second, TorchFix = 1 |")
     print("| --- | --- | --- | --- | --- |")
     for (name, count, *_), (wall, cpu) in zip(rows, best, strict=True):
-        print(f"| {name} | {count:,} | {wall:.1f} | {cpu:.1f} | {peer_per_line * count / wall:.1f} |")
+        print(
+            f"| {name} | {count:,} | {wall:.1f} | {cpu:.1f} | {peer_per_line * count / wall:.1f} |"
+        )
 
 
 if __name__ == "__main__":

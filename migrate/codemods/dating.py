@@ -36,8 +36,22 @@ _NEW_IN = {
         "torch.serialization.add_safe_globals set_to_none= rounding_mode= weights_only="
     ),
 }
-_WORTH_READING = re.compile(r"torch|volatile|\.data\[|\.item\(|Function")
+_CLUE_WORDS = {"volatile", "retain_variables", "Function", "InplaceFunction"} | {
+    re.findall(r"\w+", name)[-1]
+    for names in (*_GONE_IN.values(), *_NEW_IN.values())
+    for name in names.split()
+}
 _OLD_NAMES = (*python2.BUILTINS, *python2.DICT_METHODS, *python2.MODULES, "has_key")
+_MAY_SHOW_3 = re.compile(
+    r"""\b[rR]?[fF][rR]?['"]|->|:=|super\(\)|\bprint\(|nonlocal|yield from|async |python3"""
+    r"|(?:^|[(,])\s*[\w.]+: *[A-Za-z]",
+    re.MULTILINE,
+)
+_CALLS_VARIABLE = re.compile(
+    r"""^[^#'"\n]*\b(autograd|ag)\.Variable\("""
+    r"|^\s*from torch\.autograd\S* import (.*\bVariable as |(?s:.*)\bVariable\()",
+    re.MULTILINE,
+)
 _ONLY_IN_3 = (ast.JoinedStr, ast.AnnAssign, ast.Nonlocal, ast.YieldFrom, ast.AsyncFunctionDef)
 
 
@@ -51,7 +65,7 @@ class Clue:
 class Clues:
     oldest: list[Clue]
     newest: list[Clue]
-    wraps_in_variable: bool
+    hints: list[Clue]  # like `newest`, but any sign of a later release outweighs them
     is_python_2: bool
 
 
@@ -75,16 +89,15 @@ def ages(project: Project, sources: list[Source], given: TorchVersion | None) ->
 
 
 def _date(project: Project, sources: list[Source], known: TorchVersion) -> dict[Path, Age]:
-    worth_reading = [
-        source
-        for source in sources
-        if source.history
-        or (not known.is_exact and _WORTH_READING.search(source.text))
-        or any(name in source.text for name in _OLD_NAMES)
-    ]
+    words = _OLD_NAMES if known.is_exact else (*_OLD_NAMES, *_CLUE_WORDS)
+    telling = {path for word in words for path in project.mentions(word)}
+    worth_reading = [s for s in sources if s.history or s.path in telling or ".data[0]" in s.text]
     clues = workers.each(partial(_clues, project), worth_reading)
     twos = {s.path for s, found in zip(worth_reading, clues, strict=True) if found.is_python_2}
-    torch = known if known.is_exact else _narrowed(known, clues)
+    wraps = any("Variable" in s.text and _CALLS_VARIABLE.search(s.text) for s in sources)
+    torch = known if known.is_exact else _narrowed(known, clues, wraps_in_variable=wraps)
+    if torch.is_current:  # a stray `xrange` or `has_key` there proves nothing
+        twos = {source.path for source in sources if source.was_python_2}
     pythons = _pythons(project, sources, twos, torch)
     return {source.path: Age(torch, pythons[source.path]) for source in sources}
 
@@ -107,7 +120,9 @@ def _clues(project: Project, source: Source) -> Clues:
     )
     if source.history and "torch" in source.text:
         newest.append(Clue(versions.just_before(CURRENT), f"the syntax of {place}"))
-    return Clues(oldest, newest, "torch.autograd.Variable" in used, is_python_2)
+    reads_loss = next(scalar_reads(file, by_name=True), None)
+    hints = [Clue((0, 3, 99), f"`.data[0]` in {place}")] if reads_loss else []
+    return Clues(oldest, newest, hints, is_python_2)
 
 
 def _used_names(file: File) -> set[str]:
@@ -141,24 +156,26 @@ def _dead_idioms(file: File, used: set[str]) -> Iterator[tuple[str, str]]:
         yield "0.4", "`volatile=`"
     if "retain_variables=" in used:
         yield "0.4", "`retain_variables=`"
-    if next(scalar_reads(file), None):
+    if next(scalar_reads(file, by_name=False), None):
         yield "0.4", "`.data[0]`"
     if defines_old_function(file.project, file.module):
         yield "1.3", "an old-style Function"  # they have warned since then
 
 
-def _narrowed(known: TorchVersion, clues: list[Clues]) -> TorchVersion:
+def _narrowed(known: TorchVersion, clues: list[Clues], *, wraps_in_variable: bool) -> TorchVersion:
     lower = max((c for found in clues for c in found.oldest), default=None, key=lambda c: c.release)
-    uppers = sorted(clue for found in clues for clue in found.newest)
     oldest = max(known.oldest, lower.release) if lower else known.oldest
     oldest = min(oldest, known.newest)
+    uppers = [clue for found in clues for clue in found.newest]
+    uppers += [clue for found in clues for clue in found.hints if clue.release >= oldest]
+    uppers.sort()
     newest = min([known.newest, *(clue.release for clue in uppers if clue.release >= oldest)])
     reasons = [known.reason] if known.is_given else []
     reasons += [lower.what] if lower and oldest > known.oldest else []
     reasons += [uppers[0].what] if uppers and uppers[0].release < known.newest else []
     if uppers and uppers[0].release < oldest:  # half ported, so either age may hold
         oldest = max(known.oldest, (*uppers[0].release[:2], 0))
-    looks_old = bool(uppers) or any(found.wraps_in_variable for found in clues)
+    looks_old = bool(uppers) or wraps_in_variable
     if looks_old and not reasons:
         reasons = ["it uses `Variable`"]
     reason = " and ".join(reasons) or known.reason
@@ -191,7 +208,8 @@ def _pythons(
 
 
 def _imports_sibling(project: Project, path: Path) -> bool:
-    if path.parent / "__init__.py" not in project.texts:
+    imported = re.findall(r"(?m)^\s*(?:from|import) +(\w+)", project.texts[path])
+    if not any(project.file_of(path.parent / name) for name in imported):
         return False
     imports = python2.sibling_imports(project, project.module(path))
     return any(not python2.is_standard(name) for _, name in imports) and python2.runs_in_package(
@@ -201,6 +219,8 @@ def _imports_sibling(project: Project, path: Path) -> bool:
 
 def _sign_of_3(project: Project, source: Source) -> Python | None:
     """THREE for syntax that Python 2 lacks; EITHER for `print(a, b)`, which it would garble."""
+    if not _MAY_SHOW_3.search(source.text):
+        return None
     module = project.module(source.path)
     calls = module.nodes(ast.Call)
     prints = [call for call in calls if is_name(call.func, "print")]

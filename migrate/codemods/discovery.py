@@ -104,14 +104,13 @@ def _walk(folder: Path, ignores: Ignores) -> Iterator[Path]:
         warn(f"{folder}: skipped, since it cannot be read: {error.strerror}", MigrateWarning, 2)
         return
     for entry in entries:
-        path = folder / entry.name
+        path, is_wanted = folder / entry.name, entry.name.endswith((".py", *_DOCUMENTS))
         if entry.is_dir(follow_symlinks=False):
             is_environment = any(os.path.exists(path / mark) for mark in _ENVIRONMENT_MARKS)
             if not (entry.name in _NOT_THE_USERS or is_environment or _ignored(path, "/", ignores)):
                 yield from _walk(path, ignores)
-        elif entry.name.endswith((".py", *_DOCUMENTS)) and entry.is_file(follow_symlinks=False):
-            if not _ignored(path, "", ignores):
-                yield path
+        elif is_wanted and entry.is_file(follow_symlinks=False) and not _ignored(path, "", ignores):
+            yield path
 
 
 def _ignores_in(folder: Path, name: str) -> Ignores:

@@ -9,6 +9,7 @@ from migrate.codemods.index.module import Module
 _ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.List, ast.Constant, ast.ListComp)
 _TIGHT_PARENTS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Attribute, ast.Starred, ast.Await)
 _GAP = r"(?:\s|\\|#[^\r\n]*)*"
+_BEFORE_OPERATOR = re.compile(r"(?:[\s\\)]|#[^\r\n]*)*")
 _CLOSING = re.compile(_GAP + r"\)")
 
 
@@ -76,12 +77,11 @@ class Editor:
         end = self.module.span(attribute)[1]
         return Edit(end - len(attribute.attr), end, name)
 
-    def operator_span(self, left: ast.AST, right: ast.AST) -> tuple[int, int]:
+    def operator_start(self, left: ast.AST, right: ast.AST) -> int:
         """Where the operator between two operands stands."""
         start, end = self.module.span(left)[1], self.module.span(right)[0]
-        found = re.compile(r"(?:[\s\\)]|#[^\r\n]*)*([-+*/%=]+)").match(self.module.text, start, end)
-        assert found
-        return found.span(1)
+        gap = _BEFORE_OPERATOR.match(self.module.text, start, end)
+        return gap.end() if gap else start
 
     def arguments(self, call: ast.Call) -> list[ast.expr | ast.keyword]:
         return sorted([*call.args, *call.keywords], key=self.module.span)

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 
 from migrate.codemods.editing import Editor
@@ -22,22 +23,30 @@ class Age:
     python: Python = Python.THREE
 
 
+def floors(ages: Mapping[Path, Age], module: Module) -> bool | None:
+    """Whether `/` between integers gave an integer in a file; None if that is open."""
+    python = ages[module.path].python if module.path in ages else Python.THREE
+    if python is Python.THREE or imports_future(module, "division"):
+        return False
+    return True if python is Python.TWO else None
+
+
 class File(Editor):
-    def __init__(self, project: Project, module: Module, ages: Mapping[Path, Age]) -> None:
+    def __init__(
+        self,
+        project: Project,
+        module: Module,
+        ages: Mapping[Path, Age],
+        inference: Inference | None = None,
+    ) -> None:
+        """`inference` hands on what an earlier pass learnt about the other files."""
         super().__init__(module)
         self.project = project
-        self._ages = ages
         age = ages.get(module.path, Age())
         self.torch, self.python = age.torch, age.python
-        self.imports = Imports(project, self)
-        self.inference = Inference(project, self.torch, self.floors)
-
-    def floors(self, module: Module) -> bool | None:
-        """Whether `/` between integers gave an integer in a file; None if that is open."""
-        python = self._ages.get(module.path, Age()).python
-        if python is Python.THREE or imports_future(module, "division"):
-            return False
-        return True if python is Python.TWO else None
+        self.floors = floors(ages, module)
+        self.imports = Imports(project, Editor(module))
+        self.inference = inference or Inference(project, self.torch, cache(partial(floors, ages)))
 
     def value(self, node: ast.AST) -> Value:
         return self.inference.value(self.module, node)
@@ -88,6 +97,19 @@ class File(Editor):
                 name = name.removeprefix("torch.")
                 yield Operation(call, name, call.args[0], call.args[1:], is_method=False)
 
+    def divisions(self, *operators: type[ast.operator]) -> Iterator["Division"]:
+        for node in self.module.nodes(ast.BinOp):
+            if isinstance(node.op, operators):
+                yield Division(
+                    node, node.left, node.right, self.value(node.left), self.value(node.right)
+                )
+        for update in self.module.nodes(ast.AugAssign):
+            if isinstance(update.op, operators):
+                before = self.inference.before(self.module, update)
+                yield Division(
+                    update, update.target, update.value, before, self.value(update.value)
+                )
+
     def imported(self) -> Iterator[tuple[ast.AST, str]]:
         """Each import as written, and each dotted name reached through a plain `import torch`."""
         module = self.module
@@ -136,6 +158,15 @@ class File(Editor):
             isinstance(other, ast.Name) and isinstance(other.ctx, ast.Store)
             for other in self.module.named(last_name(node))
         )
+
+
+@dataclass(frozen=True)
+class Division:
+    node: ast.BinOp | ast.AugAssign | ast.Call
+    dividend: ast.expr
+    divisor: ast.expr
+    left: Value
+    right: Value
 
 
 @dataclass(frozen=True)

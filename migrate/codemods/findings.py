@@ -10,7 +10,7 @@ from migrate.codemods.edits import Edit
 
 @dataclass(frozen=True)
 class Match:
-    """A rule's word on a node. Its edits are made together or not at all; without any, it is open."""
+    """A rule's word on a node. Its edits are made all or none; without any it stays open."""
 
     node: ast.AST
     message: str

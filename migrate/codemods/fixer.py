@@ -37,15 +37,15 @@ class Fixer:
 
     def fix(self, source: Source) -> Source:
         module = self.project.module(source.path)
-        once_used = used_imports(module)
+        once_used, inference = used_imports(module), None
         for passes_left in reversed(range(_MOST_PASSES)):
             with self.project.editing(module):
-                file = self.file(module)
+                file = File(self.project, module, self.ages, inference)
                 found = self._check(source, file)
                 if not passes_left or not self._apply(source, file, found):
                     self._finish(source, file, found, once_used)
                     break
-            module = Module(source.path, source.text)
+            module, inference = Module(source.path, source.text), file.inference
         return source
 
     def _check(self, source: Source, file: File) -> Found:

@@ -23,7 +23,7 @@ class Imports:
         self._helpers: dict[str, str] = {}
 
     def spell(self, dotted: str, at: ast.AST, *, from_import: bool = False) -> str:
-        """How to write a dotted name at a node, by way of an import that the file has if possible."""
+        """How to write a dotted name at a node, if possible through an import that the file has."""
         spellings = [
             bound_name(alias) + dotted.removeprefix(target)
             for alias in self._module.nodes(ast.alias)
@@ -65,7 +65,9 @@ class Imports:
         module = self._module
         is_bound = module.bindings(module.tree, name) or any(
             isinstance(node, ast.Name)
-            and (definitions(module, node) or self._project.resolve(module, node) not in (None, name))
+            and (
+                definitions(module, node) or self._project.resolve(module, node) not in (None, name)
+            )
             for node in module.named(name)
         )
         free = self.fresh_name(name) if is_bound else name
@@ -106,7 +108,7 @@ class Imports:
         return blank.group().count("\n") if blank else 0
 
     def _import_block(self, limit: int) -> tuple[int, int]:
-        """The start and end of the imports that open the file, as far as they come before `limit`."""
+        """The start and end of the imports that open the file, up to `limit` at most."""
         body = self._module.tree.body
         opening = [s for s in body if getattr(s, "module", "") == "__future__"]
         if not opening and ast.get_docstring(self._module.tree) is not None:
@@ -143,7 +145,11 @@ def drop_orphans(project: Project, editor: Editor, once_used: set[str]) -> list[
     module = editor.module
     orphaned = once_used - used_imports(module)
     edits = []
-    for statement in (*module.nodes(ast.Import), *module.nodes(ast.ImportFrom)):
+    statements: list[ast.Import | ast.ImportFrom] = [
+        *module.nodes(ast.Import),
+        *module.nodes(ast.ImportFrom),
+    ]
+    for statement in statements:
         orphans = [
             alias
             for alias in statement.names

@@ -56,13 +56,12 @@ def run_fixers(text: str, *fixers: str, print_is_function: bool = False) -> str:
     from fissix.pgen2.tokenize import TokenError
 
     try:
-        tree = _tool(fixers, print_is_function).refactor_string(text + "\n", "<source>")
+        return str(_tool(fixers, print_is_function).refactor_string(text + "\n", "<source>"))[:-1]
     except ParseError as error:
         line, column = error.context[1]
         raise SyntaxError("invalid syntax", ("", line, column + 1, "")) from error
     except (TokenError, RecursionError) as error:
         raise SyntaxError("invalid syntax") from error
-    return str(tree)[:-1]
 
 
 @cache
@@ -126,9 +125,10 @@ def old_module_imports(file: File) -> Iterator[ast.alias]:
         statement = module.parent(alias)
         is_from = isinstance(statement, ast.ImportFrom)
         name = (getattr(statement, "module", "") or "") if is_from else alias.name
-        if name in MODULES and not getattr(statement, "level", 0) and not is_guarded(module, alias):
-            if not isinstance(file.project.bound_by(module, alias), Path):
-                yield alias
+        is_old = name in MODULES and not getattr(statement, "level", 0)
+        is_foreign = is_old and isinstance(file.project.bound_by(module, alias), str)
+        if is_foreign and not is_guarded(module, alias):
+            yield alias
 
 
 def sibling_imports(
@@ -165,9 +165,10 @@ def importers(project: Project, path: Path) -> Iterator[tuple[Module, bool]]:
                     yield module, bool(statement.level) or "." in (statement.module or "")
                 elif isinstance(source, Path) and source / alias.name == location:
                     yield module, True
-            elif alias.name.rpartition(".")[2] == path.stem:
-                if "." in alias.name or project.bound_by(module, alias) == location:
-                    yield module, "." in alias.name
+            elif alias.name.endswith(f".{path.stem}"):
+                yield module, True
+            elif alias.name == path.stem and project.bound_by(module, alias) == location:
+                yield module, False
 
 
 def runs_in_package(project: Project, path: Path, seen: frozenset[Path] = frozenset()) -> bool:

@@ -153,8 +153,8 @@ def _relative(path: Path) -> str:
 
 def _diff(source: Source) -> bytes:
     old, new = (re.findall(rb"[^\n]*\n|[^\n]+", data) for data in (source.data, source.new_data))
-    names = (_quoted(f"{side}/{_relative(source.path)}") for side in "ab")
-    lines = difflib.diff_bytes(difflib.unified_diff, old, new, *names)
+    old_name, new_name = (_quoted(f"{side}/{_relative(source.path)}") for side in "ab")
+    lines = difflib.diff_bytes(difflib.unified_diff, old, new, old_name, new_name)
     return b"".join(
         line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
         for line in lines

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from migrate.codemods import dating, registry, versions, workers
@@ -63,12 +64,13 @@ def _without_users_modules() -> Iterator[None]:
 @contextmanager
 def _without_collection() -> Iterator[None]:
     """Syntax trees are millions of live objects, which the collector would visit in vain."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(200_000, 50, 1000)
+    was_enabled = gc.isenabled()
+    gc.disable()
     try:
         yield
     finally:
-        gc.set_threshold(*thresholds)
+        if was_enabled:
+            gc.enable()
 
 
 def _rewrite(
@@ -81,34 +83,48 @@ def _rewrite(
     sources, skipped = _read(tree, rules)
     if UNREADABLE in rules:
         report.findings += [finding for finding in skipped if finding.path in tree.targets]
-    project = _index(tree, sources)
+    project = Project(tree.root, {path: source.text for path, source in sources.items()})
     ages = dating.ages(project, list(sources.values()), version)
     fixer = Fixer(project, ages, rules, unsafe_fixes)
     _apply_rules(fixer, sources, [source for source in sources.values() if source.is_target])
     if OLD_FUNCTION in rules:
-        ported = port_functions(
-            Fixer(_index(tree, sources), ages, rules, unsafe_fixes), sources, tree
-        )
-        for source in ported:  # what is still open is found anew, in the ported code
-            source.findings = [f for f in source.findings if f.fixed or f.code == OLD_FUNCTION.code]
-        if ported:
-            _apply_rules(Fixer(_index(tree, sources), ages, rules, unsafe_fixes), sources, ported)
+        _port(fixer, sources, tree)
     targets = [source for source in sources.values() if source.is_target]
     report.add(targets, [ages[source.path] for source in targets])
     report.files += len(tree.targets)
 
 
-def _index(tree: Tree, sources: dict[Path, Source]) -> Project:
-    return Project(tree.root, {path: source.text for path, source in sources.items()})
+def _port(fixer: Fixer, sources: dict[Path, Source], tree: Tree) -> None:
+    """Port the Functions, and let the rules that wait for static ones see the result."""
+    ported = port_functions(fixer, sources, tree)
+    fixer.project.update({source.path: source.text for source in ported})
+    earlier = {source.path: source.findings for source in ported}
+    for source in ported:
+        source.findings = []
+    later_rules = [rule for rule in fixer.rules if not rule.code.startswith("PY")]
+    _apply_rules(replace(fixer, rules=later_rules), sources, ported)
+    for path, findings in earlier.items():
+        # Types and lines were clearer before the port, so what was open then is kept as it was.
+        later = sources[path].findings
+        closed = {rule.code for rule in later_rules if rule.check} - {
+            f.code for f in later if not f.fixed
+        }
+        kept = [finding for finding in findings if finding.fixed or finding.code not in closed]
+        seen = {finding.code for finding in findings if not finding.fixed}
+        new = [
+            f for f in later if f.fixed or (f.code.startswith(("FN", "EXT")) and f.code not in seen)
+        ]
+        sources[path].findings = kept + new
 
 
 def _apply_rules(fixer: Fixer, sources: dict[Path, Source], chosen: list[Source]) -> None:
     fixed = workers.each(fixer.fix, [source for source in chosen if fixer.rules_for(source)])
     sources.update((source.path, source) for source in fixed)
+    fixer.project.update({source.path: source.text for source in fixed})
 
 
 def _read(tree: Tree, rules: list[Rule]) -> tuple[dict[Path, Source], list[Finding]]:
-    """The files that compile, after their syntax is mended, and a finding for each of the others."""
+    """The files that compile once their syntax is mended, and a finding for each other one."""
     decoded, skipped = [], []
     for path in tree.python:
         try:

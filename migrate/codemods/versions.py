@@ -12,6 +12,7 @@ Release = tuple[int, int, int]
 FIRST: Release = (0, 1, 0)
 CURRENT: Release = (1, 5, 0)  # the first release without old-style Functions and Python 2
 NEWEST: Release = (99, 0, 0)
+ASK_FOR_VERSION = "Pass --from-torch, or state it here."
 PACKAGING_FILES = ("setup.py", "setup.cfg", "pyproject.toml")
 _PIN_FILES = re.compile(
     r"(.*requirements.*\.(txt|in)|environment.*\.ya?ml|setup\.(py|cfg)|pyproject\.toml|Pipfile)"

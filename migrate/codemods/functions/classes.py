@@ -101,17 +101,28 @@ def trace(family: list[Class], entry: str) -> Pass:
 
 def _called_on_base(method: ast.FunctionDef) -> Iterator[str]:
     for node in ast.walk(method):
-        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Call):
-            if is_name(node.value.func, "super"):
-                yield node.attr
+        if isinstance(node, ast.Attribute) and is_name(getattr(node.value, "func", None), "super"):
+            yield node.attr
+
+
+def is_function(project: Project, cls: Definition) -> bool:
+    return not {FUNCTION, INPLACE_FUNCTION}.isdisjoint(project.lineage(cls))
 
 
 def function_classes(project: Project, module: Module) -> Iterator[Class]:
     """The classes of a file that descend from `torch.autograd.Function`."""
     for node in module.nodes(ast.ClassDef):
-        lineage = project.lineage(Definition(module, node)) if node.bases else []
-        if FUNCTION in lineage or INPLACE_FUNCTION in lineage:
+        if is_function(project, Definition(module, node)):
             yield Class(module, node)
+
+
+def ancestry(project: Project, cls: Definition) -> list[Class]:
+    """A class and those of its bases that the project defines, nearest first."""
+    return [
+        Class(base.module, base.node)
+        for base in project.lineage(cls)
+        if isinstance(base, Definition) and isinstance(base.node, ast.ClassDef)
+    ]
 
 
 def is_static(cls: Class) -> bool:
@@ -138,11 +149,19 @@ def defines_old_function(project: Project, module: Module) -> bool:
 
 
 def is_applied(project: Project, cls: Class) -> bool:
-    """Whether `Class.apply` is used, which works even if the decorators were forgotten."""
-    return any(
-        module.attribute_of(node) == "apply" and project.resolve(module, node) == cls.definition
+    """Whether the class is used through `apply`, which works even without the decorators."""
+    references = [
+        (module, node)
         for module, node in project.named(cls.node.name)
-    )
+        if project.resolve(module, node) == cls.definition
+    ]
+    if any(module.attribute_of(node) == "apply" for module, node in references):
+        return True
+    # Reached some other way, as from a registry. Only then does the parameter's name count.
+    forward = cls.method("forward")
+    takes_ctx = bool(forward and [p.arg for p in positional(forward)[:1]] == ["ctx"])
+    is_built = cls.method("__init__") or any(module.call_of(node) for module, node in references)
+    return takes_ctx and not is_built and bool(project.mentions("apply"))
 
 
 def inputs_of(forward: ast.FunctionDef) -> list[str]:

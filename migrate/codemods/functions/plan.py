@@ -19,9 +19,11 @@ from migrate.codemods.functions.classes import (
 from migrate.codemods.functions.uses import Uses
 from migrate.codemods.index.flow import origins
 from migrate.codemods.index.module import last_name, positional
+from migrate.codemods.index.tensors import words
 
-_VIEWS = ("view", "view_as", "reshape", "t", "transpose", "permute", "squeeze", "unsqueeze")
-_VIEWS += ("expand", "expand_as", "narrow", "contiguous")
+_VIEWS = words(
+    "view view_as reshape t transpose permute squeeze unsqueeze expand expand_as narrow contiguous"
+)
 
 
 class Form(Enum):

@@ -3,9 +3,10 @@
 import ast
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
+from migrate.codemods import workers
 from migrate.codemods.discovery import Tree
 from migrate.codemods.edits import Edit, apply, with_line_ends_of
 from migrate.codemods.file import File
@@ -17,6 +18,8 @@ from migrate.codemods.functions.classes import (
     FUNCTION,
     INPLACE_FUNCTION,
     Class,
+    ancestry,
+    is_lua_style,
     is_old_style,
     is_static,
 )
@@ -24,7 +27,6 @@ from migrate.codemods.functions.plan import Form, Plan
 from migrate.codemods.functions.uses import Built, Uses, find_uses
 from migrate.codemods.imports import used_imports
 from migrate.codemods.index.module import Module, syntax_error
-from migrate.codemods.index.project import Definition
 from migrate.codemods.registry import Rule
 from migrate.codemods.source import Source
 
@@ -51,11 +53,15 @@ class Porter:
         """Change the sources, and return those that were changed."""
         plans = list(self._plans())
         while True:
-            results = {path: self._rewritten(path, own) for path, own in _by_file(plans).items()}
+            by_file = _by_file(plans)
+            sources = [self._sources[path] for path in by_file]
+            results = dict(
+                zip(by_file, workers.each(partial(self._rewritten, by_file), sources), strict=True)
+            )
             broken = [path for path, result in results.items() if result is None]
             if not broken:
                 break
-            for plan in dict.fromkeys(p for path in broken for p in _by_file(plans)[path]):
+            for plan in dict.fromkeys(p for path in broken for p in by_file[path]):
                 self._say(plan.cls, f"Its port would not compile. {_BY_HAND}", fixed=False)
                 plans.remove(plan)
         for plan in plans:
@@ -101,9 +107,7 @@ class Porter:
             uses.applied += own.applied
             uses.has_others |= own.has_others
         for member in family[:]:
-            for base in self._project.lineage(member.definition):
-                if isinstance(base, Definition) and isinstance(base.node, ast.ClassDef):
-                    family += {Class(base.module, base.node)}.difference(family)
+            family += [c for c in ancestry(self._project, member.definition) if c not in family]
         return family, uses
 
     def _is_wanted(self, module: Module, node: ast.AST) -> bool:
@@ -114,15 +118,20 @@ class Porter:
         return is_target and self._is_wanted(built.module, built.construction)
 
     def _say(self, cls: Class, text: str, *, fixed: bool, notable: bool = False) -> None:
-        match = Match(cls.node, f"`{cls.node.name}` is an old-style Function. {text}", notable=notable)
+        match = Match(
+            cls.node, f"`{cls.node.name}` is an old-style Function. {text}", notable=notable
+        )
         record(self._sources[cls.module.path], cls.module, self._rule, match, fixed=fixed)
 
-    def _rewritten(self, path: Path, plans: list[Plan]) -> list[list[Edit]] | None:
+    def _rewritten(
+        self, by_file: dict[Path, list[Plan]], source: Source
+    ) -> list[list[Edit]] | None:
         """Rounds of edits: the calls, which may stand inside a class, and then each class."""
         import libcst
 
         from migrate.codemods.functions.writer import rewrite
 
+        path, plans = source.path, by_file[source.path]
         module = self._project.module(path)
         classes = module.nodes(ast.ClassDef)
         rounds = [with_line_ends_of(module.text, self._calls(self._chooser.file(module), plans))]
@@ -173,9 +182,8 @@ def _obstacle(plan: Plan) -> str | None:
     }
     if used := sorted(filter(plan.touches, _ENGINE_INTERNALS - written)):
         return f"It uses `{used[0]}` of the old autograd engine."
-    lua_style = plan.lua_style
-    if lua_style and not any(
-        r.value for r in lua_style.module.returns(lua_style.method("backward") or lua_style.node)
-    ):
-        return "Its backward returns no gradient."
+    for cls in filter(is_lua_style, plan.family):
+        returns = (r for m in cls.methods if m.name == "backward" for r in cls.module.returns(m))
+        if not any(statement.value for statement in returns):
+            return "Its backward returns no gradient."
     return None

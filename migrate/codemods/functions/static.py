@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import libcst as cst
-import libcst.matchers as m
 
 from migrate.codemods.functions.classes import CONTEXT_API, inputs_of
 from migrate.codemods.functions.gradients import SEVERAL
 from migrate.codemods.functions.plan import Form, Plan, is_set_first
-from migrate.codemods.functions.syntax import with_prologue
+from migrate.codemods.functions.syntax import is_name, with_prologue
 from migrate.codemods.index.callers import defaults
 from migrate.codemods.index.module import last_name, positional
 from migrate.codemods.index.tensors import words
@@ -41,29 +40,15 @@ class Passes:
         cls = plan.cls
         forward, self._init = cls.method("forward"), cls.method("__init__")
         assert forward
-        self._forward = forward
-        methods = filter(None, (forward, cls.method("backward")))
-        self._taken = {
-            name
-            for method in methods
-            for node in ast.walk(method)
-            if (name := getattr(node, "id", None) or getattr(node, "arg", None))
-            and not isinstance(node, ast.keyword)
-            and name != positional(method)[0].arg
-        }
+        self._taken = {*_names_in(forward), *_names_in(cls.method("backward"))}
         self._ctx = self._fresh("ctx", "context")
-        self._is_plain = plan.form is Form.PLAIN
-        parameters = inputs_of(self._init) if self._init and self._is_plain else []
-        in_forward = {
-            getattr(n, "id", None) or getattr(n, "arg", None)
-            for n in ast.walk(forward)
-            if not isinstance(n, ast.keyword)
-        }
-        self._settings = {
-            p: self._fresh(p) if p in {*in_forward, self._ctx} else p for p in parameters
-        }
+        is_plain = plan.form is Form.PLAIN
+        parameters = inputs_of(self._init) if self._init and is_plain else []
+        clashing = {*_names_in(forward), self._ctx}
+        self._taken.update(set(parameters) - clashing)
+        self._settings = {p: self._fresh(p) if p in clashing else p for p in parameters}
         touched = plan.forward.reads | plan.forward.writes | plan.backward.reads
-        self._on_owner = set() if self._is_plain else touched | plan.backward.writes
+        self._on_owner = set() if is_plain else touched | plan.backward.writes
         self._on_owner -= {*plan.state, *CONTEXT_API}
         self._owner = self._fresh("owner")
         inputs = None if forward.args.vararg else len(inputs_of(forward))
@@ -145,6 +130,15 @@ class Passes:
         )
 
 
+def _names_in(method: ast.FunctionDef | None) -> set[str]:
+    """The variables of a method, other than its `self`."""
+    if not method:
+        return set()
+    names = {node.id for node in ast.walk(method) if isinstance(node, ast.Name)}
+    names |= {node.arg for node in ast.walk(method) if isinstance(node, ast.arg)}
+    return names - {positional(method)[0].arg}
+
+
 class _Body(cst.CSTTransformer):
     """Sends each `self.name` to its new home, and fits the returns to the new arguments."""
 
@@ -159,7 +153,7 @@ class _Body(cst.CSTTransformer):
     ) -> None:
         super().__init__()
         self._method = method
-        self._self = m.Name(method.params.params[0].name.value)
+        self._self = method.params.params[0].name.value
         self._homes = homes
         self._layout = layout
         self._counts = list(counts)
@@ -170,7 +164,11 @@ class _Body(cst.CSTTransformer):
         return self._method.with_changes(body=self._method.body.visit(self))
 
     def _is_own(self, node: cst.CSTNode, name: str) -> bool:
-        return m.matches(node, m.Attribute(self._self, m.Name(name)))
+        return (
+            isinstance(node, cst.Attribute)
+            and is_name(node.value, self._self)
+            and is_name(node.attr, name)
+        )
 
     def visit_FunctionDef(self, node: cst.FunctionDef) -> None:
         self._depth += 1

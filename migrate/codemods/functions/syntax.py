@@ -4,9 +4,18 @@ from collections.abc import Sequence
 from textwrap import dedent
 
 import libcst as cst
-import libcst.matchers as m
 
-_DOCSTRING = m.SimpleStatementLine([m.Expr(m.SimpleString() | m.ConcatenatedString())])
+
+def is_name(node: cst.CSTNode, name: str) -> bool:
+    return isinstance(node, cst.Name) and node.value == name
+
+
+def called_method(node: cst.CSTNode) -> cst.Attribute | None:
+    """`a.b`, if the node is the statement `a.b(...)`."""
+    call = node.value if isinstance(node, cst.Expr) else None
+    return (
+        call.func if isinstance(call, cst.Call) and isinstance(call.func, cst.Attribute) else None
+    )
 
 
 def statement(code: str, *, blank_lines: int = 0) -> cst.BaseStatement:
@@ -31,14 +40,15 @@ def with_prologue(method: cst.FunctionDef, lines: Sequence[str]) -> cst.Function
     if not lines:
         return method
     body = body_of(method)
-    start = int(m.matches(body[0], _DOCSTRING))
+    start = int(method.get_docstring() is not None)
     body[start:start] = map(statement, lines)
     return method.with_changes(body=block(method, body))
 
 
 def comments_in(node: cst.CSTNode) -> list[cst.EmptyLine]:
-    found = m.findall(node, m.Comment())
-    return [cst.EmptyLine(comment=cst.ensure_type(comment, cst.Comment)) for comment in found]
+    if isinstance(node, cst.Comment):
+        return [cst.EmptyLine(comment=node)]
+    return [line for child in node.children for line in comments_in(child)]
 
 
 def leading_lines(node: cst.BaseStatement) -> list[cst.EmptyLine]:

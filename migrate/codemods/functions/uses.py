@@ -123,9 +123,9 @@ def is_put_among_modules(built: Built) -> bool:
             return True
         while isinstance(parent, ast.List | ast.Tuple):
             parent = module.parent(parent)
-        if isinstance(parent, ast.Call) and place is not parent.func:
-            if last_name(parent.func) in _CONTAINERS:
-                return True
+        callee = getattr(parent, "func", place)
+        if callee is not place and last_name(callee) in _CONTAINERS:
+            return True
     return False
 
 

@@ -4,7 +4,6 @@ import ast
 from collections.abc import Sequence
 
 import libcst as cst
-import libcst.matchers as m
 
 from migrate.codemods.edits import Edit, between
 from migrate.codemods.file import File
@@ -15,34 +14,32 @@ from migrate.codemods.functions.static import Passes
 from migrate.codemods.functions.syntax import (
     block,
     body_of,
+    called_method,
     comments_in,
+    is_name,
     spaced,
     statement,
     with_prologue,
 )
 
 _ONCE = "torch.autograd.function.once_differentiable"
-_BASE_INIT = m.Expr(m.Call(m.Attribute(attr=m.Name("__init__"))))
 
 
 def rewrite(plan: Plan, file: File, node: ast.ClassDef) -> list[Edit]:
     """The edits for `node`, which is the plan's class in the file as it is now."""
     module = file.module
-    start = module.line_start(min(part.lineno for part in [node, *node.decorator_list]))
-    end = file.lines_of(node)[1]
-    old = module.text[start:end]
-    # libcst takes the unit of indentation from the first block, which has to be the class's own.
-    wrapper = "if 1:\n" if node.col_offset else ""
+    start = module.line_start(node.decorator_list[0].lineno if node.decorator_list else node.lineno)
+    old = module.text[start : file.lines_of(node)[1]]
+    is_crlf = old.count("\r\n") == old.count("\n")
+    wrapper = "if 1:\n" if node.col_offset else ""  # libcst parses no indented text
     config = cst.PartialParserConfig(default_indent=file.indent_step(node), default_newline="\n")
-    newline = "\r\n" if "\r\n" in old else "\n"
-    text = old.replace(newline, "\n") if old.count(newline) == old.count("\n") else old
-    tree = cst.parse_module(wrapper + text, config)
+    tree = cst.parse_module(wrapper + (old.replace("\r\n", "\n") if is_crlf else old), config)
     holder = cst.ensure_type(tree.body[0], cst.If).body if wrapper else tree
-    (cls,) = holder.body
-    classes = _Writer(plan, file, node).classes(cst.ensure_type(cls, cst.ClassDef))
-    new = cst.ensure_type(tree.deep_replace(cls, cst.FlattenSentinel(classes)), cst.Module).code
-    new = new.removeprefix(wrapper)
-    return between(old, new if text == old else new.replace("\n", newline), start)
+    classes = _Writer(plan, file, node).classes(cst.ensure_type(holder.body[0], cst.ClassDef))
+    changed = holder.with_changes(body=classes)
+    new = tree.code_for_node(tree.body[0].with_changes(body=changed) if wrapper else changed)
+    new = new.removeprefix(wrapper).rstrip("\n") + "\n" * old.endswith("\n")
+    return between(old, new.replace("\n", "\r\n") if is_crlf else new, start)
 
 
 class _Writer:
@@ -103,11 +100,11 @@ class _Writer:
     def _call(self, parameters: str, arguments: str) -> str:
         plan, module = self._plan, self._file.module
         name = "forward" if plan.is_module and plan.form is Form.OWNER else "__call__"
-        holder = "self." if isinstance(module.scope(self._node), ast.ClassDef) else ""
-        if holder:  # a class body's names are not visible from methods
-            outer = [c.name for c in module.ancestors(self._node) if isinstance(c, ast.ClassDef)]
-            holder = "".join(f"{name}." for name in reversed(outer))
-        return f"def {name}(self, {parameters}):\n    return {holder}{self._private}.apply({arguments})"
+        function = self._private
+        scope = module.scope(self._node)
+        while isinstance(scope, ast.ClassDef):  # a class body's names are not visible from methods
+            function, scope = f"{scope.name}.{function}", module.scope(scope)
+        return f"def {name}(self, {parameters}):\n    return {function}.apply({arguments})"
 
     def _owner(
         self, cls: cst.ClassDef, body: list[cst.BaseStatement], added: list[str]
@@ -144,16 +141,9 @@ class _Writer:
         )
         if plan.is_module:
             return with_prologue(init, ["super().__init__()"])
-        is_empty = not body_of(init) or m.matches(
-            body_of(init)[0], m.SimpleStatementLine([m.Pass()])
-        )
-        takes_nothing = not init.params.params[1:] and not init.params.star_kwarg
-        is_bare = takes_nothing and not isinstance(init.params.star_arg, cst.Param)
-        return (
-            None
-            if is_empty and is_bare and len(body_of(init)) < 2 and not comments_in(init)
-            else init
-        )
+        rest = cst.Module([]).code_for_node(init.body).strip()
+        takes_nothing = cst.Module([]).code_for_node(init.params) == own
+        return None if rest == "pass" and takes_nothing and not comments_in(init) else init
 
     def _function(self, cls: cst.ClassDef, passes: Sequence[cst.BaseStatement]) -> cst.ClassDef:
         spelled = (self._file.code(b) for b in self._node.bases if self._file.name(b) == FUNCTION)
@@ -183,12 +173,13 @@ class _BaseInit(cst.CSTTransformer):
     def leave_Expr(
         self, original_node: cst.Expr, updated_node: cst.Expr
     ) -> cst.BaseSmallStatement | cst.RemovalSentinel:
-        if not m.matches(updated_node, _BASE_INIT):
+        method = called_method(updated_node)
+        if not method or not is_name(method.attr, "__init__"):
             return updated_node
         if not self._sets_inplace:
             return cst.RemoveFromParent()
         values = [argument.value for argument in cst.ensure_type(updated_node.value, cst.Call).args]
-        given = [value for value in values if not m.matches(value, m.Name(self._own))]
+        given = [value for value in values if not is_name(value, self._own)]
         target = cst.AssignTarget(cst.Attribute(cst.Name(self._own), cst.Name("inplace")))
         return cst.Assign([target], given[0] if given else cst.Name("False"))
 
@@ -212,4 +203,4 @@ def _is_pass(member: cst.BaseStatement) -> bool:
 
 def _not_static(member: cst.BaseStatement) -> list[cst.Decorator]:
     decorators = cst.ensure_type(member, cst.FunctionDef).decorators
-    return [d for d in decorators if not m.matches(d.decorator, m.Name("staticmethod"))]
+    return [d for d in decorators if not is_name(d.decorator, "staticmethod")]

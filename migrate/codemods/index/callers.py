@@ -6,6 +6,7 @@ from migrate.codemods.index.module import Module, is_decorated, is_name, literal
 from migrate.codemods.index.project import Definition, Project
 
 Source = tuple[Module, ast.AST]
+Calls = list[tuple[Module, ast.Call]]
 
 # A name in more files than this is too common to follow, and following it would not scale.
 _MOST_FILES = 25
@@ -33,17 +34,14 @@ def class_of_self(
     return Definition(module, cls) if parameter in positional(function)[:1] else None
 
 
-def arguments_for(project: Project, function: Definition, parameter: ast.arg) -> list[Source]:
-    """Everything passed for a parameter; nothing if a caller may be out of sight."""
+def arguments_for(function: Definition, calls: Calls, parameter: ast.arg) -> list[Source]:
+    """Everything passed for a parameter; nothing if a star hides some of it."""
     module, node = function
     assert isinstance(node, ast.FunctionDef)
     owner = module.parent(node)
     names = [p.arg for p in positional(node)]
     if isinstance(owner, ast.ClassDef) and not is_decorated(node, "staticmethod"):
         names = names[1:]
-    if isinstance(owner, ast.ClassDef) and node.name == "__init__":
-        function = Definition(module, owner)
-    calls = _calls(project, function)
     sources: list[Source] = []
     for caller, call in calls:
         bound = bind(call, names)
@@ -55,7 +53,11 @@ def arguments_for(project: Project, function: Definition, parameter: ast.arg) ->
     return [*sources, (module, default)] if calls and default else sources
 
 
-def _calls(project: Project, callee: Definition) -> list[tuple[Module, ast.Call]]:
+def calls_of(project: Project, callee: Definition) -> Calls:
+    """Every call that may reach a function; none if a caller may be out of sight."""
+    owner = callee.module.parent(callee.node)
+    if isinstance(owner, ast.ClassDef) and callee.node.name == "__init__":
+        callee = Definition(callee.module, owner)
     name = callee.node.name
     if len(project.mentions(name)) > _MOST_FILES:
         return []

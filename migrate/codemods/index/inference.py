@@ -6,19 +6,18 @@ It leans towards "unknown": a rule that cannot be sure reports instead of rewrit
 import ast
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import cache, partial
 
-from migrate.codemods.index import tensors
-from migrate.codemods.index.callers import arguments_for, attribute_stores, class_of_self
+from migrate.codemods.index import libraries, tensors
+from migrate.codemods.index.callers import arguments_for, attribute_stores, calls_of, class_of_self
 from migrate.codemods.index.flow import definitions, uses
 from migrate.codemods.index.module import Module, last_name, literal, positional
 from migrate.codemods.index.project import Definition, Project
 from migrate.codemods.index.tensors import Arguments
 from migrate.codemods.index.values import (
-    ARRAY,
     FLOAT,
     INT,
     NONE,
-    NUMBER,
     STR,
     TENSOR,
     UNKNOWN,
@@ -30,7 +29,6 @@ from migrate.codemods.versions import TorchVersion
 
 _DEEPEST = 60
 _CONSTANTS = {int: INT, bool: INT, float: FLOAT, str: STR, bytes: STR, type(None): NONE}
-_BUILTINS = {"len": INT, "int": INT, "ord": INT, "float": FLOAT, "str": STR, "repr": STR}
 _CONTAINERS = (ast.Dict, ast.Set, ast.DictComp, ast.SetComp)
 
 
@@ -41,6 +39,9 @@ class Inference:
         self._project = project
         self._torch = torch
         self._floors = floors
+        self._calls_of = cache(partial(calls_of, project))
+        self._stores_of = cache(partial(attribute_stores, project))
+        self._resolve = cache(project.resolve)
         self._known: dict[ast.AST, Value] = {}
         # For circles such as `n = n + 1`: the depth of each node being worked out, the results that
         # rest on one of them, and the shallowest such node that the present result rests on.
@@ -141,7 +142,7 @@ class Inference:
             value = self._join((module, binding) for binding in bindings)
             if value != UNKNOWN:
                 return self._with_appended(module, node, bindings, value)
-        target = self._project.resolve(module, node)
+        target = self._resolve(module, node)
         return Value(cls=target) if isinstance(target, str) else UNKNOWN
 
     def _with_appended(
@@ -205,7 +206,8 @@ class Inference:
             return Value("sequence")
         if function.name in ("forward", "backward") and self._is_torch_class(module, function):
             return TENSOR if parameter in positional(function)[1:2] else UNKNOWN
-        return self._join(arguments_for(self._project, Definition(module, function), parameter))
+        callee = Definition(module, function)
+        return self._join(arguments_for(callee, self._calls_of(callee), parameter))
 
     def _is_torch_class(self, module: Module, method: ast.FunctionDef) -> bool:
         cls = module.parent(method)
@@ -215,15 +217,15 @@ class Inference:
         return any(isinstance(base, str) and base.startswith("torch.") for base in bases)
 
     def _attribute(self, module: Module, node: ast.Attribute) -> Value:
-        target = self._project.resolve(module, node)
+        target = self._resolve(module, node)
         if isinstance(target, str):
             return FLOAT if node.attr in ("pi", "e", "inf") else Value(cls=target)
         owner = self.value(module, node.value)
         if isinstance(owner.cls, Definition):
-            stored = self._join(attribute_stores(self._project, owner.cls, node.attr))
+            stored = self._join(self._stores_of(owner.cls, node.attr))
             return Value("sequence") if stored.items == () else stored
         if owner.cls == "argparse.Namespace":
-            return _option(module, node.attr)
+            return libraries.option(module, node.attr)
         if node.attr == "shape":
             return tensors.shape_of(owner)
         if node.attr in ("weight", "bias") and owner.is_instance_of("torch.nn."):
@@ -239,6 +241,8 @@ class Inference:
     def _subscript(self, module: Module, node: ast.Subscript) -> Value:
         if last_name(node.value) in ("saved_tensors", "saved_variables"):
             return UNKNOWN if isinstance(node.slice, ast.Slice) else TENSOR
+        if last_name(node.value) == "shape" and not isinstance(node.slice, ast.Slice):
+            return INT
         owner = self.value(module, node.value)
         if owner.kind == "sequence":
             if isinstance(node.slice, ast.Slice):
@@ -256,12 +260,14 @@ class Inference:
     def _call(self, module: Module, call: ast.Call) -> Value:
         keywords = {keyword.arg: keyword.value for keyword in call.keywords}
         arguments = Arguments(call.args, keywords, lambda node: self.value(module, node))
-        target = self._project.resolve(module, call.func)
+        target = self._resolve(module, call.func)
         if isinstance(target, str):
-            return self._external(target, arguments)
+            return libraries.result(target, arguments, self._torch)
         if isinstance(target, Definition):
             is_class = isinstance(target.node, ast.ClassDef)
             return Value("instance", cls=target) if is_class else self.result_of(target)
+        if isinstance(call.func, ast.Attribute) and tensors.is_count(call.func.attr, arguments):
+            return INT
         callee = self.value(module, call.func)
         if callee.kind == "instance":
             return self._called(callee, arguments)
@@ -295,31 +301,6 @@ class Inference:
             return Value("sequence", element=Value("tensor", "float", needs_grad=True))
         return self._called(instance, arguments) if name == "forward" else UNKNOWN
 
-    def _external(self, name: str, arguments: Arguments) -> Value:
-        package, _, function = name.rpartition(".")
-        if name in ("torch.autograd.Variable", "torch.nn.Parameter"):
-            return _wrapped(function, arguments)
-        if package == "torch" and function != "device":
-            return tensors.function(function, arguments, self._torch)
-        if package == "torch.nn.functional":
-            result = tensors.function(function, arguments, self._torch)
-            if result == UNKNOWN:
-                return tensors.layer(Value(cls=name), arguments.value(0, "input"))
-            return result
-        if package == "torch.nn":
-            rank = 0 if tensors.is_loss(function) and tensors.reduces(arguments.keywords) else None
-            items = tuple(map(arguments.value_of, arguments.nodes))
-            return Value("instance", rank=rank, items=items, cls=name)
-        if package == "builtins":
-            return _builtin(function, arguments)
-        if package == "math":
-            return NUMBER if function in ("floor", "ceil", "factorial", "gcd") else FLOAT
-        if name.startswith("numpy."):
-            return _numpy(function, arguments)
-        return (
-            Value("instance", cls=name) if function[:1].isupper() or package == "torch" else UNKNOWN
-        )
-
 
 def _added_to(module: Module, bindings: list[ast.AST], name: str) -> list[ast.AST]:
     added: list[ast.AST] = []
@@ -331,60 +312,3 @@ def _added_to(module: Module, bindings: list[ast.AST], name: str) -> list[ast.AS
         elif isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Store):
             added += [parent] if parent.value is use else []
     return added
-
-
-def _wrapped(wrapper: str, arguments: Arguments) -> Value:
-    data = arguments.value(0, "data")
-    wanted = arguments.node(1, "requires_grad")
-    grad = literal(wanted) if wanted else wrapper == "Parameter"
-    return Value(
-        "tensor",
-        "float" if grad is True else data.dtype,
-        data.rank,
-        data.transposed,
-        grad if isinstance(grad, bool) else None,
-    )
-
-
-def _builtin(name: str, arguments: Arguments) -> Value:
-    first = arguments.value(0)
-    if name == "range":
-        return Value("sequence", element=INT)
-    if name in ("list", "tuple", "sorted", "reversed"):
-        return Value("sequence", element=first.item())
-    if name == "enumerate":
-        return Value("sequence", element=sequence(INT, first.item()))
-    if name == "zip":
-        columns = (arguments.value_of(node).item() for node in arguments.nodes)
-        return Value("sequence", element=sequence(*columns))
-    if name == "sum" or (name in ("min", "max") and len(arguments.nodes) == 1):
-        return first.item()
-    if name in ("min", "max", "abs"):
-        return join(map(arguments.value_of, arguments.nodes))
-    if name in ("iter", "set", "dict", "open", "bytearray"):
-        return Value("instance", cls=f"builtins.{name}")
-    return NUMBER if name == "round" else _BUILTINS.get(name, UNKNOWN)
-
-
-def _numpy(name: str, arguments: Arguments) -> Value:
-    if name in ("array", "asarray", "arange"):
-        data = sequence(*map(arguments.value_of, arguments.nodes[: 3 if name == "arange" else 1]))
-        dtype = tensors.innermost_dtype(data) if name == "arange" or not arguments.node(1) else None
-        return replace(ARRAY, dtype=arguments.dtype(dtype))
-    if name in ("zeros", "ones", "eye") and not arguments.node(1):
-        return replace(ARRAY, dtype=arguments.dtype("float"))
-    if name in ("sqrt", "exp", "log", "mean", "std", "linspace", "rand", "randn", "floor", "ceil"):
-        return replace(ARRAY, dtype="float")
-    dtype = arguments.dtype(tensors.dtype_named(name))
-    return replace(ARRAY, dtype=dtype) if name != "load" else UNKNOWN
-
-
-def _option(module: Module, name: str) -> Value:
-    """The type that `add_argument` gave to `args.name`."""
-    for node in module.named("add_argument"):
-        call = module.call_of(node)
-        if call and name in (str(literal(a)).lstrip("-").replace("-", "_") for a in call.args):
-            keywords = {keyword.arg: last_name(keyword.value) for keyword in call.keywords}
-            if "nargs" not in keywords:
-                return _BUILTINS.get(keywords.get("type", ""), UNKNOWN)
-    return UNKNOWN

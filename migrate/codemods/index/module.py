@@ -16,7 +16,6 @@ FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 LOOPS = (ast.For, ast.While)
 _SCOPES = frozenset((*FUNCTIONS, *COMPREHENSIONS, ast.ClassDef))
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 # Contexts and operators are shared between nodes, so they have no one parent.
 _SHARED_FIELDS = frozenset(("ctx", "op", "ops"))
 
@@ -111,11 +110,17 @@ class Module:
             *((n.arg, n) for n in self.nodes(ast.arg)),
             *((bound_name(n), n) for n in self.nodes(ast.alias)),
             *((n.name, n) for n in self.nodes(ast.ExceptHandler) if n.name),
-            *((n.name, n) for kind in _DEFINITIONS for n in self.nodes(kind)),
+            *((n.name, n) for n in self.nodes(ast.FunctionDef)),
+            *((n.name, n) for n in self.nodes(ast.AsyncFunctionDef)),
+            *((n.name, n) for n in self.nodes(ast.ClassDef)),
+        ]
+        declarations: list[ast.Global | ast.Nonlocal] = [
+            *self.nodes(ast.Global),
+            *self.nodes(ast.Nonlocal),
         ]
         shared = {
             (self.scope(statement), name): statement
-            for statement in (*self.nodes(ast.Global), *self.nodes(ast.Nonlocal))
+            for statement in declarations
             for name in statement.names
         }
         for name, node in named:

@@ -29,6 +29,13 @@ Target = str | Path | Definition
 
 _NEVER_LOCAL = frozenset(("torch", "numpy", "migrate"))
 _AUTOGRAD_EXPORTS = frozenset(("Function", "Variable", "backward", "grad"))
+_WORD = re.compile(r"\w+")
+# `class New(Old)`, `New = module.Old` and `Old as New`.
+_NAMINGS = re.compile(
+    r"^[ \t]*(?:class +)?(?P<new>\w+) *(?P<old>\([^()]*\):|= *[\w.]+ *\r?$)"
+    r"|\b(?P<renamed>\w+) +as +(?P<alias>\w+)",
+    re.MULTILINE,
+)
 _DEEPEST_ALIAS = 12
 _OTHER_SPELLINGS = [
     (re.compile(pattern), replacement)
@@ -56,20 +63,27 @@ class Project:
 
     def __init__(self, root: Path, texts: Mapping[Path, str]) -> None:
         self.root = root
-        self.texts = dict(texts)
         self._modules: dict[Path, Module] = {}
         self._mentions: dict[str, list[Path]] = defaultdict(list)
         self._files = {path.with_suffix(""): path for path in texts}
         self._files |= {path.parent: path for path in texts if path.name == "__init__.py"}
         folders = {folder for path in texts for folder in path.parents}
         self._importable = {*self._files, *(f for f in folders if f.is_relative_to(root))}
-        for path, text in texts.items():
-            for word in set(re.findall(r"\w+", text)):
-                self._mentions[word].append(path)
+        self.texts: dict[Path, str] = {}
+        self.update(texts)
         self._imports: dict[tuple[Path, str], str | Path] = {}
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
         for path in sorted(self._importable):
             self._by_stem[path.name].append(path)
+
+    def update(self, texts: Mapping[Path, str]) -> None:
+        """Take new texts for files of the project. Words that left a file stay in the index."""
+        for path, text in texts.items():
+            if text != (old := self.texts.get(path)):
+                self.texts[path] = text
+                self._modules.pop(path, None)
+                for word in set(_WORD.findall(text)).difference(_WORD.findall(old or "")):
+                    self._mentions[word].append(path)
 
     def module(self, path: Path) -> Module:
         if path not in self._modules:
@@ -90,10 +104,11 @@ class Project:
         """Every name that an autograd Function of the project may go by, and a few more."""
         names = ["Function", "InplaceFunction"]
         for name in names:
-            pattern = rf"class\s+(\w+)\s*\([^)]*\b{name}\b|\b{name}\s+as\s+(\w+)|(\w+)\s*=\s*[\w.]*\b{name}\s*\n"
             for path in self.mentions(name):
-                found = map("".join, re.findall(pattern, self.texts[path]))
-                names += [other for other in dict.fromkeys(found) if other not in names]
+                for match in _NAMINGS.finditer(self.texts[path]):
+                    new, old = match["new"] or match["alias"], match["old"] or match["renamed"]
+                    if new not in names and name in _WORD.findall(old):
+                        names.append(new)
         return names
 
     def defines(self, function: str) -> bool:
@@ -101,7 +116,7 @@ class Project:
 
     @contextmanager
     def editing(self, module: Module) -> Iterator[None]:
-        """Let a newer version of a file stand in for a while, so no file's result needs another's."""
+        """Let a newer version of a file stand in for a while. No other file's rules see it."""
         before = self.module(module.path)
         self._modules[module.path] = module
         try:

@@ -168,7 +168,7 @@ def method(name: str, x: Value, arguments: Arguments, torch: TorchVersion) -> Va
     if name in REDUCTIONS or name in ("argmax", "argmin", "any", "all"):
         return _reduced(name, x, arguments, torch)
     return (
-        _as_python(name, x, arguments)
+        _as_python(name, x)
         or _retyped(name, x, arguments)
         or _reshaped(name, x, arguments)
         or _computed(name, x, arguments)
@@ -176,18 +176,19 @@ def method(name: str, x: Value, arguments: Arguments, torch: TorchVersion) -> Va
     )
 
 
-def _as_python(name: str, x: Value, arguments: Arguments) -> Value | None:
+def _as_python(name: str, x: Value) -> Value | None:
     if name == "size":
-        if arguments.nodes or arguments.keywords:
-            return INT
         return shape_of(x)
     if name == "item":
         return {"float": FLOAT, None: NUMBER}.get(x.dtype, INT)
     if name == "numpy":
         return replace(ARRAY, dtype=x.dtype, rank=x.rank)
-    if name == "tolist":
-        return Value("sequence")
-    return INT if name in _COUNTS else None
+    return Value("sequence") if name == "tolist" else None
+
+
+def is_count(name: str, arguments: Arguments) -> bool:
+    """Whether a method gives an integer, whatever it is called on."""
+    return name in _COUNTS or (name == "size" and bool(arguments.nodes))
 
 
 def shape_of(x: Value) -> Value:
@@ -283,6 +284,8 @@ def function(name: str, arguments: Arguments, torch: TorchVersion) -> Value:
         grad = literal(wanted) if wanted else False
         dtype = arguments.dtype(made.dtype)
         return replace(made, dtype=dtype, needs_grad=grad if isinstance(grad, bool) else None)
+    if is_count(name, arguments):
+        return INT
     if name == "Size":
         return SIZE
     if is_loss(name):
@@ -297,16 +300,17 @@ def function(name: str, arguments: Arguments, torch: TorchVersion) -> Value:
 
 
 def _made(name: str, arguments: Arguments, torch: TorchVersion) -> Value | None:
-    first = arguments.value(0)
     if name.endswith("Tensor"):
-        is_data = len(arguments.nodes) == 1 and first.kind != "int"
-        rank = _depth(arguments.nodes[0], first) if is_data else arguments.rank()
+        is_data = len(arguments.nodes) == 1 and arguments.value(0).kind != "int"
+        rank = _depth(arguments.nodes[0], arguments.value(0)) if is_data else arguments.rank()
         return Value("tensor", dtype_named(name) or "float", rank)
     if name in ("tensor", "as_tensor", "from_numpy") and arguments.nodes:
+        first = arguments.value(0)
         return Value("tensor", innermost_dtype(first), _depth(arguments.nodes[0], first))
     if name in _FLOAT_FACTORIES:
         return Value("tensor", "float", arguments.rank())
     if name.endswith("_like"):
+        first = arguments.value(0)
         return Value("tensor", first.dtype, first.rank, first.transposed)
     if name == "arange":
         limits = {arguments.value_of(node).kind for node in arguments.nodes}

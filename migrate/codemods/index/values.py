@@ -112,5 +112,5 @@ def _join(a: Value, b: Value) -> Value:
     )
 
 
-def same(a: T, b: T) -> T | None:
+def same(a: T | None, b: T | None) -> T | None:
     return a if a == b else None

@@ -13,6 +13,7 @@ from migrate.codemods.index.module import last_name, literal
 from migrate.codemods.registry import Example, rule, unless_current
 
 _LOSS = re.compile(r"(?i)(^|_)(loss|err|cost|criterion|crit)(?!es|s$|ors)|(loss|criterion)$")
+_HAS_SCALAR = re.compile(r"(?i)loss|err|cost|crit|sum\(|mean\(|norm\(")
 _UNREDUCED = re.compile(r"""reduce\s*=\s*False|reduction\s*=\s*['"]none""")
 
 
@@ -37,22 +38,25 @@ def check(file: File) -> Iterator[Match]:
     It becomes `.item()` on a full reduction, a loss, or a value whose `backward()` is called. On a
     row or a batch it is an index and stays. Where the shape is unknown it is reported.
     """
-    scalars = set(scalar_reads(file))
+    may_be_old = file.torch.before("0.4") is not False and file.project.mentions("torch")
+    scalars = set(scalar_reads(file, by_name=file.torch.is_old))
     for node, tensor in _reads(file):
-        value = file.value(tensor)
         if node in scalars:
             start, end = file.outer_span(tensor)[1], file.module.span(node)[1]
             yield Match(node, "A scalar is read with `.item()` now.", [Edit(start, end, ".item()")])
-        elif not file.torch.before("0.4") or _is_settled(file, node) or node.value is tensor:
-            continue
-        elif value.rank == 1 and value.is_tensor and _is_direct(node):
-            yield Match(node, "An element was a Python number.", file.append(node, ".item()"))
-        elif value.rank is None and value.may_be_tensor and not _is_known_otherwise(file, tensor):
-            yield Match(node, f"If `{ast.unparse(tensor)}` is a scalar, read it with `.item()`.")
+        elif last_name(node.value) == "data" and node.value is not tensor and may_be_old:
+            yield from _element(file, node, tensor)
 
 
-def _is_direct(node: ast.Subscript) -> bool:
-    return last_name(node.value) == "data"
+def _element(file: File, node: ast.Subscript, tensor: ast.expr) -> Iterator[Match]:
+    value = file.value(tensor)
+    if _is_used_as_tensor(file, node) or not value.may_be_tensor:
+        return
+    was_number = value.rank == 1 and value.is_tensor and file.torch.before("0.4")
+    if was_number and not is_argument_of(file.module, node, "float", "int"):
+        yield Match(node, "An element was a Python number.", file.append(node, ".item()"))
+    elif value.rank is None and last_name(tensor) not in ("weight", "bias", "self"):
+        yield Match(node, f"If `{ast.unparse(tensor)}` is a scalar, read it with `.item()`.")
 
 
 def _reads(file: File) -> Iterator[tuple[ast.Subscript, ast.expr]]:
@@ -68,22 +72,23 @@ def _reads(file: File) -> Iterator[tuple[ast.Subscript, ast.expr]]:
         yield node, tensor
 
 
-def scalar_reads(file: File) -> Iterator[ast.Subscript]:
+def scalar_reads(file: File, *, by_name: bool) -> Iterator[ast.Subscript]:
     for node, tensor in _reads(file):
-        is_unwrapped = ".data" in file.code(node)[len(file.code(tensor)) :]
-        if not is_unwrapped and not file.torch.before("0.4"):
+        if ".data" not in file.code(node)[len(file.code(tensor)) :]:
+            is_worth_asking = tensor is not node.value or _is_named_loss(file, tensor)
+            if file.torch.is_old and is_worth_asking:
+                value = file.value(tensor)
+                yield from [node] if value.is_tensor and value.rank == 0 else []
             continue
         value = file.value(tensor)
-        if value.rank == 0 and (value.is_tensor or (is_unwrapped and value.may_be_tensor)):
+        if not value.may_be_tensor:
+            continue
+        is_open = value.rank is None and not _is_used_as_tensor(file, node)
+        is_loss = is_open and (
+            _is_backed(file, tensor) or (by_name and _is_named_loss(file, tensor))
+        )
+        if value.rank == 0 or is_loss:
             yield node
-        elif (
-            is_unwrapped
-            and value.rank is None
-            and value.may_be_tensor
-            and not _is_settled(file, node, casts=False)
-        ):
-            if _is_backed(file, tensor) or _is_named_loss(file, tensor):
-                yield node
 
 
 def _is_backed(file: File, tensor: ast.expr) -> bool:
@@ -103,23 +108,15 @@ def _is_named_loss(file: File, tensor: ast.expr) -> bool:
     if _UNREDUCED.search(file.module.text) or not file.project.mentions("torch"):
         return False
     sources = [tensor, *origins(file.module, tensor)]
+    formulas = (source for source in sources if isinstance(source, ast.BinOp))
+    if not all(_HAS_SCALAR.search(file.code(formula)) for formula in formulas):
+        return False  # as in `loss = (output - target) ** 2`
     for binding in definitions(file.module, tensor) if isinstance(tensor, ast.Name) else ():
         if isinstance(loop := file.module.parent(binding), ast.For | ast.comprehension):
             sources.append(ast.Name(last_name(loop.iter).removesuffix("es")))
     return any(_LOSS.search(last_name(getattr(source, "func", source))) for source in sources)
 
 
-def _is_settled(file: File, node: ast.Subscript, *, casts: bool = True) -> bool:
-    """Whether the result is used as a tensor, or turned into a number anyway."""
+def _is_used_as_tensor(file: File, node: ast.Subscript) -> bool:
     parent = file.module.parent(node)
-    is_indexed = isinstance(parent, ast.Subscript) and parent.value is node
-    is_cast = (
-        casts
-        and is_argument_of(file.module, node, "float", "int")
-        and file.value(node.value).rank == 1
-    )
-    return is_indexed or is_cast or isinstance(parent, ast.Attribute)
-
-
-def _is_known_otherwise(file: File, tensor: ast.expr) -> bool:
-    return last_name(tensor) in ("weight", "bias", "self") or not file.project.mentions("torch")
+    return isinstance(parent, ast.Attribute | ast.Subscript) and parent.value is node

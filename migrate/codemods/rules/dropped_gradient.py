@@ -1,16 +1,17 @@
 """In Torch7 a criterion's gradient was handed to the model by the caller, not by autograd."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from migrate.codemods.editing import is_plain
 from migrate.codemods.edits import Edit
 from migrate.codemods.file import File
 from migrate.codemods.findings import Match
-from migrate.codemods.functions.classes import Class, function_classes, is_lua_style
+from migrate.codemods.functions.classes import ancestry, is_function, is_lua_style
 from migrate.codemods.index.flow import uses
 from migrate.codemods.index.module import last_name
-from migrate.codemods.index.project import Definition
+from migrate.codemods.index.project import Definition, Project
 from migrate.codemods.index.tensors import words
 from migrate.codemods.registry import Example, always, rule
 
@@ -45,13 +46,14 @@ def check(file: File) -> Iterator[Match]:
     not learn begins to. A gradient that the caller already passes on is left alone.
     """
     for call, method in file.method_calls("backward"):
-        criterion = file.value(method.value).cls
-        if not isinstance(criterion, Definition) or not _is_lua_loss(file, criterion):
-            continue
-        statement = file.module.statement(call)
         forward = _forward_before(file, method.value, call)
+        if not any(
+            _is_lua_loss(file.project, cls) for cls in _classes(file, method.value, forward)
+        ):
+            continue
         if _is_passed_on(file, call) or (forward and _is_backed(file, forward)):
             continue
+        statement = file.module.statement(call)
         name = file.code(method.value)
         message = f"The gradient from `{name}.backward()` goes nowhere, so the model never gets it."
         edits = _send(file, statement, call, forward) if forward else []
@@ -59,20 +61,23 @@ def check(file: File) -> Iterator[Match]:
         yield Match(call, f"{message} {advice}", edits, unsafe=True)
 
 
-def _is_lua_loss(file: File, criterion: Definition) -> bool:
+def _classes(file: File, criterion: ast.expr, forward: ast.Call | None) -> list[Definition]:
+    """What the criterion may be. One of unknown class counts if its forward is called by hand."""
+    value, project = file.value(criterion), file.project
+    if isinstance(value.cls, Definition):
+        return [value.cls]
+    if value.cls or value.is_tensor or not forward or last_name(forward.func) != "forward":
+        return []
+    modules = map(project.module, project.mentions("backward"))
+    return [Definition(module, node) for module in modules for node in module.nodes(ast.ClassDef)]
+
+
+def _is_lua_loss(project: Project, criterion: Definition) -> bool:
     """Whether it is a Function with such a backward, or the class that FN001 made of one."""
-    project = file.project
-    classes = [
-        Class(*c)
-        for c in project.lineage(criterion)
-        if isinstance(c, Definition) and isinstance(c.node, ast.ClassDef)
-    ]
     call = project.method(criterion, "__call__")
-    is_ported = call and "Function.apply(self" in call.module.code(call.node)
-    is_function = any(
-        cls.node is criterion.node for cls in function_classes(project, criterion.module)
-    )
-    return bool(is_function or is_ported) and any(map(is_lua_style, classes))
+    is_ported = call and re.search(r"Function_*\.apply\(self", call.module.code(call.node))
+    has_such_backward = any(map(is_lua_style, ancestry(project, criterion)))
+    return has_such_backward and bool(is_ported or is_function(project, criterion))
 
 
 def _forward_before(file: File, criterion: ast.expr, backward: ast.Call) -> ast.Call | None:

@@ -19,10 +19,6 @@ def check(file: File) -> Iterator[Match]:
     """`x.dim() == 0` as a test for an empty tensor."""
     for call, method in file.method_calls("dim", "ndimension") if file.torch.before("0.4") else ():
         test = file.module.parent(call)
-        if (
-            isinstance(test, ast.Compare)
-            and test.left is call
-            and literal(test.comparators[0]) == 0
-        ):
-            if file.value(method.value).may_be_tensor:
-                yield Match(call, "An empty tensor has axes now.", [file.rename(method, "numel")])
+        is_test = isinstance(test, ast.Compare) and literal(test.comparators[0]) == 0
+        if is_test and file.value(method.value).may_be_tensor:
+            yield Match(call, "An empty tensor has axes now.", [file.rename(method, "numel")])

@@ -1,6 +1,5 @@
 """PyTorch 1.0 removed `torch.utils.ffi` and the TH API that such extensions were built on."""
 
-import ast
 import re
 from collections.abc import Iterator
 
@@ -11,8 +10,8 @@ from migrate.codemods.registry import Example, always, rule
 _CANDIDATES = {
     "channelnorm|resample2d|correlation": "the layer of that name in `migrate.shims`",
     "roi_?pool": "`torchvision.ops.roi_pool`",
-    "roi_?align|crop_and_resize": "`torchvision.ops.roi_align`, whose sampling differs",
-    "roi_?crop|sampler|stn": "`F.grid_sample` with `align_corners=True`; check layout and coordinate order",
+    "roi_?align|crop_(and_)?resize": "`torchvision.ops.roi_align`, whose sampling differs",
+    "roi_?crop|sampler|stn": "`F.grid_sample` with aligned corners; check the order of axes",
     "nms": "`torchvision.ops.nms`; old code adds 1 to box sizes",
     "deform": "`torchvision.ops.deform_conv2d`",
 }
@@ -25,26 +24,21 @@ def check(file: File) -> Iterator[Match]:
     It cannot be built any more. Rewrite it in plain torch or with `torch.utils.cpp_extension`. A
     candidate is named where the name suggests one; test it against the kernel's source.
     """
-    for node, name in file.imported():
-        is_extension = is_ffi_import(file, name)
-        if not is_extension and not f"{name}.".startswith("torch.utils.ffi."):
-            continue
-        if not isinstance(node, ast.alias) and re.search(
-            r"import torch\.utils\.ffi", file.module.text
-        ):
-            continue
-        subject = name if is_extension else file.module.path.parent.name
-        found = (text for key, text in _CANDIDATES.items() if re.search(key, subject.lower()))
-        candidate = next(found, None)
-        advice = (
-            f"A candidate is {candidate}."
-            if candidate
-            else "Rewrite it in plain torch, or with `torch.utils.cpp_extension`."
-        )
-        yield Match(node, f"`{name}` needs torch's old C interface, which is gone. {advice}")
+    imported = list(file.imported())
+    builders = [
+        (node, name) for node, name in imported if f"{name}.".startswith("torch.utils.ffi.")
+    ]
+    for node, name in builders[:1]:
+        yield Match(node, _message(name, file.module.path.parent.name))
+    # `_ext` is where `create_extension` put its output, but a current project may have one too.
+    for node, name in imported if not file.torch.is_current else ():
+        if "_ext" in name.split("."):
+            yield Match(node, _message(name, name))
 
 
-def is_ffi_import(file: File, name: str) -> bool:
-    """`_ext` is where `create_extension` put its output, but a current project may have one too."""
-    is_old = file.torch.is_old or bool(file.project.mentions("create_extension"))
-    return "_ext" in name.split(".") and is_old
+def _message(name: str, subject: str) -> str:
+    found = (text for key, text in _CANDIDATES.items() if re.search(key, subject.lower()))
+    advice = "Rewrite it in plain torch, or with `torch.utils.cpp_extension`."
+    if candidate := next(found, None):
+        advice = f"A candidate is {candidate}."
+    return f"`{name}` needs torch's old C interface, which is gone. {advice}"

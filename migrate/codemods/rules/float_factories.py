@@ -7,7 +7,7 @@ from migrate.codemods.file import File, keyword
 from migrate.codemods.findings import Match
 from migrate.codemods.index.tensors import CASTS
 from migrate.codemods.registry import Example, if_old, rule
-from migrate.codemods.rules.upsample import ASK_FOR_VERSION
+from migrate.codemods.versions import ASK_FOR_VERSION
 
 _FLOAT_BEFORE = {"torch.arange": "0.4.1", "torch.full": "1.5"}
 

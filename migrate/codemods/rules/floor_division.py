@@ -9,15 +9,15 @@ from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import uses
 from migrate.codemods.index.module import last_name
 from migrate.codemods.index.tensors import words
-from migrate.codemods.index.values import Value
 from migrate.codemods.registry import Example, if_python_2, rule
 
 _TAKES_INTEGERS = words(
     "range xrange view narrow expand repeat reshape resize_ chunk split unfold zeros ones randn "
     "rand topk"
 )
-_SIZED_LAYERS = ("torch.nn.Conv", "torch.nn.Linear", "torch.nn.MaxPool", "torch.nn.AvgPool")
-_SIZED_LAYERS += ("torch.nn.LSTM", "torch.nn.GRU", "torch.nn.Embedding", "torch.nn.BatchNorm")
+_SIZED_LAYERS = tuple(
+    f"torch.nn.{name}" for name in words("Conv Linear MaxPool AvgPool LSTM GRU Embedding BatchNorm")
+)
 _SIZE_KEYWORDS = words("padding kernel_size stride dilation groups hidden_size batch_size")
 
 
@@ -43,34 +43,18 @@ def check(file: File) -> Iterator[Match]:
     in an index or a size. Where a side is of unknown type it is reported: if both are integers,
     write `//`.
     """
-    floors = file.floors(file.module)
-    if floors is False:
+    if file.floors is False:
         return
-    for node, left, right in divisions(file, ast.Div):
-        sides = [left, file.value(right)]
+    for division in file.divisions(ast.Div):
+        node, sides = division.node, [division.left, division.right]
         if any(side.is_float or side.is_tensor for side in sides):
             continue
         are_whole = all(side.kind == "int" or side.dtype == "int" for side in sides)
-        if (are_whole and floors) or _must_be_integer(file, node):
-            first = node.left if isinstance(node, ast.BinOp) else node.target
-            at = file.operator_span(first, right)[0]
+        if (are_whole and file.floors) or _must_be_integer(file, node):
+            at = file.operator_start(division.dividend, division.divisor)
             yield Match(node, "`/` rounded down in Python 2.", [Edit(at, at, "/")])
-        elif are_whole or (floors and all(side.kind != "instance" for side in sides)):
-            yield Match(
-                node, "Python 2 rounded this down if both sides are integers; then write `//`."
-            )
-
-
-def divisions(
-    file: File, *operators: type[ast.operator]
-) -> Iterator[tuple[ast.BinOp | ast.AugAssign, Value, ast.expr]]:
-    """Each division, with the value on its left and the node on its right."""
-    for node in file.module.nodes(ast.BinOp):
-        if isinstance(node.op, operators):
-            yield node, file.value(node.left), node.right
-    for update in file.module.nodes(ast.AugAssign):
-        if isinstance(update.op, operators):
-            yield update, file.inference.before(file.module, update), update.value
+        elif are_whole or (file.floors and all(side.kind != "instance" for side in sides)):
+            yield Match(node, "If both sides are integers, Python 2 rounded down: write `//`.")
 
 
 def _must_be_integer(file: File, node: ast.AST, *, follow: bool = True) -> bool:

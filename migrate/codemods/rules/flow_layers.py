@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from textwrap import indent
 
 from migrate.codemods.edits import Edit
 from migrate.codemods.file import File
@@ -19,6 +20,14 @@ _KERNELS = {
     "Resample2d_cuda_forward": ("Resample2d", 2, 1, 1),
     "Correlation_forward_cuda": ("Correlation", 2, 3, 6),
 }
+_REPLACEMENT = '''
+class {cls}:
+    """Plain torch in place of the ffi kernel; autograd supplies the backward."""
+
+    @staticmethod
+    def apply({parameters}):
+        return {layer}({inputs})
+'''
 _BOOKKEEPING = words("new resize_ zero_ size is_contiguous contiguous device_of save_for_backward")
 
 
@@ -26,7 +35,7 @@ _BOOKKEEPING = words("new resize_ zero_ size is_contiguous contiguous device_of 
     "EXT002",
     Example(
         """
-        from ._ext import channelnorm
+        from _ext import channelnorm
 
         class ChannelNormFunction(Function):
             @staticmethod
@@ -57,19 +66,15 @@ def check(file: File) -> Iterator[Match]:
     """
     for cls in function_classes(file.project, file.module):
         forward = cls.method("forward")
-        calls = (
-            [n for n in ast.walk(forward) if isinstance(n, ast.Call)]
-            if forward and is_static(cls)
-            else []
-        )
+        if not forward or not is_static(cls):
+            continue  # FN001 comes first
+        calls = [node for node in ast.walk(forward) if isinstance(node, ast.Call)]
         kernels = [call for call in calls if last_name(call.func) in _KERNELS]
-        if forward and len(kernels) == 1:
-            layer = _KERNELS[last_name(kernels[0].func)][0]
-            is_thin = all(
-                last_name(call.func) in _BOOKKEEPING for call in calls if call not in kernels
-            )
+        if len(kernels) == 1:
+            name = last_name(kernels[0].func)
+            is_thin = {last_name(call.func) for call in calls} <= {name, *_BOOKKEEPING}
             edits = _replaced(file, cls, forward, kernels[0]) if is_thin else []
-            message = f"`migrate.shims.{layer}` computes what FlowNet2's kernel did, on any device."
+            message = f"`migrate.shims.{_KERNELS[name][0]}` computes what FlowNet2's kernel did."
             yield Match(cls.node, message, edits, unsafe=True)
 
 
@@ -92,16 +97,14 @@ def _replaced(file: File, cls: Class, forward: ast.FunctionDef, kernel: ast.Call
         f"{name}={file.code(given[name])}" if name in given else name for name in inputs_of(forward)
     ]
     name = file.imports.spell(f"migrate.shims.{layer}", cls.node, from_import=True)
-    indent, step = file.indent_of(cls.node), file.indent_step(cls.node)
-    lines = [
-        f"class {cls.node.name}:",
-        f'{indent}{step}"""Plain torch in place of the ffi kernel; autograd supplies the backward."""',
-        "",
-        f"{indent}{step}@staticmethod",
-        f"{indent}{step}def apply({', '.join(parameters)}):",
-        f"{indent}{step * 2}return {name}({', '.join(passed[inputs:])})({', '.join(passed[:inputs])})",
-    ]
-    return [file.replace(cls.node, "\n".join(lines))]
+    code = _REPLACEMENT.format(
+        cls=cls.node.name,
+        parameters=", ".join(parameters),
+        layer=f"{name}({', '.join(passed[inputs:])})",
+        inputs=", ".join(passed[:inputs]),
+    )
+    code = indent(code.replace("    ", file.indent_step(cls.node)), file.indent_of(cls.node))
+    return [file.replace(cls.node, code.strip())]
 
 
 def _parameter(file: File, cls: Class, forward: ast.FunctionDef, node: ast.expr) -> str:

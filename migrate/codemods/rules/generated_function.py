@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from migrate.codemods.file import File
 from migrate.codemods.findings import Match
-from migrate.codemods.index.module import literal
+from migrate.codemods.functions.classes import FUNCTION
 from migrate.codemods.registry import Example, always, rule
 
+_ADVICE = "Port the template by hand, or write the class out and run again."
 _OLD_CLASS = re.compile(
     r"class\s+\S+\(\s*[\w.]*Function\s*\):(?!.*@staticmethod).*def forward", re.DOTALL
 )
@@ -33,17 +34,14 @@ def check(file: File) -> Iterator[Match]:
 
     Port the template by hand, or write the classes out and run the codemod again.
     """
-    advice = "Port the template by hand, or write the class out and run again."
-    texts = (literal(node) for node in file.module.nodes(ast.Constant))
-    has_template = "torch" in file.module.text and _OLD_CLASS.search(
-        "".join(t for t in texts if isinstance(t, str))
-    )
-    for call, _ in file.calls("builtins.exec") if has_template else ():
-        yield Match(call, f"This makes an old-style Function from text. {advice}")
+    module = file.module
+    strings = (node.value for node in module.nodes(ast.Constant) if isinstance(node.value, str))
+    if "torch" in module.text and _OLD_CLASS.search("".join(strings)):
+        for call, _ in file.calls("builtins.exec"):
+            yield Match(call, f"This makes an old-style Function from text. {_ADVICE}")
     for call, _ in file.calls("builtins.type"):
         bases = getattr(call.args[1], "elts", ()) if len(call.args) == 3 else ()
-        is_function = "torch.autograd.Function" in map(file.name, bases)
-        if is_function and "staticmethod" not in file.code(
-            file.module.scope(call) if file.module.scope(call) is not file.module.tree else call
-        ):
-            yield Match(call, f"This may make an old-style Function at run time. {advice}")
+        if FUNCTION in map(file.name, bases):
+            maker = module.enclosing(call, ast.FunctionDef) or call
+            if "staticmethod" not in file.code(maker):
+                yield Match(call, f"This may make an old-style Function at run time. {_ADVICE}")

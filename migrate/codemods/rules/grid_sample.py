@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from migrate.codemods.file import File, keyword
 from migrate.codemods.findings import Match
 from migrate.codemods.registry import Example, rule, unless_current
-from migrate.codemods.rules.upsample import ASK_FOR_VERSION
+from migrate.codemods.versions import ASK_FOR_VERSION
 
 _POSITION = {"torch.nn.functional.grid_sample": 4, "torch.nn.functional.affine_grid": 2}
 

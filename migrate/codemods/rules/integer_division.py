@@ -6,20 +6,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from migrate.codemods.edits import Edit
-from migrate.codemods.file import File, keyword
+from migrate.codemods.file import Division, File, keyword
 from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import definitions, uses
 from migrate.codemods.index.module import last_name, literal
-from migrate.codemods.index.values import Value
 from migrate.codemods.registry import Example, if_old, rule
-from migrate.codemods.rules.floor_division import divisions
-from migrate.codemods.rules.upsample import ASK_FOR_VERSION
+from migrate.codemods.versions import ASK_FOR_VERSION
 
-_TRUNCATED = "Division of an integer tensor truncated towards zero."
-_DOUBTFUL = (
-    "If this divides an integer tensor, it truncated: use `torch.div(a, b, rounding_mode='trunc')`."
-)
 _TRUNC = "rounding_mode='trunc'"
+_TRUNCATED = "Division of an integer tensor truncated towards zero."
+_DOUBTFUL = f"If this divides an integer tensor, it truncated: use `torch.div(a, b, {_TRUNC})`."
+_COUNT = (
+    "Dividing a count truncated if it was a Variable, and did not if it was a plain tensor. "
+    f"Use `float(...)` or `{_TRUNC}` to say which you want."
+)
+_CAST = (
+    "The float was cast to an integer here, and the result stayed an integer tensor. "
+    "Use `.float()` or an integer to say which you want."
+)
 _INDEX = re.compile(r"(?i)idx|index|indices|(^|_)(ids?|inds?|pos|flat|best|labels?|tokens?)(_|$)")
 
 
@@ -36,7 +40,7 @@ _INDEX = re.compile(r"(?i)idx|index|indices|(^|_)(ids?|inds?|pos|flat|best|label
         """,
     ),
     when=if_old,
-    needles=("/", "div"),
+    needles=("/", "div", "long", "Long", ".sum("),
 )
 def check(file: File) -> Iterator[Match]:
     """`/`, `//` and `div` on integer tensors.
@@ -45,115 +49,97 @@ def check(file: File) -> Iterator[Match]:
     a tensor of unknown type that looks like an index, and an integer tensor that meets a Python
     float, which was cast to an integer first.
     """
-    for node, left, right in divisions(file, ast.Div, ast.FloorDiv):
-        first = node.left if isinstance(node, ast.BinOp) else node.target
-        is_floor = isinstance(node.op, ast.FloorDiv)
-        if is_floor and file.torch.before("0.4"):
-            continue  # tensors had no `//`
-        divisor = file.code(right)
-        if isinstance(node, ast.AugAssign):
-            edit = file.replace(node, f"{file.atom(first)}.div_({divisor}, {_TRUNC})")
-        else:
-            div = file.imports.spell("torch.div", node)
-            edit = file.replace(node, f"{div}({file.code(first)}, {divisor}, {_TRUNC})")
-        yield from _judged(file, node, (first, left), right, edit, is_floor=is_floor)
+    divisions = list(file.divisions(ast.Div, ast.FloorDiv))
     for operation in file.operations("div", "div_"):
         other, call = operation.argument(0, "other"), operation.call
         if other and not keyword(call, "rounding_mode"):
-            value = replace(file.value(operation.tensor), kind="tensor")
-            edit = file.add_argument(call, _TRUNC)
-            yield from _judged(file, call, (operation.tensor, value), other, edit)
-    yield from _float_factors(file)
+            left = replace(file.value(operation.tensor), kind="tensor")
+            divisions.append(Division(call, operation.tensor, other, left, file.value(other)))
+    for division in divisions:
+        is_floor = isinstance(getattr(division.node, "op", None), ast.FloorDiv)
+        yield from _floor(file, division) if is_floor else _plain(file, division)
+    if file.torch.before("1.3"):
+        yield from _float_factors(file)
 
 
-def _judged(
-    file: File,
-    node: ast.AST,
-    dividend: tuple[ast.expr, Value],
-    divisor: ast.expr,
-    edit: Edit,
-    *,
-    is_floor: bool = False,
-) -> Iterator[Match]:
-    (first, left), right = dividend, file.value(divisor)
-    if is_floor and left.is_tensor and left.rank != 0 and file.torch.before("1.5"):
-        yield Match(node, "`//` on a tensor truncated towards zero.", [edit])
-        return
-    if not (left.is_integer_tensor or (left.kind == "int" and right.is_integer_tensor)):
-        if not is_floor and _is_doubtful(file, node, first, left, right):
+def _floor(file: File, division: Division) -> Iterator[Match]:
+    """Up to 0.3 tensors had no `//`, so there it is between Python numbers."""
+    has_tensor = division.left.is_tensor or division.right.is_tensor
+    if has_tensor and file.torch.before("1.5") and not file.torch.before("0.4"):
+        yield Match(
+            division.node, "`//` on a tensor truncated towards zero.", _truncating(file, division)
+        )
+
+
+def _plain(file: File, division: Division) -> Iterator[Match]:
+    node, left, right = division.node, division.left, division.right
+    tensor = right if left.kind == "int" else left
+    if not tensor.is_integer_tensor:
+        if _is_doubtful(file, division):
             yield Match(node, _DOUBTFUL)
+    elif right.is_tensor and right.is_float:
         return
-    if right.is_tensor and right.is_float:
-        return
-    is_scalar = 0 in (left.rank, right.rank) and (left.rank or 0) == 0
-    if is_scalar and file.torch.before("0.4") is not False:
-        yield from _scalar(file, node, first, right, edit)
+    elif tensor.rank == 0 and file.torch.before("0.4") is not False:
+        # Up to 0.3 the sum of a plain tensor was a Python integer, and that of a Variable a tensor.
+        if file.floors and right.kind == "int":
+            yield Match(node, _TRUNCATED, _truncating(file, division))
+        elif right.kind != "float":
+            yield Match(node, _COUNT)
     elif file.torch.before("1.5") is None:
         yield Match(node, f"{_TRUNCATED} It has not since PyTorch 1.5. {ASK_FOR_VERSION}")
     elif right.kind != "float":
-        yield Match(node, _TRUNCATED, [edit])
-    elif isinstance(number := literal(divisor), float) and number >= 1:
-        whole = re.sub(
-            rf"{re.escape(file.code(divisor))}(?=, {_TRUNC})", str(int(number)), edit.text
-        )
-        extra = [file.replace(divisor, str(int(number)))] if edit.start == edit.end else []
-        yield Match(node, _TRUNCATED, [*extra, edit._replace(text=whole)])
+        yield Match(node, _TRUNCATED, _truncating(file, division))
+    elif isinstance(number := literal(division.divisor), float) and number >= 1:
+        yield Match(node, _TRUNCATED, _truncating(file, division, str(int(number))))
     else:
-        yield Match(
-            node, f"{_TRUNCATED} The float was cast to an integer first. Check what was meant."
-        )
+        yield Match(node, _CAST)
 
 
-def _scalar(
-    file: File, node: ast.AST, first: ast.expr, right: Value, edit: Edit
-) -> Iterator[Match]:
-    """Up to 0.3 the sum of a plain tensor was a Python integer, and that of a Variable a tensor."""
-    if right.kind == "float":
-        return
-    if file.floors(file.module) and right.kind == "int":
-        yield Match(node, _TRUNCATED, [edit])
-    else:
-        yield Match(
-            node,
-            f"If this count was a Variable, or under Python 2, dividing it truncated. Use `float(...)` or `{_TRUNC}` to say which you want.",
-        )
+def _truncating(file: File, division: Division, divisor: str | None = None) -> list[Edit]:
+    node, code = division.node, divisor or file.code(division.divisor)
+    if isinstance(node, ast.Call):
+        new_divisor = [file.replace(division.divisor, divisor)] if divisor else []
+        return [*new_divisor, file.add_argument(node, _TRUNC)]
+    if isinstance(node, ast.AugAssign):
+        return [file.replace(node, f"{file.atom(division.dividend)}.div_({code}, {_TRUNC})")]
+    div = file.imports.spell("torch.div", node)
+    return [file.replace(node, f"{div}({file.code(division.dividend)}, {code}, {_TRUNC})")]
 
 
-def _is_doubtful(file: File, node: ast.AST, first: ast.expr, left: Value, right: Value) -> bool:
-    if not left.may_be_tensor or left.is_float or right.is_float or file.floors(file.module):
+def _is_doubtful(file: File, division: Division) -> bool:
+    """Whether a value of unknown type may be an index. In Python 2, PY006 reports it."""
+    left, right, first = division.left, division.right, division.dividend
+    if not left.may_be_tensor or left.is_float or right.is_float or file.floors:
         return False
+    module = file.module
+    remainders = (node for node in module.nodes(ast.BinOp) if isinstance(node.op, ast.Mod))
+    bindings = definitions(module, first) if isinstance(first, ast.Name) else []
+    is_parameter = any(isinstance(binding, ast.arg) for binding in bindings)
+    is_in_pass = getattr(module.scope(first), "name", "") in ("forward", "backward")
+    return (
+        bool(_INDEX.search(last_name(first)))
+        or _is_used_as_index(file, division.node)
+        or any(file.code(remainder.left) == file.code(first) for remainder in remainders)
+        or (is_parameter and not is_in_pass and not right.is_tensor and "torch" in module.text)
+    )
+
+
+def _is_used_as_index(file: File, node: ast.AST) -> bool:
     module = file.module
     target = module.target_of(node)
     places = [node, *(uses(module, target, target.id) if isinstance(target, ast.Name) else ())]
-    is_index = any(
+    return any(
         getattr(module.parent(place), "slice", None) is place
         or last_name(getattr(module.parent(place), "func", None)) in ("index_select", "gather")
         for place in places
     )
-    is_paired = any(
-        isinstance(other.op, ast.Mod) and file.code(other.left) == file.code(first)
-        for other in module.nodes(ast.BinOp)
-    )
-    is_parameter = isinstance(first, ast.Name) and any(
-        isinstance(b, ast.arg) for b in definitions(module, first)
-    )
-    is_in_pass = getattr(module.scope(node), "name", "") in ("forward", "backward")
-    is_unseen = is_parameter and not is_in_pass and not right.is_tensor and "torch" in module.text
-    return is_index or is_paired or is_unseen or bool(_INDEX.search(last_name(first)))
 
 
 def _float_factors(file: File) -> Iterator[Match]:
-    for node in file.module.nodes(ast.BinOp) if file.torch.before("1.3") else ():
-        if not isinstance(node.op, ast.Mult | ast.Add | ast.Sub):
-            continue
-        for factor, other in ((node.left, node.right), (node.right, node.left)):
-            if (
-                not isinstance(literal(factor), float)
-                or not (tensor := file.value(other)).is_integer_tensor
-            ):
-                continue
-            if tensor.dtype == "int" and (tensor.rank != 0 or file.torch.before("0.4") is False):
-                yield Match(
-                    node,
-                    "This stayed an integer tensor, with the float cast to an integer, and is a float tensor now. Use `.float()` or an integer to say which you want.",
-                )
+    for node in file.module.nodes(ast.BinOp):
+        others = [side for side in (node.left, node.right) if not isinstance(literal(side), float)]
+        if len(others) == 1 and isinstance(node.op, ast.Mult | ast.Add | ast.Sub):
+            value = file.value(others[0])
+            was_tensor = value.rank != 0 or file.torch.before("0.4") is False
+            if value.is_tensor and value.dtype == "int" and was_tensor:
+                yield Match(node, _CAST)

@@ -9,7 +9,7 @@ from migrate.codemods.index.flow import uses
 from migrate.codemods.index.module import Module, literal
 from migrate.codemods.index.tensors import REDUCTIONS
 from migrate.codemods.registry import Example, if_old, rule
-from migrate.codemods.rules.upsample import ASK_FOR_VERSION
+from migrate.codemods.versions import ASK_FOR_VERSION
 
 _NEEDS_THE_AXIS = ("expand", "expand_as", "repeat", "squeeze")
 _MESSAGE = "A reduction kept its axis in PyTorch 0.1, and drops it since."

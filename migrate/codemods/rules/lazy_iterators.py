@@ -1,6 +1,7 @@
 """In Python 2 these gave lists."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from migrate.codemods.file import File
@@ -14,6 +15,7 @@ _ONE_PASS = words(
     "list tuple set frozenset dict sorted sum min max any all enumerate zip map filter iter next "
     "join extend update OrderedDict chain reduce izip product deque Counter"
 )
+_LAZY = {"range": "xrange", "zip": "izip", "map": "imap", "filter": "ifilter"}
 _VIEWS = ("keys", "values", "items")
 _LIKE_A_RANGE = words("len reversed choice sample array asarray LongTensor Tensor tqdm")
 
@@ -50,9 +52,17 @@ def check(file: File) -> Iterator[Match]:
         if not call.args and not file.value(m.value).is_tensor
     ]
     for call in calls:
-        if _needs_list(file, call, last_name(call.func)):
+        if _needs_list(file, call, last_name(call.func)) and not _was_lazy(file, call):
             message = f"`{last_name(call.func)}` gave a list in Python 2."
             yield Match(call, message, file.wrap(call, "list(", ")"))
+
+
+def _was_lazy(file: File, call: ast.Call) -> bool:
+    """Whether another rule made this of `xrange` or `izip`. It may well never end."""
+    name = last_name(call.func)
+    start = re.match(r"\w+\((\W*\w*)", file.code(call))
+    before = file.project.texts[file.module.path]
+    return bool(start and name in _LAZY and f"{_LAZY[name]}({start[1]}" in before)
 
 
 def _needs_list(file: File, node: ast.expr, maker: str) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from migrate.codemods.editing import is_plain
 from migrate.codemods.edits import Edit
-from migrate.codemods.file import File
+from migrate.codemods.file import File, Operation
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import bind
 from migrate.codemods.index.module import is_name, literal
@@ -27,6 +27,7 @@ _PARAMETERS = {
     "btrisolve": "b LU_data LU_pivots",
     "qr": "input",
 }
+_COMMON_NAMES = ("solve", "cholesky", "qr")
 _COLUMNS = '''
 def _columns(b):
     """The old solvers took a vector for a single column."""
@@ -65,29 +66,30 @@ def check(file: File) -> Iterator[Match]:
     signs of eigenvectors may differ, and the gradient of a Cholesky factor is symmetric now.
     """
     for operation in file.operations(*_PARAMETERS):
-        name, call = operation.name, operation.call
-        is_common = name in ("solve", "cholesky", "qr")
-        if is_common and not (
-            file.torch.is_old
-            and (not operation.is_method or file.value(operation.tensor).is_tensor)
-        ):
-            continue
-        message = f"`{name}` has moved to `torch.linalg`."
-        if name == "btrisolve":
-            solve = file.imports.spell("torch.linalg.lu_solve", file.module.tree.body[-1])
-            helper = file.imports.helper("_lu_solve", _LU_SOLVE.format(solve=solve))
-            arguments = ", ".join(map(file.code, [operation.tensor, *operation.arguments]))
+        if operation.name not in _COMMON_NAMES or _is_old_torch(file, operation):
+            edits = _edits(file, operation)
+            advice = "" if edits else " Rewrite this call by hand."
             yield Match(
-                call,
-                message,
-                [] if call.keywords else [file.replace(call, f"{helper}({arguments})")],
+                operation.call, f"`{operation.name}` has moved to `torch.linalg`.{advice}", edits
             )
-            continue
-        _, *others = _PARAMETERS[name].split()
-        bound = bind(ast.Call(call.func, operation.arguments, call.keywords), others)
-        is_known = bound is not None and set(bound) <= set(others)
-        edits = _Rewrite(file, call, operation.tensor, bound or {}).edits(name) if is_known else []
-        yield Match(call, message if edits else f"{message} Rewrite this call by hand.", edits)
+
+
+def _is_old_torch(file: File, operation: Operation) -> bool:
+    return file.torch.is_old and (not operation.is_method or file.value(operation.tensor).is_tensor)
+
+
+def _edits(file: File, operation: Operation) -> list[Edit]:
+    call = operation.call
+    if operation.name == "btrisolve":
+        solve = file.imports.spell("torch.linalg.lu_solve", file.module.tree.body[-1])
+        helper = file.imports.helper("_lu_solve", _LU_SOLVE.format(solve=solve))
+        arguments = ", ".join(map(file.code, [operation.tensor, *operation.arguments]))
+        return [] if call.keywords else [file.replace(call, f"{helper}({arguments})")]
+    parameters = _PARAMETERS[operation.name].split()[1:]
+    bound = bind(ast.Call(call.func, operation.arguments, call.keywords), parameters)
+    if bound is None or not set(bound) <= set(parameters):
+        return []
+    return _Rewrite(file, call, operation.tensor, bound).edits(operation.name)
 
 
 @dataclass

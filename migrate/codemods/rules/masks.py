@@ -9,7 +9,7 @@ from migrate.codemods.findings import Match
 from migrate.codemods.index.module import last_name, literal
 from migrate.codemods.index.tensors import TORCH_ONLY
 from migrate.codemods.registry import Example, rule, unless_current
-from migrate.codemods.rules.upsample import ASK_FOR_VERSION
+from migrate.codemods.versions import ASK_FOR_VERSION
 
 _TAKE_A_MASK = [
     name + suffix
@@ -73,11 +73,8 @@ def _is_mask(file: File, node: ast.expr, whole: ast.AST) -> bool:
 def _may_be_mask(file: File, node: ast.expr) -> bool:
     value = file.value(node)
     is_named_so = value.dtype is None and bool(_NAMED_MASK.search(last_name(node)))
-    return (
-        value.may_be_tensor
-        and "torch" in file.module.text
-        and (is_named_so or value.dtype == "mask")
-    )
+    is_among_tensors = value.is_tensor or (value.may_be_tensor and "torch" in file.module.text)
+    return is_among_tensors and (is_named_so or value.dtype in _MASKS)
 
 
 def _sum(file: File, node: ast.expr, left: ast.expr, right: ast.expr) -> Iterator[Match]:
@@ -90,6 +87,8 @@ def _sum(file: File, node: ast.expr, left: ast.expr, right: ast.expr) -> Iterato
             yield Match(
                 node, f"If `{ast.unparse(right)}` comes from a comparison, write `~` for `1 -`."
             )
+        return
+    if not is_difference and (isinstance(right, ast.Constant) or not _may_be_mask(file, left)):
         return
     masks = [side for side in (left, right) if _is_mask(file, side, node)]
     if masks and {file.value(left).dtype, file.value(right).dtype} <= _MASKS:
@@ -129,7 +128,9 @@ def _bytes_as_masks(file: File) -> Iterator[Match]:
     required = [operation.argument(0, "mask") for operation in file.operations(*_TAKE_A_MASK)]
     required += [call.args[0] for call, _ in file.calls("torch.where") if len(call.args) == 3]
     places = [(mask, makes_bytes) for mask in required if mask]
-    for node in module.nodes(ast.Subscript):
+    for node in (
+        module.nodes(ast.Subscript) if makes_bytes or file.project.mentions("uint8") else ()
+    ):
         indices = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
         places += [
             (index, False) for index in indices if not isinstance(index, ast.Slice | ast.Constant)

@@ -1,5 +1,6 @@
 """Since PyTorch 0.4, the passes of a Function run with autograd off."""
 
+import ast
 import re
 from collections.abc import Iterator
 
@@ -8,6 +9,9 @@ from migrate.codemods.file import File
 from migrate.codemods.findings import Match
 from migrate.codemods.functions.classes import function_classes
 from migrate.codemods.registry import Example, if_old, rule
+
+_BUILDS_GRAPH = re.compile(r"requires_grad(\s*=\s*True|_\(\))")
+_ENABLES_IT = re.compile("enable_grad|grad_enabled")
 
 
 @rule(
@@ -43,17 +47,13 @@ def check(file: File) -> Iterator[Match]:
     for cls in function_classes(file.project, file.module):
         for method in filter(None, (cls.method("forward"), cls.method("backward"))):
             code = "".join(map(file.code, [*method.decorator_list, method]))
-            if (
-                "enable_grad" in code
-                or "grad_enabled" in code
-                or not re.search(r"requires_grad(=True|_\(\))", code)
-            ):
-                continue
-            message = f"`{method.name}` builds a graph, which needs `torch.enable_grad()` now."
-            start = file.module.span(method)[0]
-            decorator = (
-                f"@{file.imports.spell('torch.enable_grad', cls.node)}()\n{file.indent_of(method)}"
-            )
-            yield Match(
-                method, message, [Edit(start, start, decorator)] * (method.name == "backward")
-            )
+            if _BUILDS_GRAPH.search(code) and not _ENABLES_IT.search(code):
+                message = f"`{method.name}` builds a graph, which needs `torch.enable_grad()` now."
+                yield Match(
+                    method, message, _decorated(file, method) if method.name == "backward" else []
+                )
+
+
+def _decorated(file: File, method: ast.FunctionDef) -> list[Edit]:
+    start, name = file.module.span(method)[0], file.imports.spell("torch.enable_grad", method)
+    return [Edit(start, start, f"@{name}()\n{file.indent_of(method)}")]

@@ -46,10 +46,13 @@ def check(file: File) -> Iterator[Match]:
         if is_argument_of(file.module, call, "next") or file.module.attribute_of(call) == "next":
             edits += file.wrap(call, "iter(", ")")
         yield Match(call, f"`{method.attr}` is `{new}` now.", edits)
-    for node in file.module.nodes(ast.keyword):
-        if node.arg == "cmp" and last_name(getattr(file.module.parent(node), "func", None)) in (
-            "sort",
-            "sorted",
+    for option in file.module.nodes(ast.keyword):
+        callee = last_name(getattr(file.module.parent(option), "func", None))
+        if (
+            option.arg == "cmp"
+            and callee in ("sort", "sorted")
+            and not file.project.defines(callee)
         ):
-            key = f"key={file.imports.spell('functools.cmp_to_key', node)}({file.code(node.value)})"
-            yield Match(node, "Sorting takes `key=` now.", [file.replace(node, key)])
+            to_key = file.imports.spell("functools.cmp_to_key", option)
+            key = f"key={to_key}({file.code(option.value)})"
+            yield Match(option, "Sorting takes `key=` now.", [file.replace(option, key)])

@@ -14,7 +14,7 @@ _ADVICE = {
     "torch.nn._functions": "Call the matching function of `torch.nn.functional`.",
     "torch.nn.backends": "Call the matching function of `torch.nn.functional`.",
     "torch.autograd._functions": "Call the tensor's method of that name.",
-    "torch._C._cudnn_": "Use `F.conv2d` or `F.batch_norm`, with `torch.utils.checkpoint` to save memory.",
+    "torch._C._cudnn_": "Use `F.conv2d` or `F.batch_norm`; `torch.utils.checkpoint` saves memory.",
     "torch._C._functions": "Call the matching function of `torch.nn.functional`.",
     "torch._six": "The standard library has its names.",
     "torch._utils._accumulate": "Use `itertools.accumulate`.",

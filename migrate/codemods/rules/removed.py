@@ -10,7 +10,7 @@ _FUNCTIONS = {
     "pstrf": "Torch has no pivoted Cholesky; try `scipy.linalg.lapack.dpstrf`.",
     "gels": "`torch.linalg.lstsq(A, b)` is close, but returns no residual rows.",
     "eig": "`torch.linalg.eig` is close, but returns complex numbers, not pairs.",
-    "reinforce": "Build the loss as `-distribution.log_prob(action) * reward`, with `torch.distributions`.",
+    "reinforce": "With `torch.distributions`, the loss is `-d.log_prob(action) * reward`.",
 }
 _NAMES = {
     "torch.lstsq": _FUNCTIONS["gels"],

@@ -11,6 +11,10 @@ from migrate.codemods.registry import Example, rule, unless_current
 
 _FUNCTIONS = [f"torch.nn.functional.{name}" for name in ("softmax", "log_softmax", "softmin")]
 _LAYERS = [f"torch.nn.{name}" for name in ("Softmax", "LogSoftmax", "Softmin")]
+_ALWAYS_EVALUATED = (
+    *(ast.Assign, ast.AugAssign, ast.Return, ast.Expr),
+    *(ast.Call, ast.keyword, ast.Attribute, ast.Subscript, ast.BinOp, ast.UnaryOp, ast.Tuple),
+)
 _MESSAGE = "Softmax without `dim` is deprecated."
 _ADVICE = "Pass `dim=0` for 1-D and 3-D input and `dim=1` for any other; it is not `-1`."
 
@@ -63,13 +67,8 @@ def _with_dim(file: File, call: ast.Call, x: ast.expr) -> list[Edit]:
         if not _runs_first(file, call, statement):
             return []
         name = file.imports.fresh_name("logits")
-        edits = [
-            file.insert_before(
-                statement,
-                f"{name} = {file.atom(x) if '#' in file.code(x) or (file.atom(x)[0] == '(' and len(file.code(x).splitlines()) > 1) else file.code(x)}",
-            ),
-            file.replace(x, name),
-        ]
+        code = file.atom(x) if "\n" in file.code(x) else file.code(x)
+        edits = [file.insert_before(statement, f"{name} = {code}"), file.replace(x, name)]
     return [*edits, file.add_argument(call, f"dim=0 if {name}.dim() in (0, 1, 3) else 1")]
 
 
@@ -80,10 +79,6 @@ def _runs_first(file: File, call: ast.Call, statement: ast.stmt) -> bool:
     is_certain = all(isinstance(node, _ALWAYS_EVALUATED) for node in between)
     others = (node for node in ast.walk(statement) if isinstance(node, ast.Call))
     return is_certain and all(module.span(node)[1] > module.span(call)[0] for node in others)
-
-
-_ALWAYS_EVALUATED = (ast.Assign, ast.AugAssign, ast.Return, ast.Expr, ast.Call, ast.keyword)
-_ALWAYS_EVALUATED += (ast.Attribute, ast.Subscript, ast.BinOp, ast.UnaryOp, ast.Tuple)
 
 
 def _inputs(file: File, layer: ast.Call) -> list[ast.expr | None]:

@@ -3,16 +3,21 @@
 import ast
 from collections.abc import Iterator
 
+from migrate.codemods.edits import Edit
 from migrate.codemods.file import File
 from migrate.codemods.findings import Match
 from migrate.codemods.functions import call_sites
-from migrate.codemods.functions.classes import Class, function_classes, inputs_of, is_old_style
+from migrate.codemods.functions.classes import Class, ancestry, inputs_of, is_function, is_old_style
 from migrate.codemods.functions.uses import Built
 from migrate.codemods.index.callers import defaults
 from migrate.codemods.index.module import last_name
 from migrate.codemods.index.project import Definition
 from migrate.codemods.registry import Example, always, rule
 
+_WITH_SETTINGS = """
+def _with_settings(function, *settings):
+    return lambda *inputs: function.apply(*inputs, *settings)
+"""
 _DEFINITION = """
         class Double(Function):
             @staticmethod
@@ -43,60 +48,39 @@ def check(file: File) -> Iterator[Match]:
 
 
 def _static(file: File, target: Definition) -> Class | None:
-    classes = function_classes(file.project, target.module)
-    lineage = file.project.lineage(target)
-    forward = file.project.method(target, "forward")
-    if (
-        not forward
-        or not any(cls.node is target.node for cls in classes)
-        or file.project.method(target, "__call__")
-    ):
+    """The class that holds the forward, if the target is a static Function."""
+    project = file.project
+    if not is_function(project, target) or project.method(target, "__call__"):
         return None
-    family = [
-        Class(*base)
-        for base in lineage
-        if isinstance(base, Definition) and isinstance(base.node, ast.ClassDef)
-    ]
-    if any(is_old_style(file.project, cls) for cls in family):
+    classes = ancestry(project, target)
+    if any(is_old_style(project, cls) for cls in classes):
         return None
-    return next(cls for cls in family if forward.node in cls.methods)
+    return next((cls for cls in classes if cls.method("forward")), None)
 
 
 def _check(file: File, cls: Class, construction: ast.Call) -> Iterator[Match]:
     module, name = file.module, file.code(construction.func)
-    message = f"`{name}` is static, so it is called as `{name}.apply(...)`, not built."
-    built = Built(module, construction, module.call_of(construction))
-    has_arguments = bool(construction.args or construction.keywords)
-    holder = last_name(module.target_of(construction))
-    is_applied = any(
-        module.attribute_of(n) == "apply" for n in [construction, *module.named(holder)]
-    )
-    if is_applied and file.torch.is_current:
-        return
-    if built.call:
-        extra = _extra(cls, built, len(built.call.args))
-        yield Match(
-            construction, message, [] if extra is None else call_sites.to_apply(built, extra)
-        )
-    elif not has_arguments:
-        edit = file.replace(construction, name if is_applied else f"{name}.apply")
-        yield Match(construction, message, [edit])
-    elif (
-        is_applied
-        or construction.keywords
-        or any(isinstance(a, ast.Starred) for a in construction.args)
-    ):
-        yield Match(construction, message)
-    else:
-        helper = file.imports.helper("_with_settings", _WITH_SETTINGS)
-        arguments = ", ".join(map(file.code, [construction.func, *construction.args]))
-        yield Match(construction, message, [file.replace(construction, f"{helper}({arguments})")])
+    holders = [construction, *module.named(last_name(module.target_of(construction)))]
+    is_applied = "apply" in map(module.attribute_of, holders)
+    if not (is_applied and file.torch.is_current):  # `Fn().apply(x)` only warns
+        message = f"`{name}` is static, so it is called as `{name}.apply(...)`, not built."
+        yield Match(construction, message, _edits(file, cls, construction, is_applied))
 
 
-_WITH_SETTINGS = """
-def _with_settings(function, *settings):
-    return lambda *inputs: function.apply(*inputs, *settings)
-"""
+def _edits(file: File, cls: Class, construction: ast.Call, is_applied: bool) -> list[Edit]:
+    name = file.code(construction.func)
+    if call := file.module.call_of(construction):
+        built = Built(file.module, construction, call)
+        extra = _extra(cls, built, len(call.args))
+        return [] if extra is None else call_sites.to_apply(built, extra)
+    if not file.arguments(construction):
+        return [file.replace(construction, name if is_applied else f"{name}.apply")]
+    has_star = any(isinstance(node, ast.Starred) for node in construction.args)
+    if is_applied or construction.keywords or has_star:
+        return []
+    helper = file.imports.helper("_with_settings", _WITH_SETTINGS)
+    arguments = ", ".join([name, *map(file.code, construction.args)])
+    return [file.replace(construction, f"{helper}({arguments})")]
 
 
 def _extra(cls: Class, built: Built, inputs: int) -> list[str] | None:

@@ -10,6 +10,7 @@ from migrate.codemods.index.callers import bind
 from migrate.codemods.index.flow import origins
 from migrate.codemods.index.module import last_name, literal
 from migrate.codemods.registry import Example, rule, unless_current
+from migrate.codemods.versions import ASK_FOR_VERSION
 
 _F = "torch.nn.functional"
 _SIZES = ["size", "scale_factor", "mode", "align_corners"]
@@ -17,7 +18,6 @@ _FIXED_MODES = {
     f"{_F}.upsample_nearest": "mode='nearest'",
     f"{_F}.upsample_bilinear": "mode='bilinear', align_corners=True",
 }
-ASK_FOR_VERSION = "Pass --from-torch, or state it here."
 
 
 @rule(

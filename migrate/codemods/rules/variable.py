@@ -23,12 +23,12 @@ _MOVES = CASTS | words("cuda cpu type view contiguous squeeze unsqueeze")
         """
         weight = Variable(torch.zeros(3), requires_grad=True)
         batch = Variable(torch.from_numpy(rows))
-        state = Variable(state)
+        hidden = Variable(state)
         """,
         """
         weight = torch.zeros(3).requires_grad_()
         batch = torch.from_numpy(rows)
-        state = state.detach()
+        hidden = state.detach()
         """,
     ),
     when=if_old,

@@ -75,7 +75,7 @@ def _holder(file: File, node: ast.expr) -> ast.expr:
 def _dropped(file: File, node: ast.AST, holder: ast.expr, flag: ast.expr, edit: Edit) -> Match:
     message = "`volatile` has no effect now."
     is_passed_on = isinstance(flag, ast.Attribute) and flag.attr == "volatile"
-    if literal(flag) is False or is_passed_on:
+    if literal(flag) is False or is_passed_on or file.torch.before("0.4") is False:
         return Match(node, message, [edit])
     users = _model_calls(file, file.module.statement(node), holder) if is_plain(flag) else []
     if not users:
@@ -107,7 +107,8 @@ def _is_guarded(file: File, statement: ast.stmt) -> bool:
 
 def _model_calls(file: File, start: ast.stmt, holder: ast.expr) -> list[ast.stmt]:
     """The statements from `start` on whose whole result was volatile because of the holder."""
-    block, name, found = file.module.block(start), file.code(holder), []
+    block, name = file.module.block(start), file.code(holder)
+    found: list[ast.stmt] = []
     for statement in block[block.index(start) :]:
         if statement is not start and f"{name}.volatile" in file.code(statement):
             break
@@ -152,7 +153,7 @@ def _assigned(file: File, node: ast.Attribute) -> Match:
         return Match(node, f"`volatile` has no effect now, so remove it. {_COSTS_MEMORY}")
     name = file.code(node.value)
     is_result = file.value(node.value).needs_grad is None and isinstance(node.value, ast.Name)
-    if literal(statement.value) is False and is_result:
+    if literal(statement.value) is False and is_result and file.torch.before("0.4") is not False:
         message = "A volatile result had no history, so this is `detach()` now."
         return Match(node, message, [file.replace(statement, f"{name} = {name}.detach()")])
     return _dropped(file, node, node.value, statement.value, file.remove(statement))
@@ -168,5 +169,7 @@ def _read(file: File, node: ast.Attribute) -> Match:
         return Match(node, "`volatile` is always False now; a hook needs `requires_grad`.", [edit])
     enabled = f"{file.imports.spell('torch.is_grad_enabled', node)}()"
     edit = file.replace_by_operation(whole, enabled if is_negated else f"not {enabled}")
-    message = "`volatile` is always False now. Ask `torch.is_grad_enabled()`, and run inference under `torch.no_grad()`."
-    return Match(node, message, [edit], notable=True)
+    message = (
+        "`volatile` is always False now. Ask `torch.is_grad_enabled()` under `no_grad` instead."
+    )
+    return Match(node, message, [edit], unsafe=True)

@@ -1,0 +1,105 @@
+"""What calls into torch, numpy and the standard library give."""
+
+from dataclasses import replace
+
+from migrate.codemods.index import tensors
+from migrate.codemods.index.module import Module, last_name, literal
+from migrate.codemods.index.tensors import Arguments
+from migrate.codemods.index.values import (
+    ARRAY,
+    FLOAT,
+    INT,
+    NUMBER,
+    STR,
+    UNKNOWN,
+    Value,
+    join,
+    sequence,
+)
+from migrate.codemods.versions import TorchVersion
+
+_BUILTINS = {"len": INT, "int": INT, "ord": INT, "float": FLOAT, "str": STR, "repr": STR}
+
+
+def result(name: str, arguments: Arguments, torch: TorchVersion) -> Value:
+    package, _, function = name.rpartition(".")
+    if name in ("torch.autograd.Variable", "torch.nn.Parameter"):
+        return _wrapped(function, arguments)
+    if package == "torch" and function != "device":
+        return tensors.function(function, arguments, torch)
+    if package == "torch.nn.functional":
+        result = tensors.function(function, arguments, torch)
+        if result == UNKNOWN:
+            return tensors.layer(Value(cls=name), arguments.value(0, "input"))
+        return result
+    if package == "torch.nn":
+        rank = 0 if tensors.is_loss(function) and tensors.reduces(arguments.keywords) else None
+        layers = arguments.nodes if function == "Sequential" else ()
+        items = tuple(map(arguments.value_of, layers))
+        return Value("instance", rank=rank, items=items, cls=name)
+    if package == "builtins":
+        return _builtin(function, arguments)
+    if package == "math":
+        return NUMBER if function in ("floor", "ceil", "factorial", "gcd") else FLOAT
+    if name.startswith("numpy."):
+        return _numpy(function, arguments)
+    return Value("instance", cls=name) if function[:1].isupper() or package == "torch" else UNKNOWN
+
+
+def _wrapped(wrapper: str, arguments: Arguments) -> Value:
+    data = arguments.value(0, "data")
+    wanted = arguments.node(1, "requires_grad")
+    grad = literal(wanted) if wanted else wrapper == "Parameter"
+    return Value(
+        "tensor",
+        "float" if grad is True else data.dtype,
+        data.rank,
+        data.transposed,
+        grad if isinstance(grad, bool) else None,
+    )
+
+
+def _builtin(name: str, arguments: Arguments) -> Value:
+    if name in _BUILTINS:
+        return _BUILTINS[name]
+    if name == "range":
+        return Value("sequence", element=INT)
+    first = arguments.value(0)
+    if name in ("list", "tuple", "sorted", "reversed"):
+        return Value("sequence", element=first.item())
+    if name == "enumerate":
+        return Value("sequence", element=sequence(INT, first.item()))
+    if name == "zip":
+        columns = (arguments.value_of(node).item() for node in arguments.nodes)
+        return Value("sequence", element=sequence(*columns))
+    if name == "sum" or (name in ("min", "max") and len(arguments.nodes) == 1):
+        return first.item()
+    if name in ("min", "max", "abs"):
+        return join(map(arguments.value_of, arguments.nodes))
+    if name in ("iter", "set", "dict", "open", "bytearray"):
+        return Value("instance", cls=f"builtins.{name}")
+    return NUMBER if name == "round" else UNKNOWN
+
+
+def _numpy(name: str, arguments: Arguments) -> Value:
+    if name in ("array", "asarray", "arange"):
+        data = sequence(*map(arguments.value_of, arguments.nodes[: 3 if name == "arange" else 1]))
+        dtype = tensors.innermost_dtype(data) if name == "arange" or not arguments.node(1) else None
+        return replace(ARRAY, dtype=arguments.dtype(dtype))
+    if name in ("zeros", "ones", "eye") and not arguments.node(1):
+        return replace(ARRAY, dtype=arguments.dtype("float"))
+    if name in ("sqrt", "exp", "log", "mean", "std", "linspace", "rand", "randn", "floor", "ceil"):
+        return replace(ARRAY, dtype="float")
+    dtype = arguments.dtype(tensors.dtype_named(name))
+    return replace(ARRAY, dtype=dtype) if name != "load" else UNKNOWN
+
+
+def option(module: Module, name: str) -> Value:
+    """The type that `add_argument` gave to `args.name`."""
+    for node in module.named("add_argument"):
+        call = module.call_of(node)
+        if call and name in (str(literal(a)).lstrip("-").replace("-", "_") for a in call.args):
+            keywords = {keyword.arg: last_name(keyword.value) for keyword in call.keywords}
+            if "nargs" not in keywords:
+                return _BUILTINS.get(keywords.get("type", ""), UNKNOWN)
+    return UNKNOWN

@@ -1,0 +1,164 @@
+import pytest
+
+from migrate import codemods
+from tests.codemods.tools import (
+    assert_changes,
+    assert_reports,
+    assert_unchanged,
+    contents,
+    project,
+    table,
+    tidy,
+)
+
+PYTHON_2 = {"old.py": "print 'two'"}
+
+CHANGES = {
+    "PY001": [
+        ("print >> log, 'a', b,", "print('a', b, end=' ', file=log)"),
+        ("print >> log, 'a'", "print('a', file=log)"),
+        ("print 'a'\nprint('b' % c)\nprint (d) * 2", "print('a')\nprint('b' % c)\nprint((d) * 2)"),
+        ("raise ValueError, 'no'", "raise ValueError('no')"),
+        ("mode = 0755 + 1L", "mode = 0o755 + 1"),
+        ("x.cuda(async = True)  # async=True", "x.cuda(non_blocking = True)  # async=True"),
+        (
+            "def move(x, async=False):\n    return x.cuda(async=async)",
+            "def move(x, non_blocking=False):\n    return x.cuda(non_blocking=non_blocking)",
+        ),
+        ("if a:\n        b = '''\n\t'''\n\tc = 1", "if a:\n        b = '''\n\t'''\n        c = 1"),
+    ],
+    "PY002": [
+        ("ok = isinstance(a, (basestring, long))", "ok = isinstance(a, (str, int))"),
+        ("ok = not d.has_key(a + 1)", "ok = not ((a + 1) in d)"),
+        ("first = next(d.itervalues())", "first = next(iter(d.values()))"),
+    ],
+    "PY003": [
+        ("import cPickle as pickle\npickle.load(f)", "import pickle\npickle.load(f)"),
+        ("from Queue import Queue", "from queue import Queue"),
+        ("import Queue\nqueue = Queue.Queue()", "import queue as Queue\nqueue = Queue.Queue()"),
+        (
+            "import itertools\nfor p in itertools.izip(a, b): pass",
+            "for p in zip(a, b): pass",
+        ),
+    ],
+    "PY005": [
+        ("rows = zip(a, b)", "rows = list(zip(a, b))"),
+        ("order = range(4)\nshuffle(order)", "order = list(range(4))\nshuffle(order)"),
+        ("for k in d.keys():\n    del d[k]", "for k in list(d.keys()):\n    del d[k]"),
+        ("means = np.array(d.values())", "means = np.array(list(d.values()))"),
+    ],
+    "PY006": [
+        ("half = (x.size(1) - 1) / 2", "half = (x.size(1) - 1) // 2"),
+        ("n = len(a)\nn /= 2", "n = len(a)\nn //= 2"),
+        (
+            "layer = nn.Conv2d(c, c / 2, k, padding=k / 2)",
+            "layer = nn.Conv2d(c, c // 2, k, padding=k // 2)",
+        ),
+        ("def half(n):\n    return n / 2\nhalf(7)", "def half(n):\n    return n // 2\nhalf(7)"),
+    ],
+    "PY007": [("it = iter(loader)\nx = it.next()", "it = iter(loader)\nx = next(it)")],
+}
+NEAR_MISSES = {
+    "PY001": ["print('a', b)\ntext = 'x.cuda(async=True)'", "async def wait():\n    await job"],
+    "PY002": [
+        "from six.moves import xrange\nxrange(3)",
+        "try:\n    text = unicode\nexcept NameError:\n    text = str",
+        "if sys.version_info[0] == 2:\n    text = unicode",
+        "import six\nsix.iteritems(d)",
+        "def pad(long):\n    return long + x.long()",
+    ],
+    "PY003": ["try:\n    import cPickle as pickle\nexcept ImportError:\n    import pickle"],
+    "PY005": [
+        "for i, k in enumerate(d.keys()):\n    d[k] = sum(map(abs, range(i)))",
+        "a, b = zip(*pairs)",
+        "rounds = range(3)\nfor i in rounds: pass",
+    ],
+    "PY006": [
+        "a = len(rows) / 2.0 + float(n) / 2",
+        "a = x.float() / 2",
+        "def half(n):\n    return n / 2\nhalf(7.0)",
+    ],
+    "PY007": ["member = archive.next()"],
+}
+
+
+@table(CHANGES)
+def test_changes(code, case):
+    assert_changes(f"PY001,{code}", *case, beside=PYTHON_2)
+
+
+@table(NEAR_MISSES)
+def test_near_misses(code, case):
+    assert_unchanged(f"PY001,{code}", case, beside=PYTHON_2)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "def mean(total, count):\n    return total / count  # here",
+        "def half(n):\n    return n / 2  # here\nhalf(7), half(7.0)",
+        "def half(n):\n    return n / 2  # here\nhalf(7), map(half, rates)",
+        "n = 1\nfor _ in rounds:\n    n = n / 2 + 0.5  # here",
+        "rates = [1]\nrates.append(0.5)\nhalf = rates[i] / 2  # here",
+    ],
+)
+def test_a_doubtful_division_is_reported(code):
+    assert_reports("PY001,PY006", code, beside=PYTHON_2)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.py": "half = 7 / 2"},
+        {"a.py": "from __future__ import division\nhalf = 7 / 2", **PYTHON_2},
+        {"a.py": "half = 7 / 2", "b.py": "text = f'{1}'", **PYTHON_2},
+        {"a.py": "half = 7 / 2", "b.py": "print('a', 1)", **PYTHON_2},
+        {"a.py": "half = 7 / 2", "requirements.txt": "torch>=2", **PYTHON_2},
+        {"a.py": "half = 7 / 2\nx.cuda()", "b.py": "x.cuda(async=True)"},
+    ],
+)
+def test_division_stays_unless_the_project_is_python_2(files):
+    with project(files) as folder:
+        codemods.run(write=True, unsafe_fixes=True)
+        assert contents(folder)["a.py"].decode() == tidy(files["a.py"])
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("from blocks import Residual", "from .blocks import Residual"),
+        ("import blocks as b", "from . import blocks as b"),
+        ("import os, blocks", "import os\nfrom . import blocks"),
+        ("import os", "import os"),
+        ("from __future__ import absolute_import\nimport blocks",) * 2,
+    ],
+)
+def test_sibling_imports(before, after):
+    with project({"nets/__init__.py": before, "nets/blocks.py": "", **PYTHON_2}) as folder:
+        codemods.run(write=True)
+        assert contents(folder)["nets/__init__.py"].decode() == tidy(after)
+
+
+def test_scripts_in_a_package_keep_their_sibling_imports():
+    files = {
+        "tools/__init__.py": "",
+        "tools/run.py": "import util",
+        "tools/util.py": "import paths",
+        "tools/paths.py": "",
+    }
+    with project({**files, **PYTHON_2}):
+        assert [source.path.name for source in codemods.run().changed] == ["old.py"]
+
+
+def test_python_2_with_crlf_keeps_its_line_ends():
+    old = b"try:\r\n    print 'a'\r\nexcept IOError, e:\r\n    n = xrange(7 / 2)\r\n"
+    new = b"try:\r\n    print('a')\r\nexcept IOError as e:\r\n    n = range(7 // 2)\r\n"
+    with project({"a.py": old}) as folder:
+        codemods.run(write=True)
+        assert contents(folder) == {"a.py": new}
+
+
+def test_what_was_lazy_stays_lazy():
+    before = "from itertools import cycle, izip\npairs = izip(cycle(a), cycle(b))"
+    after = "from itertools import cycle\npairs = zip(cycle(a), cycle(b))"
+    assert_changes("PY", before, after, beside=PYTHON_2)
