@@ -45,7 +45,7 @@ class Attempt:
 
 
 def in_place_of(tensor: Tensor, content: Tensor) -> Tensor:
-    """`content` in a new tensor with the type, the device and if possible the strides of `tensor`."""
+    """A copy of `content` with the type, the device and, if it can, the strides of `tensor`."""
     if tensor.shape == content.shape:
         return torch.empty_like(tensor).copy_(content)
     return tensor.new_empty(content.shape).copy_(content)

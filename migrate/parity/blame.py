@@ -1,7 +1,7 @@
 """Turns tensors that differ into a verdict on each layer."""
 
+import itertools
 import math
-import os.path
 from collections import defaultdict
 
 from torch import nn
@@ -40,6 +40,7 @@ class Blame:
         self.faults = faults
         self.entries: dict[object, Layer] = {}
         self.order: dict[object, float] = {}
+        self.blamed_origins: set[object] = set()
         self.of_pair = {number: self.pair_entry(number) for number in self.plan.pairs}
         self.users: dict[str, list[int]] = defaultdict(list)
         names = {tensor: name for name, tensor in self.model.state_dict(keep_vars=True).items()}
@@ -113,9 +114,15 @@ class Blame:
         if pair.call.samples:
             layer.is_random = True
             return
+        if self.is_spoilt(pair.loose):
+            return
         is_first = layer.ok
         self.add(layer, key)
         layer.findings += self.weight_findings(pair) if is_first else []
+
+    def is_spoilt(self, loose: frozenset[int]) -> bool:
+        """Whether something unchecked came from a layer that is already known to be wrong."""
+        return not all(self.of_pair[number].ok for number in loose)
 
     def weight_findings(self, pair: Pair) -> list[Finding]:
         """The layer's weights that differ from the old ones of the same name and size."""
@@ -142,6 +149,12 @@ class Blame:
             pair = self.plan.pairs[key.place]
             feed, order = pair.feeds[key.item], key.place - 0.5
             subject = f"what it passes to {pair.name}"
+        if feed is not None:
+            # One wrong value may arrive in many places.
+            origin = feed.lineage.departure or feed.lineage
+            if origin in self.blamed_origins or self.is_spoilt(feed.lineage.loose):
+                return
+            self.blamed_origins.add(origin)
         layer = self.culprit(feed, order) if feed else self.whole()
         if ((feed and feed.missing) or self.trace.root).samples:
             layer.is_random = True
@@ -191,7 +204,9 @@ class Blame:
     def is_enclosed(self, number: int) -> bool:
         pair = self.plan.pairs[number]
         has_gradients = all(link.signal.gradient for link in pair.outputs.values())
-        return bool(pair.inputs and pair.outputs) and has_gradients
+        return (
+            bool(pair.inputs and pair.outputs) and has_gradients and not self.is_spoilt(pair.loose)
+        )
 
     def blame_backward_between_layers(self) -> None:
         """For a port whose layers all pass, but whose gradients are wrong as a whole."""
@@ -201,11 +216,12 @@ class Blame:
             if key.aspect is Aspect.GRAD_OUTPUT or key[:2] == (MODEL, Aspect.GRAD_INPUT)
         }
         # Whatever also leads back to a gate that agreed is sound.
-        suspects = [s for s in self.plan.steps if s.sources and s.sources <= gates.keys()]
+        steps = [*self.plan.steps, *self.transparent_layers()]
+        suspects = [step for step in steps if step.sources and step.sources <= gates.keys()]
         for number, key in sorted(gates.items(), reverse=True):
-            steps = [step for step in suspects if number in step.sources]
+            after = [step for step in suspects if number in step.sources]
             source = self.plan.pairs[number].name if number != MODEL_INPUT else ""
-            layer = self.backward_culprit(steps, _parent(source), number + 0.5)
+            layer = self.backward_culprit(after, _parent(source), number + 0.5)
             if layer.ok:
                 self.add(layer, key, f"the gradient it sends to {source}" if source else None)
         for key in [] if gates else self.faults:
@@ -215,13 +231,24 @@ class Blame:
                 owner = _parent(key.item)
                 self.add(self.entry(owner, self.container_of(owner), math.inf), key)
 
+    def transparent_layers(self) -> list[Step]:
+        """To the backward pass, a layer whose old gradients are unknown is one more expression."""
+        return [
+            Step(pair.name, "forward", pair.feeds[position].lineage.sources, None, 0)
+            for pair in self.plan.pairs.values()
+            for position, link in pair.inputs.items()
+            if link.signal.gradient is None
+        ]
+
     def backward_culprit(self, steps: list[Step], fallback: str, order: float) -> Layer:
         cuts = [step for step in steps if step.function.startswith("detach")]
         name = _enclosing([step.scope for step in cuts or steps] or [fallback])
         for number, pair in self.plan.pairs.items():
             if pair.name == name and number > order - 1:
                 return self.of_pair[number]
-        after = [step for step in steps if not cuts or step.order >= cuts[0].order]
+        after = steps
+        if cuts:
+            after = [s for s in self.plan.steps[cuts[0].order :] if s.sources >= cuts[0].sources]
         makers = (step.made.maker for step in after if step.made and step.made.maker)
         return self.entry(name, next(makers, None) or self.container_of(name), order)
 
@@ -232,4 +259,5 @@ def _parent(name: str) -> str:
 
 def _enclosing(names: list[str]) -> str:
     """The innermost dotted name that is, or holds, all of these."""
-    return ".".join(os.path.commonprefix([name.split(".") for name in names]))
+    columns = zip(*(name.split(".") for name in names), strict=False)
+    return ".".join(steps[0] for steps in itertools.takewhile(lambda c: len(set(c)) == 1, columns))

@@ -154,7 +154,7 @@ class _Search:
         is_border = 4 * depth <= min(height, width) and 2 * len(rows) >= min(height, width)
         inner = (..., slice(depth, -depth), slice(depth, -depth))
         if is_border and self.old.dim() > 2 and self.fits(self.old[inner], self.new[inner]):
-            yield f"only the border is wrong, {counted(depth, 'element')} deep, as from other padding"
+            yield f"only the border is wrong, {counted(depth, 'element')} deep"
 
     def per_channel(self) -> Iterator[str]:
         if self.old.dim() < 2 or self.old.numel() < _MIN_DISTINCT * self.old.size(1):

@@ -73,7 +73,7 @@ class Comparison:
             layers=blame.layers(),
             runs=runs,
             tolerance=tolerance_for(*outputs) * strictness if tolerance is None else tolerance,
-            unpaired_new=list(dict.fromkeys(plan.unpaired)),
+            unpaired_new=list(dict.fromkeys(plan.unpaired if trace.calls else ())),
             unpaired_old=list(dict.fromkeys(f"{c.typename} at {c.path}" for c in plan.unmatched)),
             cached=self.reference.cached,
             shows_all=self.options.shows_all,

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from migrate.errors import MigrateError
 from migrate.loaders.objects import TorchObject
+from migrate.loaders.places import step_name
 from migrate.loaders.tensor_files import load_tensors
+from migrate.loaders.wording import counted, describe
 from migrate.parity.differences import check_tolerance, compare
 from migrate.parity.findings import Finding, examine, finite_or_none
 from migrate.parity.text import show_finding
-from migrate.places import step_name
 from migrate.terminal import one_line
-from migrate.wording import counted, describe
 
 FORMAT_VERSION = 1
 _MAX_DETAILED = 20

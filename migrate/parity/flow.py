@@ -40,6 +40,8 @@ class Lineage:
     # Where it stopped being a value of the old side. None if it is one.
     departure: Step | None = None
     last_step: Step | None = None
+    # The paired calls from whose unlinked outputs it comes, such as a pooling layer's indices.
+    loose: frozenset[int] = frozenset()
 
 
 class Flow(TorchFunctionMode):
@@ -88,6 +90,7 @@ class Flow(TorchFunctionMode):
             frozenset[int]().union(*(lineage.suspects for lineage in known)),
             min(departures, key=lambda step: step.order, default=None),
             max(last_steps, key=lambda step: step.order, default=None),
+            frozenset[int]().union(*(lineage.loose for lineage in known)),
         )
 
     def start(self, tensor: Tensor, lineage: Lineage) -> None:
@@ -106,4 +109,5 @@ class Flow(TorchFunctionMode):
                 frozenset() if made else before.suspects,
                 None if alike else before.departure or step,
                 step,
+                before.loose,
             )

@@ -31,7 +31,9 @@ def outline(layers: list[Layer], depth: int = 0) -> list[Node]:
     nodes = []
     for label, group in itertools.groupby(layers, step):
         members = list(group)
-        if any(layer.name.count(".") > depth for layer in members):
+        if len(members) == 1 and members[0].name.count(".") > depth:
+            nodes.append(Node(members[0].name.split(".", depth)[-1], members[0]))
+        elif any(layer.name.count(".") > depth for layer in members):
             nodes.append(Node(label, children=outline(members, depth + 1)))
         else:
             # A fault in a module's own code has no further step in its name.

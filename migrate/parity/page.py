@@ -7,13 +7,13 @@ from importlib import resources
 from torch import Tensor
 
 from migrate.loaders.atomic import replacing
+from migrate.loaders.wording import counted, listed
 from migrate.parity.diffing import DiffReport
 from migrate.parity.findings import Finding, Planes
 from migrate.parity.outline import Node, display_name, error_text, outline, verdict
 from migrate.parity.pictures import error_chart, heat_map, magnitude
 from migrate.parity.report import Layer, ParityReport
 from migrate.terminal import one_line
-from migrate.wording import counted, listed
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _MAX_PICTURED = 24
@@ -44,8 +44,9 @@ def write_report(report: ParityReport, path: str | os.PathLike[str]) -> None:
         "<span>output</span><span>gradient</span><span></span></div>"
     )
     tree = f'<div class="tree">{heading}{_tree(outline(report.layers), 0)}{"".join(runs)}</div>'
+    chart = error_chart(report.layers, report.tolerance)
     sections = {
-        "Error by depth": f'<div class="card">{error_chart(report.layers, report.tolerance)}{_LEGEND}</div>',
+        "Error by depth": f'<div class="card">{chart}{_LEGEND}</div>',
         "Faulty layers": "".join(faults),
         "Modules": tree,
         "Notes": items and f"<ul>{items}</ul>",
@@ -77,8 +78,8 @@ def _write(
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         f"<title>{_text(title)}</title><style>\n{style}</style></head>\n<body>"
-        f'<header class="{"pass" if ok else "fail"}"><h1>{_text(title)}</h1><dl>{terms}</dl></header>'
-        f"\n{body}</body></html>\n"
+        f'<header class="{"pass" if ok else "fail"}"><h1>{_text(title)}</h1>'
+        f"<dl>{terms}</dl></header>\n{body}</body></html>\n"
     )
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
@@ -122,7 +123,8 @@ def _figure(caption: str, plane: Tensor, limit: float) -> str:
     return (
         f'<figure><figcaption>{_text(caption)}</figcaption><img alt="{_text(caption)}" '
         f'style="aspect-ratio:{ratio:.2f}" src="{heat_map(plane, limit)}">'
-        f'<div class="scale"><span>{-limit:.2g}</span><i></i><span>{limit:.2g}</span></div></figure>'
+        f'<div class="scale"><span>{-limit:.2g}</span><i></i><span>{limit:.2g}</span></div>'
+        "</figure>"
     )
 
 

@@ -41,11 +41,11 @@ class Hints:
 
 @dataclass(frozen=True)
 class Candidate:
+    """An old call, and the links on which it agrees with the new one."""
+
     call: Call
     inputs: dict[int, Link]
     outputs: dict[int, Link]
-    # Whether it is this layer even if neither its input nor its output agrees.
-    is_certain: bool
 
 
 class Pairing:
@@ -56,7 +56,7 @@ class Pairing:
         self.hints = hints
         self._by_path: dict[str, list[Call]] = defaultdict(list)
         self._by_weight: dict[Weight, list[Call]] = defaultdict(list)
-        for call in trace.calls:
+        for call in trace.layers:
             self._by_path[call.path].append(call)
             for weight in call.weights:
                 self._by_weight[weight].append(call)
@@ -69,37 +69,38 @@ class Pairing:
         outputs: list[Tensor],
         used: set[Call],
     ) -> Candidate | None:
-        named, by_weights = self._named(name, module), self._by_weights(module)
-        certain = [] if len(named) > 1 and not self.weights.owned(module) else named
+        named = self._named(name, module)
         if name in self.hints.mapped:
-            pool = certain = named
+            pool, certain = named, set(named)
         else:
-            certain = [*certain, *by_weights]
-            pool = [*named, *by_weights, *self._sharing_values(inputs, outputs)]
-        shared = set(self._sharing_values(inputs, outputs))
-        free = [call for call in dict.fromkeys(pool) if call not in used]
-        free = [call for call in free if call in shared] + [c for c in free if c not in shared]
-        if not any(call in certain for call in free) and name not in self.hints.mapped:
-            free += self._next_of_its_kind(module, used)
+            # One `relu` may serve many old layers, so its name alone does not tell which.
+            is_shared = len(named) > 1 and not self.weights.owned(module)
+            identified = [*([] if is_shared else named), *self._by_weights(module)]
+            pool = [*self._sharing_values(inputs, outputs), *identified, *named]
+            certain = set(identified) - used
+            pool += [] if certain else self._next_of_its_kind(module, used)
         best, best_rank = None, None
-        for call in free[:_MAX_CANDIDATES]:
-            found = Candidate(
-                call,
-                agreeing_links(inputs, call.inputs),
-                agreeing_links(outputs, call.outputs),
-                call in certain,
-            )
+        free = [call for call in dict.fromkeys(pool) if call not in used]
+        for call in sorted(free, key=lambda call: call not in certain)[:_MAX_CANDIDATES]:
+            ins, outs = agreeing_links(inputs, call.inputs), agreeing_links(outputs, call.outputs)
             is_named, same_kind = call in named, _kind(call.typename) == _kind_of(module)
-            both = bool(found.inputs and found.outputs)
-            fits = (found.inputs and (is_named or same_kind)) or (found.outputs and same_kind)
-            if not (found.is_certain or both or fits):
-                continue
-            rank = (found.is_certain, is_named, both, same_kind, bool(found.inputs), call.is_leaf)
-            if best_rank is None or rank > best_rank:
-                best, best_rank = found, rank
+            both = bool(ins and outs)
             if both and is_named:
-                break
+                return Candidate(call, ins, outs)
+            if call in certain or both or (ins and is_named) or ((ins or outs) and same_kind):
+                rank = (call in certain, is_named, both, same_kind, bool(ins), call.is_leaf)
+                if best_rank is None or rank > best_rank:
+                    best, best_rank = Candidate(call, ins, outs), rank
         return best
+
+    def next_named(
+        self, name: str, module: nn.Module, after: list[Call], used: set[Call]
+    ) -> Candidate | None:
+        """For a shared module that was fed wrongly: its first old call that follows these."""
+        position = self.values.position
+        start = max((position[call] for call in after), default=-1)
+        free = [c for c in self._named(name, module) if c not in used and position[c] > start]
+        return Candidate(min(free, key=position.__getitem__), {}, {}) if free else None
 
     def _named(self, name: str, module: nn.Module) -> list[Call]:
         if name in self.hints.mapped:
@@ -121,12 +122,13 @@ class Pairing:
     def _sharing_values(self, inputs: list[Tensor], outputs: list[Tensor]) -> list[Call]:
         makers = [value.maker for y in outputs for value in self.values.like(y) if value.maker]
         readers = [call for x in inputs for value in self.values.like(x) for call in value.readers]
-        return [call for call in (*makers, *readers) if call is not self.trace.root]
+        root = self.trace.root
+        return [call for call in (*makers, *readers) if call is not root or not self.trace.calls]
 
     def _next_of_its_kind(self, module: nn.Module, used: set[Call]) -> list[Call]:
         """For a layer that takes its axes in another order, and so shares no value."""
         kind = _kind_of(module)
-        calls = self.trace.calls if self.weights.owned(module) else []
+        calls = self.trace.layers if self.weights.owned(module) else []
         return [c for c in calls if c not in used and c.weights and _kind(c.typename) == kind][:4]
 
 

@@ -174,12 +174,9 @@ def _made(namespace: types.ModuleType, factory: str, label: str) -> Any:
         if not hasattr(value, step):
             raise MigrateError(f"{label}: it defines no {name}. Name the factory after a colon.")
         value = getattr(value, step)
-    if bracket:
-        args, kwargs = _literal_arguments(factory, label)
-    elif isinstance(value, nn.Module) or is_autograd_function(value) or not callable(value) or (not isinstance(value, type) and _needs_arguments(value)):
+    if not bracket and not _is_factory(value):
         return value
-    else:
-        args, kwargs = [], {}
+    args, kwargs = _literal_arguments(factory, label) if bracket else ([], {})
     with torch.random.fork_rng(devices=[]):
         return value(*args, **kwargs)
 
@@ -195,12 +192,15 @@ def _literal_arguments(factory: str, label: str) -> tuple[list[Any], dict[str, A
         ) from None
 
 
-def _needs_arguments(function: Any) -> bool:
+def _is_factory(value: Any) -> bool:
+    """A function that needs arguments is itself the port."""
+    if isinstance(value, nn.Module) or is_autograd_function(value) or not callable(value):
+        return False
     try:
-        inspect.signature(function).bind()
+        inspect.signature(value).bind()
     except (TypeError, ValueError):
-        return True
-    return False
+        return isinstance(value, type)
+    return True
 
 
 def _failure(label: str, error: BaseException) -> MigrateError:

@@ -18,6 +18,7 @@ from safetensors.torch import save_file
 from migrate.errors import MigrateError, MigrateWarning
 from migrate.loaders.atomic import replacing
 from migrate.loaders.reading import load_file
+from migrate.loaders.wording import counted
 from migrate.loaders.writing import save
 from migrate.models import lua_value
 from migrate.parity.options import Options
@@ -27,7 +28,6 @@ from migrate.shims.building import survey
 from migrate.shims.finding import find_model
 from migrate.shims.values import Value, is_table
 from migrate.terminal import one_line
-from migrate.wording import counted
 
 _SCRIPTS = {".lua": "record_torch7.lua", ".py": "record_pytorch.py"}
 _LINES_SHOWN = 12

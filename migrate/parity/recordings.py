@@ -82,7 +82,10 @@ class _Reader:
                 "Make one with `migrate record`, or compare plain tensors with `migrate diff`."
             )
         stimulus = Stimulus(
-            self.value("input"), self.target(), self.metadata.get("mode") == "train"
+            self.value("input"),
+            self.target(),
+            train=self.metadata.get("mode") == "train",
+            is_for_criterion=self.metadata.get("kind") == "criterion",
         )
         weights = {
             **self.weights("parameters", "grad_parameters"),

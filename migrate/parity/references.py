@@ -81,7 +81,7 @@ def _with_shims(reference: Reference, built: Built) -> Reference:
     if cached and cached.contradicted:
         warnings.warn(
             f"{reference.label}: outputs cached in the file contradict the shims for "
-            f"{listed(cached.contradicted)}. Check against `migrate record` before you rely on this.",
+            f"{listed(cached.contradicted)}. Check against a recording too.",
             MigrateWarning,
             stacklevel=2,
         )

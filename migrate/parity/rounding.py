@@ -10,12 +10,14 @@ from dataclasses import replace
 from typing import Any
 
 from migrate.parity.differences import Difference, compare
-from migrate.parity.replay import Key, Observation, Replay, Results
+from migrate.parity.replay import Aspect, Key, Observation, Replay, Results
 from migrate.parity.sides import Variant
 from migrate.parity.trace import Trace
 
 # Rounding shrinks in float64 by far more than this, and a fault not at all.
 _SHRINKS_BY = 100
+# As a share of the tolerance.
+_NEGLIGIBLE = 0.01
 _TRIALS = 6
 # A mismatch may be this many times the largest change that a nudge made, which catches kinks...
 _KINK_SLACK = 2
@@ -32,11 +34,25 @@ def faults_among(
     mismatches = results.mismatches()
     doubtful = {key: seen for key, seen in mismatches.items() if _is_finite(seen.difference)}
     certain = mismatches.keys() - doubtful.keys()
+    doubtful = {key: seen for key, seen in doubtful.items() if not _is_negligible(key, results)}
     if doubtful and (trace := wide_trace()) is not None:
         doubtful, settled = _left_in_float64(doubtful, replay, trace)
         certain |= settled
     doubtful = _beyond_nudges(doubtful, replay)
     return {key: seen for key, seen in mismatches.items() if key in certain or key in doubtful}
+
+
+def _is_negligible(key: Key, results: Results) -> bool:
+    """Whether a parameter's gradient is off by no more than the rounding of its layer's others."""
+    if key.aspect is not Aspect.GRAD_PARAMETER:
+        return False
+    layer, difference = str(key.item).rpartition(".")[0], results.observations[key].difference
+    scale = max(
+        seen.difference.scale
+        for other, seen in results.observations.items()
+        if other.aspect is key.aspect and str(other.item).rpartition(".")[0] == layer
+    )
+    return difference.largest <= _NEGLIGIBLE * difference.tolerance * scale
 
 
 def _left_in_float64(

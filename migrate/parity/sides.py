@@ -62,7 +62,8 @@ class Side:
         if stimulus.target is not None:
             args = [x, map_tensors(lambda t: self.placed(variant(t)), stimulus.target)]
         else:
-            args = x if is_table(x) and _takes_several(self.module) else [x]
+            is_spread = is_table(x) and not stimulus.is_for_criterion
+            args = x if is_spread and _takes_several(self.module) else [x]
         return numbers_as_tensors((self.runner or self.module)(*args))
 
 

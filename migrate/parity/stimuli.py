@@ -1,6 +1,8 @@
 """Settles what both sides are run on."""
 
+import inspect
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -40,9 +42,10 @@ def stimulus_for(built: Built, file: str, options: Options) -> Stimulus:
     x, target = given_values(options)
     if is_criterion and (x is not None or target is not None):
         stimulus = given_stimulus(options, file)
-        if target is None and is_table(x) and len(x) == 2:
-            return Stimulus(x[0], x[1], options.train)
-        return stimulus
+        if target is None and is_table(x) and len(x) == 2 and _needs_target(built):
+            x, target = x
+            return Stimulus(x, target, options.train, is_for_criterion=True)
+        return replace(stimulus, is_for_criterion=True)
     shapes = [tuple(shape) for shape in options.input_shapes]
     example = choose_example(built, file, x, shapes)
     if example is None or not example.fits_in_memory:
@@ -53,7 +56,7 @@ def stimulus_for(built: Built, file: str, options: Options) -> Stimulus:
     if x is None and not _gives_finite_output(built, value):
         value = example.tensors(positive=True)
     if is_criterion:
-        return Stimulus(value[0], value[1] if len(value) > 1 else None, options.train)
+        return Stimulus(value[0], value[1] if len(value) > 1 else None, options.train, True)
     return Stimulus(value, None, options.train)
 
 
@@ -69,6 +72,11 @@ def given_values(options: Options) -> tuple[Value, Value]:
         is_tensors = Path(target).suffix in _TENSOR_SUFFIXES
         target = _read_target(Path(target)) if is_tensors else os.fspath(target)
     return mapped(_as_argument, x), mapped(_as_argument, target)
+
+
+def _needs_target(built: Built) -> bool:
+    _, target, *_ = inspect.signature(built.model.forward).parameters.values()
+    return target.default is target.empty
 
 
 def _read_target(path: Path) -> Value:

@@ -6,7 +6,7 @@ a shape, stops the run.
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -47,6 +47,8 @@ class Pair:
     inputs: dict[int, Link]
     outputs: dict[int, Link]
     feeds: dict[int, Feed] = field(default_factory=dict)
+    # The paired calls whose unlinked outputs reach it.
+    loose: frozenset[int] = frozenset()
 
 
 @dataclass
@@ -160,6 +162,9 @@ class _Walk:
         before = self.flow.lineage(inputs)
         attempt = Attempt(run, arguments, _substituted(inputs, {}))
         found = self.pairing.choose(name, module, inputs, attempt.outputs, self.used)
+        if found is None and before.departure is not None:
+            sources = [self.plan.pairs[n].call for n in before.sources if n != MODEL_INPUT]
+            found = self.pairing.next_named(name, module, sources, self.used)
         if found is None:
             self.flow.scopes.append(name)
             return self.visit_unpaired(attempt, before)
@@ -167,6 +172,9 @@ class _Walk:
         self.used.add(pair.call)
         if not pair.outputs and len(pair.inputs) < len(inputs):
             attempt = self.with_old_inputs(pair, run, arguments) or attempt
+        pair.loose = self.flow.lineage(
+            x for i, x in enumerate(inputs) if i not in pair.inputs
+        ).loose
         for position, link in pair.inputs.items():
             feed = pair.feeds[position] = self.feed(inputs[position], link.signal)
             self.doubted |= set() if link.agrees else feed.lineage.suspects
@@ -220,7 +228,8 @@ class _Walk:
                 self.flow.seen.add(self.values.of(link.signal.value))
                 self.flow.start(tensor, Lineage(source, frozenset() if link.agrees else source))
             else:
-                self.flow.derive(tensor, Lineage(source) if pair.inputs else before, "forward")
+                origin = Lineage(source) if pair.inputs else before
+                self.flow.derive(tensor, replace(origin, loose=pair.loose | source), "forward")
         return y
 
 

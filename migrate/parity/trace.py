@@ -55,6 +55,8 @@ class Stimulus:
     # A criterion's second argument.
     target: Value = None
     train: bool = False
+    # A criterion takes a list as one argument, even if it has no target.
+    is_for_criterion: bool = False
 
 
 @dataclass(eq=False)
@@ -67,6 +69,11 @@ class Trace:
     masks: list[Mask] = field(default_factory=list)
     # True if another runtime computed it, whose kernels round in their own way.
     is_recorded: bool = False
+
+    @property
+    def layers(self) -> list[Call]:
+        """The calls that a layer of the port may stand for."""
+        return self.calls or [self.root]
 
     @property
     def has_backward(self) -> bool:

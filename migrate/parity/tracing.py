@@ -97,7 +97,7 @@ class _Tracer:
         call.weights = [self.weights[tensor] for tensor in owned if tensor in self.weights]
         if call.is_leaf:
             state = torch.get_rng_state()
-            y = self.tapped(call, run, (args, kwargs))
+            y = self.tapped(call, run, (args, kwargs), _tolerates_copy(module, args))
             call.samples = not torch.equal(state, torch.get_rng_state())
         else:
             y = run(*args, **kwargs)
@@ -105,7 +105,7 @@ class _Tracer:
         self.calls.append(call)
         return y
 
-    def tapped(self, call: Call, run: Callable[..., Value], arguments: Any) -> Value:
+    def tapped(self, call: Call, run: Callable[..., Value], arguments: Any, copy_ok: bool) -> Value:
         """Run on copies, whose gradients come from this layer alone."""
         inputs = tensors_in(arguments)
         copies, watched = [x.clone() for x in inputs], len(self.awaiting)
@@ -119,9 +119,9 @@ class _Tracer:
             if copy._version:
                 original.copy_(copy)
         # Later layers may depend on getting the very tensor that this one was given.
-        y = map_tensors(lambda tensor: originals.get(tensor, tensor), y)
+        y = y if copy_ok else map_tensors(lambda tensor: originals.get(tensor, tensor), y)
         call.outputs = [Signal(self.keep(tensor)) for tensor in tensors_in(y)]
-        if handed_on:
+        if handed_on and not copy_ok:
             del self.awaiting[watched:]
             call.inputs = [Signal(signal.value) for signal in call.inputs]
             return y
@@ -144,6 +144,11 @@ class _Tracer:
             self.kept[tensor] = tensor._version, (stored := self.spool.keep(tensor))
         assert isinstance(stored, Stored)
         return stored
+
+
+def _tolerates_copy(module: nn.Module, args: tuple[Value, ...]) -> bool:
+    """Whether it may hand on a copy of its input. Shims track aliases, but not through lists."""
+    return isinstance(module, Shim) and module.sharing != "overwrites" and torch.is_tensor(args[0])
 
 
 def _zeros(like: Stored) -> Stored:

@@ -77,7 +77,7 @@ class OldValues:
         for signal in call.inputs:
             value = self.of(signal.value)
             value.first_call = value.first_call or call
-            value.readers += [] if is_root else [call]
+            value.readers.append(call)
         for signal in call.outputs:
             value = self.of(signal.value)
             if value.first_call is None and value not in self.inputs:

@@ -80,7 +80,7 @@ function Writer:add(name, value)
    local tensor = isNumber and torch.DoubleTensor{value} or value
    local element = tensor:type():gsub('^torch%.', ''):gsub('^Cuda', ''):gsub('Tensor$', '')
    if not ELEMENTS[element] then element = 'Float' end
-   local copy = torch[element .. 'Tensor'](tensor:size()):copy(tensor)
+   local copy = torch[element .. 'Tensor']():resize(tensor:size()):copy(tensor)
    self.file['write' .. element](self.file, copy:storage())
    local size = self.file:position() - 1
    self.header[name] = {
@@ -344,7 +344,7 @@ local function record(options, writer)
    if not isCriterion then
       second = map(output, function(y)
          if not isFilled(y) then return y end
-         return y.new(y:size()):copy(isFloating(y) and torch.randn(y:size()) or torch.zeros(y:size()))
+         return y:clone():copy(isFloating(y) and torch.randn(y:size()) or torch.zeros(y:size()))
       end)
       writer:add('grad_output', second)
    end
@@ -352,7 +352,8 @@ local function record(options, writer)
    if hasGradients then
       writer:add('grad_input', gradInput)
    else
-      io.stderr:write('warning: the backward pass fails, so only the forward pass is recorded\n')
+      local cause = tostring(gradInput):gsub('\nstack traceback.*', ''):match('[^\n]*$')
+      io.stderr:write('warning: only the forward pass is recorded. Backward fails: ', cause, '\n')
    end
    recorder:addResults(hasGradients)
    writer:finish{
