@@ -66,9 +66,9 @@ class TorchVersion:
         oldest, newest = _spell(self.oldest), _spell(self.newest)
         if self.newest == NEWEST:
             return "of unknown version" if self.oldest == FIRST else f"{oldest} or newer"
-        if self.oldest == FIRST:
-            return f"{newest} or older"
-        return oldest if oldest == newest else f"{oldest} to {newest}"
+        if oldest == newest:
+            return oldest
+        return f"{newest} or older" if self.oldest == FIRST else f"{oldest} to {newest}"
 
 
 def parse_release(text: str) -> Release:

@@ -2,6 +2,13 @@ import pytest
 
 from tests.codemods.tools import assert_changes, assert_reports, assert_unchanged, rewrite, table
 
+NET = """\
+class Net(nn.Module):
+    def __init__(self):
+        self.conv = nn.Conv2d(1, 1, 1)
+    def forward(self, x):
+        return """
+
 CHANGES = {
     "API001": [
         (
@@ -84,6 +91,7 @@ CHANGES = {
         ("e, v = torch.symeig(a, True, False)", "e, v = torch.linalg.eigh(a, UPLO='L')"),
     ],
     "API008": [
+        (f"{NET}F.softmax(self.conv(x))", f"{NET}F.softmax(self.conv(x), dim=1)"),
         ("F.softmax(x.view(2, 3, 4))", "F.softmax(x.view(2, 3, 4), dim=0)"),
         ("s = nn.Softmax()\ns(x.view(2, 3, 4, 5))", "s = nn.Softmax(dim=1)\ns(x.view(2, 3, 4, 5))"),
         (

@@ -281,3 +281,18 @@ def test_near_misses(code, case):
 @table(REPORTED)
 def test_reports(code, case):
     assert_reports(code, case)
+
+
+@pytest.mark.parametrize(
+    ("constructor", "kept"),
+    [
+        ("super().__init__()  # first\n        self.k = f()", "# first\n        self.k = f()\n"),
+        ("Function.__init__(self); self.k = f()", "self.k = f()\n"),
+        ("super().__init__()", None),
+    ],
+)
+def test_the_call_of_the_base_constructor_goes(constructor, kept):
+    code = f"class Op(Function):\n    def __init__(self):\n        {constructor}\n"
+    result, _ = rewrite("FN001", code + "    def forward(self, x):\n        return x")
+    start = f"    def __init__(self):\n        {kept}\n" if kept else ""
+    assert result.startswith(f"class Op:\n{start}    def __call__(self, x):")

@@ -67,6 +67,9 @@ CHANGES = {
     "NUM010": [("0.3", "ok = x.ndimension() > 0", "ok = x.numel() > 0")],
     "NUM011": [("0.4", "F.dropout2d(x)", "F.dropout2d(x, training=False)")],
     "NUM012": [("0.3", "type(x.cuda())(3)", "x.cuda().new(3)")],
+    "NUM013": [
+        ("0.3", "n = x.long().max()\nnn.Linear(8, n)", "n = x.long().max().item()\nnn.Linear(8, n)")
+    ],
 }
 NEAR_MISSES = {
     "NUM001": [
@@ -111,6 +114,11 @@ NEAR_MISSES = {
     "NUM010": [("0.4", "ok = x.dim() == 0"), ("0.3", "ok = x.dim() == 1")],
     "NUM011": [("1.0", "F.dropout(x)"), ("0.4", "F.dropout(x, 0.5, True)")],
     "NUM012": [("0.3", "type(items)(parts)")],
+    "NUM013": [
+        ("0.3", "y = x / x.long().max()"),
+        ("0.3", "nn.Linear(8, np.ones(2).max())"),
+        ("0.3", "nn.Parameter(x.float().max())"),
+    ],
 }
 REPORTED = {
     "NUM001": [(None, "F.upsample(x, 8, mode='bilinear')  # here")],

@@ -97,7 +97,10 @@ class Passes:
         first, *inputs = method.params.params
         parameters = [first.with_changes(name=cst.Name(self._ctx))]
         if self.needs_owner:
-            parameters.append(cst.Param(cst.Name(self._owner)))
+            parameters = [
+                cst.Param(cst.Name(self._ctx)),
+                first.with_changes(name=cst.Name(self._owner)),
+            ]
         tight = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
         given = defaults(self._init) if self._init else {}
         added = [

@@ -40,7 +40,7 @@ def with_prologue(method: cst.FunctionDef, lines: Sequence[str]) -> cst.Function
     if not lines:
         return method
     body = body_of(method)
-    start = int(method.get_docstring() is not None)
+    start = int(method.get_docstring() is not None) if body else 0
     body[start:start] = map(statement, lines)
     return method.with_changes(body=block(method, body))
 

@@ -17,6 +17,7 @@ from migrate.codemods.functions.syntax import (
     called_method,
     comments_in,
     is_name,
+    leading_lines,
     spaced,
     statement,
     with_prologue,
@@ -136,9 +137,8 @@ class _Writer:
         if len(self._node.bases) > 1 and not plan.is_inplace_function:
             return init  # the call may be meant for another base
         own = init.params.params[0].name.value if init.params.params else "self"
-        init = cst.ensure_type(
-            init.visit(_BaseInit(own, plan.is_inplace_function)), cst.FunctionDef
-        )
+        body = _without_base_init(body_of(init), own, plan.is_inplace_function)
+        init = init.with_changes(body=block(init, body))
         if plan.is_module:
             return with_prologue(init, ["super().__init__()"])
         rest = cst.Module([]).code_for_node(init.body).strip()
@@ -161,36 +161,38 @@ class _Writer:
         )
 
 
-class _BaseInit(cst.CSTTransformer):
-    def __init__(self, own: str, sets_inplace: bool) -> None:
-        super().__init__()
-        self._own = own
-        self._sets_inplace = sets_inplace
+def _without_base_init(
+    body: list[cst.BaseStatement], own: str, sets_inplace: bool
+) -> list[cst.BaseStatement]:
+    kept: list[cst.BaseStatement] = []
+    notes: list[cst.EmptyLine] = []
+    for line in body:
+        if isinstance(line, cst.SimpleStatementLine):
+            calls = [part for part in line.body if _is_base_init(part)]
+            flags = [_inplace_flag(call, own) for call in calls if sets_inplace]
+            parts = [*flags, *(part for part in line.body if part not in calls)]
+            if not parts:
+                notes += comments_in(line)
+                continue
+            line = line.with_changes(body=parts)
+        kept.append(line.with_changes(leading_lines=[*notes, *leading_lines(line)]))
+        notes = []
+    if notes:
+        kept.append(spaced(statement("pass"), 0, notes))
+    return kept
 
-    def visit_ClassDef(self, node: cst.ClassDef) -> bool:
-        return False
 
-    def leave_Expr(
-        self, original_node: cst.Expr, updated_node: cst.Expr
-    ) -> cst.BaseSmallStatement | cst.RemovalSentinel:
-        method = called_method(updated_node)
-        if not method or not is_name(method.attr, "__init__"):
-            return updated_node
-        if not self._sets_inplace:
-            return cst.RemoveFromParent()
-        values = [argument.value for argument in cst.ensure_type(updated_node.value, cst.Call).args]
-        given = [value for value in values if not is_name(value, self._own)]
-        target = cst.AssignTarget(cst.Attribute(cst.Name(self._own), cst.Name("inplace")))
-        return cst.Assign([target], given[0] if given else cst.Name("False"))
+def _is_base_init(node: cst.CSTNode) -> bool:
+    method = called_method(node)
+    return bool(method and is_name(method.attr, "__init__"))
 
-    def leave_SimpleStatementLine(
-        self, original_node: cst.SimpleStatementLine, updated_node: cst.SimpleStatementLine
-    ) -> cst.SimpleStatementLine | cst.RemovalSentinel:
-        if updated_node.body:
-            return updated_node
-        if comments_in(updated_node):
-            return updated_node.with_changes(body=[cst.Pass()])
-        return cst.RemoveFromParent()
+
+def _inplace_flag(base_init: cst.CSTNode, own: str) -> cst.Assign:
+    """What the constructor of InplaceFunction did."""
+    call = cst.ensure_type(cst.ensure_type(base_init, cst.Expr).value, cst.Call)
+    given = [argument.value for argument in call.args if not is_name(argument.value, own)]
+    target = cst.AssignTarget(cst.Attribute(cst.Name(own), cst.Name("inplace")))
+    return cst.Assign([target], given[0] if given else cst.Name("False"))
 
 
 def _is_method(member: cst.BaseStatement, name: str) -> bool:

@@ -223,7 +223,7 @@ class Inference:
         owner = self.value(module, node.value)
         if isinstance(owner.cls, Definition):
             stored = self._join(self._stores_of(owner.cls, node.attr))
-            return Value("sequence") if stored.items == () else stored
+            return Value("sequence") if stored == sequence() else stored  # filled elsewhere
         if owner.cls == "argparse.Namespace":
             return libraries.option(module, node.attr)
         if node.attr == "shape":

@@ -25,6 +25,8 @@ def result(name: str, arguments: Arguments, torch: TorchVersion) -> Value:
     package, _, function = name.rpartition(".")
     if name in ("torch.autograd.Variable", "torch.nn.Parameter"):
         return _wrapped(function, arguments)
+    if "return_indices" in arguments.keywords:
+        return UNKNOWN
     if package == "torch" and function != "device":
         return tensors.function(function, arguments, torch)
     if package == "torch.nn.functional":

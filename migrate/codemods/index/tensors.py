@@ -44,7 +44,7 @@ _FLOAT_ELEMENTWISE = words(
     "exp log log1p sqrt rsqrt sigmoid tanh sin cos tan softmax log_softmax reciprocal softplus "
     "elu selu leaky_relu normalize batch_norm"
 )
-_SAME_RANK = words("index_select gather narrow flip cat")
+_SAME_RANK = words("index_select gather narrow flip cat pad")
 _SIZED = words("view reshape expand repeat resize")
 _LIKE = words("view_as expand_as reshape_as resize_as")
 _ARITHMETIC: dict[str, type[ast.operator]] = {

@@ -30,7 +30,7 @@ _UNREDUCED = re.compile(r"""reduce\s*=\s*False|reduction\s*=\s*['"]none""")
         """,
     ),
     when=unless_current,
-    needles=("[0]",),
+    needles=(".data", ".cpu()", ".numpy()", "loss[0]", "Loss"),
 )
 def check(file: File) -> Iterator[Match]:
     """`.data[0]` on a scalar.
