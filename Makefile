@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-gpu lint
+.PHONY: demo test test-gpu lint generated benchmarks
 
 demo: $(READY)
 	$(BIN)/migrate convert fixtures/golden/models/resnet-basic.t7 -o build/demo --force
@@ -17,6 +17,16 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+generated: $(READY)
+	$(BIN)/python docs/generate.py
+	$(BIN)/python -m migrate.codemods > docs/codemod-rules.md
+
+benchmarks: $(READY)
+	$(BIN)/python -m benchmarks.conversion
+	$(BIN)/python -m benchmarks.reading
+	$(BIN)/python -m benchmarks.correlation
+	$(BIN)/python -m benchmarks.parity
 
 $(READY): pyproject.toml setup.py
 	$(PYTHON) -m venv .venv

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import threading
@@ -17,12 +18,9 @@ from migrate.conversion.report import REPORT_FILE
 from migrate.errors import MigrateError
 
 # Every name that a conversion may write. Nothing else in a folder is ever touched.
-OWN_FILES = frozenset(
-    {
-        *("model.py", "model.onnx", "model.onnx.data", "model.pt2", "source.txt", REPORT_FILE),
-        *("weights.safetensors", "weights.pth"),
-        *("extras.json", "extras.safetensors", "data.json", "data.safetensors"),
-    }
+_OWN_FILE = re.compile(
+    r"model\.(py|onnx|onnx\.data|pt2)|weights(\.[\w.-]+)?\.(safetensors|pth)"
+    r"|(extras|data)\.(json|safetensors)|source\.txt|report\.json"
 )
 
 
@@ -90,7 +88,7 @@ def _written_before(folder: Path) -> set[str]:
     """What an earlier conversion left, which would be stale beside the new files."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         report = json.loads((folder / REPORT_FILE).read_text(encoding="utf-8"))
-        return set(report["files"]) & OWN_FILES
+        return set(filter(_OWN_FILE.fullmatch, report["files"]))
     return set()
 
 

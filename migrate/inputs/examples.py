@@ -1,5 +1,6 @@
 """Settles on the input that a model is traced and compared on."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,6 +79,10 @@ def choose_example(
 
 def _checked(built: Built, file: str, given: Value, shapes: Sequence[tuple[int, ...]]) -> Example:
     model, guess = built.model, built.model.expects(None)
+    if any(math.prod(shape) > MAX_ELEMENTS for shape in shapes):
+        raise MigrateError(
+            f"--input-shape asks for over {MAX_ELEMENTS:,} elements. Give a smaller one."
+        )
     if given is None:
         sizes = [torch.Size(shape) for shape in shapes]
         given = shaped_like(sizes if len(sizes) > 1 else sizes[0], guess, built.dtype)

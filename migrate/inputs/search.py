@@ -26,6 +26,8 @@ MAX_TRIALS = 3000
 MAX_INPUTS = 256
 MAX_SIZE = 1 << 17
 MAX_INPUT_ELEMENTS = 1 << 23
+# Beyond this, even a tensor without data overflows its size.
+MAX_META_ELEMENTS = 1 << 48
 _USUAL_SIZES = (64, 224, 32, 28, 128, 256, 227, 299, 96, 112, 48, 16, 512)
 # For one free axis and for three, where the usual picture sizes would be slow to verify.
 _FIRST_SIZES = {1: (8,), 3: (16,)}
@@ -132,10 +134,8 @@ class _Search:
         self.inputs, self.strict, self.outcomes = inputs, strict, {}
         axes = max((item.shape.count(None) for item in leaves(inputs)), default=0)
         for sizes in self.candidates(axes):
-            example = self.example(sizes)
-            small = all(x.numel() <= MAX_INPUT_ELEMENTS for x in leaves(example))
-            if small and self.trial(sizes).failure is None:
-                return example
+            if self.largest_input(sizes) <= MAX_INPUT_ELEMENTS and not self.trial(sizes).failure:
+                return self.example(sizes)
         return None
 
     def candidates(self, axes: int) -> Iterator[Sizes]:
@@ -197,7 +197,8 @@ class _Search:
 
     def trial(self, sizes: Sizes) -> Outcome:
         if sizes not in self.outcomes:
-            if self.calls_left <= 0 or self.trials_left <= 0:
+            is_spent = self.calls_left <= 0 or self.trials_left <= 0
+            if is_spent or self.largest_input(sizes) > MAX_META_ELEMENTS:
                 return Outcome("the search gave up")
             self.outcomes[sizes] = probe(self.model, self.example(sizes), strict=self.strict)
             self.calls_left -= self.outcomes[sizes].layer_calls
@@ -205,12 +206,15 @@ class _Search:
         return self.outcomes[sizes]
 
     def example(self, sizes: Sizes) -> Value:
-        def tensor(item: Expected) -> Value:
-            free = iter(sizes)
-            shape = torch.Size(size or next(free) for size in item.shape)
-            return shaped_like(shape, item, self.dtype)
+        return mapped(lambda item: shaped_like(_shape(item, sizes), item, self.dtype), self.inputs)
 
-        return mapped(tensor, self.inputs)
+    def largest_input(self, sizes: Sizes) -> int:
+        return max((math.prod(_shape(item, sizes)) for item in leaves(self.inputs)), default=0)
+
+
+def _shape(item: Expected, sizes: Sizes) -> torch.Size:
+    free = iter(sizes)
+    return torch.Size(next(free) if size is None else abs(size) for size in item.shape)
 
 
 def _factorings(number: int, parts: int) -> list[Sizes]:

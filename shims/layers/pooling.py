@@ -97,7 +97,9 @@ class MaxPooling(Shim):
         if self.switches is None:
             return self.stock()
         y, indices = self._module()(x)
-        self.switches.traced = indices, x.size()
+        # Older torch takes a whole size only if it has a batch axis.
+        rank = len(self.kernel_size)
+        self.switches.traced = indices, x.size() if x.dim() > rank + 1 else x.shape[-rank:]
         return y
 
     def _module(self) -> Stock:

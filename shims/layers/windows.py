@@ -7,6 +7,10 @@ from migrate.shims.fields import Fields, Unsupported
 Sizes = tuple[int, ...]
 
 
+# Some layers do work for each window, whatever their input.
+MAX_COUNT = 1 << 20
+
+
 def axes_of(lua: Fields) -> str:
     """The letters that end the layer's per-axis fields, in the order of the tensor's axes."""
     return "THW" if "Volumetric" in lua.typename else "HW"
@@ -19,8 +23,8 @@ def is_cudnn(lua: Fields) -> bool:
 def counted(lua: Fields, name: str, default: int | None = None, *, least: int = 1) -> int:
     """A field that is a size or a step."""
     value = lua.integer(name) if default is None else lua.integer(name, default)
-    if value < least:
-        raise Unsupported(f"{name!r} is {value}, and must be at least {least}")
+    if not least <= value <= MAX_COUNT:
+        raise Unsupported(f"{name!r} is {value}, and must be at least {least}, at most {MAX_COUNT}")
     return value
 
 

@@ -97,6 +97,7 @@ def test_without_an_input_it_says_so_and_names_the_flag(tmp_path):
     [
         (["--input-shape", "2,5,32,32"], "fails in nn.SpatialConvolution at 1"),
         (["--input-shape", "2,three"], "not a shape"),
+        (["--input-shape", "2,3,999999999,999999999"], "a smaller one"),
         (["--input", "missing.npy"], "missing.npy"),
         (["--input", "a.npy", "--input-shape", "2,3"], "Leave one out"),
         (["-o", str(RESNET)], "not a folder"),
@@ -132,6 +133,14 @@ def test_force_replaces_only_its_own_files(tmp_path):
     assert refusal.exit_code == 2 and "--force" in refusal.stderr
     assert run(RESNET, "-o", "out", "--force").exit_code == 0
     assert listing(tmp_path / "out") == ["model.py", "notes.txt", *OWN[1:]]
+
+
+def test_force_removes_the_weights_of_an_earlier_checkpoint(tmp_path):
+    torch.save({name: torch.nn.Linear(2, 2).state_dict() for name in ("netG", "netD")}, "gan.pth")
+    run("gan.pth", "-o", "out")
+    assert "weights.netG.safetensors" in listing(tmp_path / "out")
+    run(RESNET, "-o", "out", "--force")
+    assert listing(tmp_path / "out") == OWN
 
 
 def test_an_interrupt_leaves_no_folder(tmp_path, monkeypatch):
@@ -178,6 +187,18 @@ def test_a_layer_that_would_need_terabytes_is_not_run(tmp_path):
     blow_up = lua("nn.SpatialUpSamplingNearest", scale_factor=100_000)
     result = run(saved(sequential(conv(3, 3), blow_up), tmp_path))
     assert result.exit_code == 0 and "too much memory" in result.stdout
+
+
+def test_a_billion_windows_are_refused(tmp_path):
+    result = run(saved(lua("nn.SpatialAdaptiveMaxPooling", W=10**9, H=2), tmp_path))
+    assert result.exit_code == 2 and "at most" in result.stderr
+
+
+def test_a_search_that_no_volume_satisfies_ends_without_a_verdict(tmp_path):
+    window = {name + axis: 1 for name in "kd" for axis in "TWH"}
+    pool = lua("nn.VolumetricAveragePooling", **window)
+    result = run(saved(sequential(pool, lua("nn.Select", dimension=7, index=1)), tmp_path))
+    assert result.exit_code == 0 and "not verified" in result.stdout
 
 
 @pytest.mark.parametrize("parallel", [False, True])
