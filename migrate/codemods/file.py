@@ -90,7 +90,9 @@ class File(Editor):
         for call, method in self.method_calls(*names):
             value = self.value(method.value)
             # Unless the project has a method of that name, and then it may well be that one.
-            if value.is_tensor or (value.may_be_tensor and not self.project.defines(method.attr)):
+            if value.is_tensor or (
+                value.may_be_tensor and not self.project.has_method(method.attr)
+            ):
                 yield Operation(call, method.attr, method.value, call.args, is_method=True)
         for call, name in self.calls(*(f"torch.{name}" for name in names)):
             if call.args:
@@ -116,7 +118,7 @@ class File(Editor):
         for alias in module.nodes(ast.alias):
             package = getattr(module.parent(alias), "module", None)
             name = f"{package}.{alias.name}" if package else alias.name
-            yield alias, name
+            yield module.parent(alias), name
             for node in module.named(bound_name(alias)) if name == "torch" else ():
                 outer: ast.AST = node
                 while module.attribute_of(outer):

@@ -14,6 +14,7 @@ from migrate.codemods.index.module import Module
 from migrate.codemods.index.project import Project
 from migrate.codemods.index.tensors import words
 from migrate.codemods.versions import Python
+from migrate.errors import MigrateError
 
 BUILTINS = {
     "xrange": "range",
@@ -52,8 +53,14 @@ _MISSING = re.compile("NameError|AttributeError|ImportError")
 
 def run_fixers(text: str, *fixers: str, print_is_function: bool = False) -> str:
     """Apply fissix's fixers. Raises SyntaxError if the text is not Python 2 either."""
-    from fissix.pgen2.parse import ParseError
-    from fissix.pgen2.tokenize import TokenError
+    try:
+        from fissix.pgen2.parse import ParseError
+        from fissix.pgen2.tokenize import TokenError
+    except OSError as error:  # on import it makes a folder for its grammar
+        raise MigrateError(
+            f"{error.filename}: the Python 2 parser cannot keep its cache there: {error.strerror}. "
+            "Set XDG_CACHE_HOME to a writable folder."
+        ) from error
 
     try:
         return str(_tool(fixers, print_is_function).refactor_string(text + "\n", "<source>"))[:-1]
@@ -81,7 +88,8 @@ def _guards(module: Module, around: ast.AST, node: ast.AST) -> bool:
     if isinstance(around, ast.Try):
         caught = " ".join(module.code(h.type) for h in around.handlers if h.type)
         is_probe = len(around.body) == 1 and not module.call_of(node)
-        return isinstance(node, ast.alias) or is_probe or bool(_MISSING.search(caught))
+        is_import = isinstance(node, ast.alias | ast.Import | ast.ImportFrom)
+        return is_import or is_probe or bool(_MISSING.search(caught))
     if isinstance(around, ast.If | ast.IfExp) and "hasattr(" in module.code(around.test):
         return True
     asking = around if isinstance(around, ast.FunctionDef) else getattr(around, "test", None)
@@ -113,7 +121,7 @@ def old_dict_calls(file: File) -> Iterator[tuple[ast.Call, ast.Attribute]]:
         if (
             len(call.args) == (method.attr == "has_key")
             and not (is_foreign and file.python is not Python.TWO)
-            and not file.project.defines(method.attr)
+            and not file.project.has_method(method.attr)
             and not is_guarded(file.module, call)
         ):
             yield call, method

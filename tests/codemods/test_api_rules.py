@@ -43,6 +43,10 @@ CHANGES = {
     ],
     "API003": [
         (
+            "x, t = Variable(a, volatile=True), Variable(b, volatile=True)\ny = net(x)\nz = net(t)",
+            "x, t = Variable(a), Variable(b)\nwith torch.no_grad():\n    y = net(x)\n    z = net(t)",
+        ),
+        (
             "x = Variable(b, volatile=not train).cuda()\ny = net(x)",
             "x = Variable(b).cuda()\nwith torch.set_grad_enabled(bool(train)):\n    y = net(x)",
         ),
@@ -178,8 +182,11 @@ REPORTED = {
         "y = self._backend.Linear()(x)  # here",
         "from torch.nn._functions.thnn import rnn  # here",
     ],
-    "EXT004": ["from torch.legacy import optim  # here"],
-    "EXT005": ["action.reinforce(reward)  # here", "x, qr = torch.gels(b, a)  # here"],
+    "EXT004": ["from torch.legacy import (  # here\n    optim,\n)"],
+    "EXT005": [
+        "def reinforce(action):\n    action.reinforce(reward)  # here",
+        "x, qr = torch.gels(b, a)  # here",
+    ],
     "EXT006": ["import cupy  # here"],
     "FN006": ["Sine = type('Sine', (Function,), methods)  # here"],
 }

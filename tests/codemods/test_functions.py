@@ -59,6 +59,7 @@ def run(run_main, code, beside=None):
     [
         ("Scale()(x)", "Scale.apply(x)"),
         ("Scale(shift=1)(x)", "Scale.apply(x, 2, 1)"),
+        ("Scale.apply(x, 3), Scale(4)(x)", "Scale.apply(x, 3), Scale.apply(x, 4)"),
         ("Scale(k)(Scale(self.k)(x))", "Scale.apply(Scale.apply(x, self.k), k)"),
         ("Scale(3)(\n    x,  # the input\n)", "Scale.apply(\n    x, 3,  # the input\n)"),
     ],
@@ -218,7 +219,9 @@ def test_flownets_kernels_are_replaced_only_on_request(run_main):
         assert run_main(folder) == 5
 
 
+SHARING = STATIC.replace("return x", "ctx.mark_shared_storage((x, x))\n        return x")
 CHANGES = {
+    "FN004": [(SHARING, STATIC)],
     "FN002": [
         (f"{STATIC}y = Power(n=3)(x)", f"{STATIC}y = Power.apply(x, 3)"),
         (f"{STATIC}self.f = Power()", f"{STATIC}self.f = Power.apply"),
@@ -259,7 +262,7 @@ NEAR_MISSES = {
 REFUSED = SCALE.replace("(Function):", "(Function):  # here")
 REPORTED = {
     "FN001": [
-        f"{REFUSED}y = Scale.apply(x)",
+        f"{REFUSED}y = Scale.apply(x)\nself.scale = Scale(3)",
         REFUSED.replace("def backward", "def __call__"),
         REFUSED.replace("return grad * self.gain", "return self.next_functions"),
     ],

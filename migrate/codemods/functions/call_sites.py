@@ -31,10 +31,11 @@ def settings(
     gaps = [defaults[name] for name in needed if name not in bound]
     if any(literal(gap) is ... for gap in gaps):
         return None  # a name in a default may mean something else in the caller's file
-    return [
-        built.module.code(bound[name]) if name in bound else ast.unparse(defaults[name])
-        for name in needed
-    ]
+    # The caller's file may be in another encoding.
+    fillers = {
+        n: ast.unparse(d).encode("ascii", "backslashreplace").decode() for n, d in defaults.items()
+    }
+    return [built.module.code(bound[name]) if name in bound else fillers[name] for name in needed]
 
 
 def _can_swap(built: Built) -> bool:

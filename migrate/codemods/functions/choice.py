@@ -79,7 +79,8 @@ class Chooser:
         if parameters and (forward.args.vararg or forward.args.defaults):
             return False
         return (
-            all(self._can_become_apply(plan, built) for built in uses.built)
+            _fits_ported_callers(plan)
+            and all(self._can_become_apply(plan, built) for built in uses.built)
             and not any(self._holds_tensor(cls, attribute) for attribute in stored)
             and not self._has_unseen_callers(cls, uses)
         )
@@ -114,6 +115,8 @@ class Chooser:
         if name in self._called_in_documents:
             return True
         if name.startswith("_") or not any((root / file).exists() for file in PACKAGING_FILES):
+            return False
+        if uses.applied:
             return False
         callers = (built.module.path.relative_to(root).as_posix() for built in uses.built)
         is_exported = any(
@@ -164,6 +167,15 @@ class Chooser:
                     elif name == "forward" and owner.kind == "unknown" and not is_super:
                         found.add(None)
         return found
+
+
+def _fits_ported_callers(plan: Plan) -> bool:
+    """Whether the callers that already use `apply` pass what the plain form takes."""
+    methods = [method for name in ("forward", "__init__") if (method := plan.cls.method(name))]
+    most = sum(len(inputs_of(method)) for method in methods)
+    least = most - sum(len(method.args.defaults) for method in methods)
+    calls = (module.call_of(attribute) for module, attribute in plan.uses.applied)
+    return all(call and least <= len(call.args) <= most for call in calls)
 
 
 def settings_of(plan: Plan, built: Built) -> list[str] | None:

@@ -167,7 +167,7 @@ def _by_file(plans: list[Plan]) -> dict[Path, list[Plan]]:
 
 
 def _obstacle(plan: Plan) -> str | None:
-    if plan.uses.applied:
+    if plan.uses.applied and plan.form is not Form.PLAIN:
         return "It is also called through `apply`, which runs no constructor."
     if any(is_static(cls) and cls is not plan.cls for cls in plan.family):
         return "One of its subclasses is static already."

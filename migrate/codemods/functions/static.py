@@ -239,6 +239,9 @@ class _Body(cst.CSTTransformer):
         if isinstance(value, cst.Tuple):
             return value.with_changes(elements=[*before, *value.elements, *after])
         if count == SEVERAL:
+            if isinstance(value, cst.Call) and is_name(value.func, "tuple") and value.args:
+                inner = value.args[0].value
+                value = value if isinstance(inner, cst.GeneratorExp) else inner
             return cst.Tuple([*before, cst.StarredElement(_grouped(value)), *after])
         item = _grouped(value) if isinstance(value, cst.IfExp) else value
         return cst.Tuple([*before, cst.Element(item), *after], lpar=[], rpar=[])

@@ -48,7 +48,7 @@ class Uses:
 
     def are_only_calls(self, project: Project) -> bool:
         """Whether instances are just called, on the spot or through a local name."""
-        is_simple = bool(self.built) and not (self.has_others or self.subclasses or self.applied)
+        is_simple = bool(self.built or self.applied) and not (self.has_others or self.subclasses)
         return is_simple and all(built.call or built.local_calls(project) for built in self.built)
 
 

@@ -111,8 +111,9 @@ class Project:
                         names.append(new)
         return names
 
-    def defines(self, function: str) -> bool:
-        return any(f"def {function}(" in self.texts[path] for path in self.mentions(function))
+    def has_method(self, name: str) -> bool:
+        """Whether any class of the project defines a method of this name."""
+        return any(f"def {name}(self" in self.texts[path] for path in self.mentions(name))
 
     @contextmanager
     def editing(self, module: Module) -> Iterator[None]:

@@ -40,7 +40,7 @@ def check(file: File) -> Iterator[Match]:
 def _is_iterator(file: File, node: ast.expr) -> bool:
     value = file.value(node)
     if value.cls == "builtins.iter":
-        return not file.project.defines("next") or not file.torch.is_current
+        return not file.project.has_method("next") or not file.torch.is_current
     if any(isinstance(origin, ast.GeneratorExp) for origin in origins(file.module, node)):
         return True
     is_old = file.torch.is_old or file.python is Python.TWO
@@ -49,5 +49,5 @@ def _is_iterator(file: File, node: ast.expr) -> bool:
         is_old
         and is_named_so
         and not isinstance(value.cls, Definition)
-        and not file.project.defines("next")
+        and not file.project.has_method("next")
     )

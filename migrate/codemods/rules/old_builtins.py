@@ -51,7 +51,7 @@ def check(file: File) -> Iterator[Match]:
         if (
             option.arg == "cmp"
             and callee in ("sort", "sorted")
-            and not file.project.defines(callee)
+            and not file.project.has_method(callee)
         ):
             to_key = file.imports.spell("functools.cmp_to_key", option)
             key = f"key={to_key}({file.code(option.value)})"

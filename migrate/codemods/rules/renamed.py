@@ -72,7 +72,7 @@ def check(file: File) -> Iterator[Match]:
     table = _GONE | _DEPRECATED | (_OUTDATED if file.torch.is_old else {})
     yield from renames(file, table)
     for call, method in file.method_calls(*_METHODS):
-        if not file.project.defines(method.attr):
+        if not file.project.has_method(method.attr):
             new = _METHODS[method.attr]
             yield Match(call, f"`{method.attr}` is `{new}` now.", [file.rename(method, new)])
     for node in file.module.nodes(ast.keyword):

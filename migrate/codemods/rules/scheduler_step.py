@@ -77,7 +77,7 @@ def _is_scheduler(file: File, node: ast.expr) -> bool:
     cls, project = file.value(node).cls, file.project
     if cls is None:
         is_named_so = "sched" in last_name(node).lower() and project.mentions("lr_scheduler")
-        return bool(is_named_so) and not project.defines("step")
+        return bool(is_named_so) and not project.has_method("step")
     bases = map(str, project.lineage(cls) if isinstance(cls, Definition) else [cls])
     return any(base.startswith(_SCHEDULERS) and "Plateau" not in base for base in bases)
 

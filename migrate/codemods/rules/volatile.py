@@ -85,7 +85,9 @@ def _dropped(file: File, node: ast.AST, holder: ast.expr, flag: ast.expr, edit: 
         block = file.module.block(user)
         before = block[block.index(user) - 1] if user is not block[0] else None
         continues = before in users or (before and file.code(before).startswith(header))
-        edits += file.nest(user, None if continues else header)
+        # The empty edit holds a wrap of the next statement back a pass, when it can join this one.
+        end = file.lines_of(user)[1]
+        edits += [*file.nest(user, None if continues else header), Edit(end, end, "")]
     return Match(node, message, edits)
 
 
@@ -141,7 +143,7 @@ def _is_model(file: File, callee: ast.expr) -> bool:
         and not value.cls
         and not file.project.resolve(file.module, callee)
     ):
-        return bool(_MODEL.search(last_name(callee))) and not file.project.defines(
+        return bool(_MODEL.search(last_name(callee))) and not file.project.has_method(
             last_name(callee)
         )
     return value.kind == "instance" and value.is_instance_of("torch.nn.")

@@ -33,4 +33,4 @@ def _is_torchs(file: File, owner: ast.expr) -> bool:
         return is_inherited and not file.project.method(cls, "zero_grad")
     if cls:
         return str(cls).startswith("torch")
-    return not file.project.defines("zero_grad")
+    return not file.project.has_method("zero_grad")
