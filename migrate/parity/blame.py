@@ -104,6 +104,11 @@ class Blame:
                 self.blame_layer(key)
             elif key.aspect.is_forward:
                 self.blame_expression(key)
+        if self.found_any and not self.plan.pairs:
+            # With no layers to tell apart, the gradient is more evidence about the same fault.
+            culprit = next(layer for layer in self.layers() if not layer.ok)
+            for key in (key for key in self.faults if key.aspect is Aspect.GRAD_INPUT):
+                self.add(culprit, key)
         if MODEL in self.results.errors and not self.found_any:
             wreck = self.plan.wreck
             layer = self.culprit(wreck, math.inf) if wreck else self.whole()

@@ -81,7 +81,10 @@ class _Cache:
             for tensor in leaves(self.outputs.get(shim, []))
         }
         # Scripts and criteria mask or rescale the model's output in place.
-        self.handed_out = set(map(_storage, leaves(self.outputs.get(built.model, []))))
+        self.unreliable = set(map(_storage, leaves(self.outputs.get(built.model, []))))
+        owners = [shim for shim in self.layers & self.outputs.keys() if shim.sharing == "copies"]
+        owned = Counter(_storage(x) for shim in owners for x in leaves(self.outputs[shim]))
+        self.unreliable |= {storage for storage, count in owned.items() if count > 1}
         tensors = list(leaves(list(self.outputs.values())))
         self.batch = None
         if sum(map(torch.numel, tensors)) > _MAX_ELEMENTS:
@@ -101,6 +104,11 @@ class _Cache:
     def survives(self, shim: Shim, position: int) -> bool:
         tensors = leaves(self.outputs[shim])
         return all(self.last_write.get(_storage(tensor), 0) <= position for tensor in tensors)
+
+    def is_reliable(self, shim: Shim) -> bool:
+        """Whether the buffer is this layer's alone, and was written once."""
+        storages = map(_storage, leaves(self.outputs[shim]))
+        return self.calls[shim] == 1 and self.unreliable.isdisjoint(storages)
 
     def loaded(self, value: Value) -> Value:
         def load(tensor: Tensor) -> Tensor:
@@ -194,7 +202,8 @@ class _Replay:
         if not cache.survives(shim, self.position):
             return self.resting_on(mapped(torch.clone, y) if basis else cached, basis)
         matches = basis is not None and self.judge(shim, y, cached, basis)
-        is_own = shim.sharing == "copies" and cache.calls[shim] == 1
+        was_computed = all(tensor.any() for tensor in leaves(cached))
+        is_own = shim.sharing == "copies" and cache.is_reliable(shim) and was_computed
         return self.resting_on(cached, _Basis(is_sound=matches or is_own))
 
     def judge(self, shim: Shim, y: Value, cached: Value, basis: _Basis) -> bool:
@@ -215,9 +224,7 @@ class _Replay:
         return False
 
     def is_excused(self, shim: Shim) -> bool:
-        if self.cache.calls[shim] > 1 or shim not in self.cache.outputs:
-            return True
-        if self.cache.handed_out & set(map(_storage, leaves(self.cache.outputs[shim]))):
+        if shim not in self.cache.outputs or not self.cache.is_reliable(shim):
             return True
         if isinstance(shim, Container):
             return False

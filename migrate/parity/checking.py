@@ -109,6 +109,10 @@ def _recorded_state(reference: Reference, port: Port) -> dict[str, Tensor]:
     for name, _ in port.module.named_parameters():
         old = state.get(name)
         if old is not None and old.min() < old.max() and torch.equal(old, own[name].to(old)):
+            reference.notes.append(
+                "The port came with some of the recorded weights, so it keeps its own. "
+                f"To give it all of them, add --weights {reference.label}."
+            )
             return {}
     if state:
         reference.notes.append("The port was given the weights in the recording.")

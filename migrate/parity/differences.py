@@ -55,10 +55,11 @@ def compare(old: Tensor, new: Tensor, tolerance: float | None = None) -> Differe
     if old.numel():
         flat = (x.detach().reshape(-1).split(_CHUNK) for x in (old, new))
         for wanted, got in zip(*flat, strict=True):
-            gaps = gaps_between(wanted, got.to(wanted.device))
-            largest = max(largest, gaps.max().item())
-            squares += gaps.dot(gaps).item()
-            scale = max(scale, scale_of(wanted))
+            got, scale = got.to(wanted.device), max(scale, scale_of(wanted))
+            if got.dtype != wanted.dtype or not torch.equal(got, wanted):
+                gaps = gaps_between(wanted, got)
+                largest = max(largest, gaps.max().item())
+                squares += gaps.dot(gaps).item()
     return Difference(largest, math.sqrt(squares), scale, tolerance)
 
 
@@ -75,7 +76,7 @@ def gaps_between(old: Tensor, new: Tensor) -> Tensor:
 
 
 def scale_of(tensor: Tensor) -> float:
-    sizes = _wide(tensor).abs()
+    sizes = (tensor if tensor.dtype == torch.float32 else _wide(tensor)).abs()
     largest = sizes.max().item()
     return largest if largest < _SENTINEL else sizes.where(sizes < _SENTINEL, 0).max().item()
 

@@ -48,7 +48,8 @@ class Finding:
         lines = [f"{self.subject}: {self.problem or self._extent()}"]
         if self.worst_values is not None:
             old, new = self.worst_values
-            lines.append(f"worst at {list(self.worst_index)}: old {old:.7g}, new {new:.7g}")
+            place = f"worst at {list(self.worst_index)}: " if self.worst_index else ""
+            lines.append(f"{place}old {old:.7g}, new {new:.7g}")
         for kind, (old, new) in (("NaN", self.nans), ("Inf", self.infinities)):
             if old or new:
                 lines.append(f"{kind}: {old:,} on the old side, {new:,} on the new")
@@ -134,7 +135,7 @@ def _planes(old: Tensor, new: Tensor, worst: tuple[int, ...]) -> Planes | None:
     )
 
     def plane(tensor: Tensor) -> Tensor:
-        return torch.atleast_2d(tensor[index]).to(torch.float64, copy=True)
+        return tensor[index].reshape(-1, tensor[index].size(-1)).to(torch.float64, copy=True)
 
     parts = (_slice_text(part, size) for part, size in zip(index, sizes, strict=True))
     return Planes(plane(old), plane(new), f"[{', '.join(parts)}]")

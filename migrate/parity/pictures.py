@@ -11,6 +11,7 @@ from torch import Tensor
 
 from migrate.parity.outline import display_name, error_text
 from migrate.parity.report import Layer
+from migrate.terminal import one_line
 
 # From negative, through zero, to positive.
 _COLOURS = torch.tensor(
@@ -67,11 +68,9 @@ def error_chart(layers: list[Layer], tolerance: float) -> str:
     radius = min(4.0, max(1.5, pitch / 3))
     for index, layer in enumerate(layers):
         x = _LEFT + (index + 0.5) * pitch
-        forward = (
-            math.inf
-            if layer.error is None and not layer.ok and not layer.gradient_error
-            else layer.error
-        )
+        # A layer that raised has no error to show.
+        is_broken = not layer.ok and layer.error is None and layer.gradient_error is None
+        forward = math.inf if is_broken else layer.error
         marks = [] if layer.ok else [_band(x, max(pitch, 8))]
         for kind, error in (("backward", layer.gradient_error), ("forward", forward)):
             if error is not None:
@@ -83,7 +82,7 @@ def error_chart(layers: list[Layer], tolerance: float) -> str:
             f"{display_name(layer)}: output {error_text(layer.error)}, "
             f"gradient {error_text(layer.gradient_error)}"
         )
-        group = f"<title>{escape(title)}</title>{''.join(marks)}"
+        group = f"<title>{escape(one_line(title))}</title>{''.join(marks)}"
         parts.append(f'<g class="{"pass" if layer.ok else "fail"}">{group}</g>')
     return (
         f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Error by depth">'

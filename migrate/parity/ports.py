@@ -72,13 +72,15 @@ def as_module(value: Any, label: str) -> nn.Module:
     if is_autograd_function(value) or (callable(value) and not isinstance(value, type)):
         return Wrapped(value)
     raise MigrateError(
-        f"{label}: it is a {type(value).__name__}. Give an nn.Module, a Function or a function."
+        f"{label}: its type is {type(value).__name__}. Give an nn.Module, a Function or a function."
     )
 
 
 def read_state(path: Path, module: nn.Module) -> dict[str, Tensor]:
-    """The weights in a file, checked against the module's names and shapes."""
+    """The weights in a file or a recording, checked against the module's names and shapes."""
     found = load_tensors(path)
+    if isinstance(found, dict) and "output" in found and isinstance(found.get("parameters"), dict):
+        found = found["parameters"] | found.get("buffers", {})
     for key in _STATE_KEYS:
         found = (
             found[key] if isinstance(found, dict) and isinstance(found.get(key), dict) else found

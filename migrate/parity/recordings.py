@@ -93,6 +93,8 @@ class _Reader:
         }
         layers = json.loads(self.metadata.get("layers", "[]"))
         calls = [self.call(f"layers/{i}/", layer, weights) for i, layer in enumerate(layers)]
+        for call in calls:
+            call.drop_unexplained_gradients()
         masks = [
             Mask(self.stored(key.replace("/kept", "/input")), self.stored(key))
             for key in self.below["dropout"]

@@ -21,7 +21,7 @@ from migrate.parity.dropout import ReusingMasks
 from migrate.parity.links import Link
 from migrate.parity.nested import tensors_in, with_tensors
 from migrate.parity.sides import Side, Variant
-from migrate.parity.storing import Spool, Stored
+from migrate.parity.storing import Reloading, Spool, Stored
 from migrate.parity.survey import Plan
 from migrate.parity.trace import Signal, Trace
 from migrate.parity.weights import WeightPair
@@ -118,6 +118,7 @@ class _Pass:
         self.keep = keep
         self.results = Results()
         self.anchor = torch.zeros((), requires_grad=True)
+        self.reloading = Reloading()
         self.handles: list[Tensor] = []
         self.number = -1
         self.in_layer = False
@@ -194,7 +195,10 @@ class _Pass:
     def visit_pair(self, run: Callable[..., Value], arguments: Any) -> Value:
         pair = self.plan.pairs[self.number]
         given = self.gated(tensors_in(arguments), pair.inputs, Aspect.INPUT, Aspect.GRAD_INPUT)
-        attempt = Attempt(run, arguments, given)
+        for position, link in pair.inputs.items() if self.variant.is_repeatable else ():
+            self.reloading.offer(given[position], _seen_as(self.twin(link.signal).value, link).load)
+        with self.reloading:
+            attempt = Attempt(run, arguments, given)
         if attempt.error is not None:
             self.results.errors[self.number] = f"it raises {describe_error(attempt.error)}"
             signals = [self.twin(signal) for signal in pair.call.outputs]
@@ -228,8 +232,8 @@ class _Pass:
             return exchange(forward, signal.value)(x.detach())
         anchor = self.anchor if signal.gradient else self.anchor.detach()
         swaps = exchange(forward, signal.value), exchange(backward, signal.gradient)
-        y: Tensor
-        y, handle = _Gate.apply(x, anchor, *swaps)
+        apply: Callable[..., tuple[Tensor, Tensor]] = _Gate.apply
+        y, handle = apply(x, anchor, *swaps)
         self.handles += [handle] if signal.gradient else []
         return y
 

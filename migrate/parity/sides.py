@@ -25,6 +25,7 @@ class Variant:
 
     def __init__(self, *, wide: bool = False, nudge_seed: int | None = None) -> None:
         self.wide = wide
+        self.is_repeatable = nudge_seed is None
         self._noise = None if nudge_seed is None else torch.Generator().manual_seed(nudge_seed)
 
     def __call__(self, tensor: Tensor) -> Tensor:

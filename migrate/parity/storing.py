@@ -1,15 +1,21 @@
 """Tensors that wait on disk, so that a check holds only one side's activations at a time."""
 
+import ctypes
 import math
+import platform
 import tempfile
 import threading
 from collections.abc import Callable
 from functools import cache, cached_property, partial
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
+from torch.utils.weak import WeakIdKeyDictionary
 
 _KEPT_IN_MEMORY = 1 << 24
+_TRIM_EVERY = 1 << 27
 _SKETCH_SIZE = 8
 # A prime, so that no axis of a tensor lines up with it.
 _PERIOD = 1021
@@ -39,12 +45,13 @@ class Spool:
         self._file = tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY)  # noqa: SIM115 (see close)
         # On a GPU, the backward pass has its own thread.
         self._lock = threading.Lock()
+        self._traffic = 0
 
     def keep(self, tensor: Tensor) -> Stored:
         dense = (tensor.to_dense() if tensor.is_sparse else tensor).detach().cpu().contiguous()
         with self._lock:
             offset = self._file.seek(0, 2)
-            self._file.write(_bytes_of(dense))
+            self._note_traffic(self._file.write(_bytes_of(dense)))
         return Stored(partial(self._read, offset, dense.shape, dense.dtype), dense.shape)
 
     def close(self) -> None:
@@ -58,7 +65,44 @@ class Spool:
             for start in range(0, len(target), _KEPT_IN_MEMORY):
                 part = target[start : start + _KEPT_IN_MEMORY]
                 part[:] = self._file.read(len(part))
+            self._note_traffic(len(target))
         return tensor
+
+    def _note_traffic(self, size: int) -> None:
+        self._traffic += size
+        if self._traffic > _TRIM_EVERY:
+            self._traffic = 0
+            _return_free_memory()
+
+
+def _return_free_memory() -> None:
+    """glibc keeps the holes that short-lived tensors leave, which would triple the footprint."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+class Reloading(saved_tensors_hooks):
+    """Lets autograd drop the tensors that can be read again when the backward pass needs them."""
+
+    def __init__(self) -> None:
+        self._loaders = loaders = WeakIdKeyDictionary()
+
+        def pack(tensor: Tensor) -> Any:
+            version, load = loaders.get(tensor, (None, None))
+            if version == tensor._version:
+                return load, tensor.device, tensor.dtype
+            return tensor.detach()
+
+        def unpack(packed: Any) -> Tensor:
+            return (
+                packed if isinstance(packed, Tensor) else packed[0]().to(*packed[1:]).contiguous()
+            )
+
+        super().__init__(pack, unpack)
+
+    def offer(self, tensor: Tensor, load: Callable[[], Tensor]) -> None:
+        if tensor.is_contiguous():
+            self._loaders[tensor] = tensor._version, load
 
 
 def _bytes_of(tensor: Tensor) -> memoryview:
@@ -83,7 +127,8 @@ def sketch_of(tensor: Tensor) -> Tensor:
 
 def sketch_distances(sketches: Tensor, sketch: Tensor) -> Tensor:
     """The relative distance to each row of `sketches`."""
-    return (sketches - sketch).norm(dim=-1) / sketches.norm(dim=-1).clamp(min=1e-300)
+    gaps: Tensor = (sketches - sketch).norm(dim=-1)
+    return gaps.div(sketches.norm(dim=-1).clamp(min=1e-300))
 
 
 @cache

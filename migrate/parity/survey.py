@@ -123,7 +123,8 @@ class _Walk:
         lineage = self.flow.wreck or Lineage()
         self.doubted |= lineage.suspects
         awaited = (c for c in self.trace.calls if c not in self.used and not self.was_computed(c))
-        self.plan.wreck = Feed(lineage, self.flow.scopes[-1], next(awaited, None))
+        missing = next(awaited, None) if self.flow.wreck else None
+        self.plan.wreck = Feed(lineage, self.flow.scopes[-1], missing)
 
     def note_outputs(self, outputs: list[Tensor]) -> None:
         for position, (y, signal) in enumerate(zip(outputs, self.trace.root.outputs, strict=False)):

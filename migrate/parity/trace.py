@@ -38,6 +38,12 @@ class Call:
     # Whether it drew random numbers that the new side cannot be given.
     samples: bool = False
 
+    def drop_unexplained_gradients(self) -> None:
+        """An input's gradient can be checked only if that of the output is known."""
+        if not any(signal.gradient for signal in self.outputs):
+            for signal in self.inputs:
+                signal.gradient = None
+
 
 @dataclass(frozen=True)
 class Mask:

@@ -12,7 +12,7 @@ from migrate.parity.borrowing import intercepted
 from migrate.parity.dropout import DrawingMasks
 from migrate.parity.nested import map_tensors, tensors_in, with_tensors
 from migrate.parity.sides import Side, Variant, class_name
-from migrate.parity.storing import Spool, Stored
+from migrate.parity.storing import Reloading, Spool, Stored
 from migrate.parity.trace import Call, Signal, Stimulus, Trace, Weight
 from migrate.shims.base import Origin, Shim
 from migrate.shims.values import Value
@@ -38,8 +38,9 @@ class _Tracer:
         self.whole = whole
         self.paths = {} if whole else _layer_paths(side.module)
         self.calls: list[Call] = []
+        self.reloading = Reloading()
         self.kept = WeakIdKeyDictionary()
-        self.awaiting: list[Signal] = []
+        self.differentiable_inputs: list[Signal] = []
         named = [*side.module.named_parameters(), *side.module.named_buffers()]
         self.weights = {
             tensor: Weight(name, isinstance(tensor, nn.Parameter), spool.keep(tensor))
@@ -86,8 +87,10 @@ class _Tracer:
             signal.gradient = gradients.get(leaf)
         for parameter in parameters:
             self.weights[parameter].result = gradients[parameter]
-        for signal in self.awaiting:
+        for signal in self.differentiable_inputs:
             signal.gradient = signal.gradient or _zeros(signal.value)
+        for call in self.calls:
+            call.drop_unexplained_gradients()
 
     def visit(self, module: nn.Module, run: Callable[..., Value], args: Any, kwargs: Any) -> Value:
         inputs = tensors_in((args, kwargs))
@@ -97,7 +100,8 @@ class _Tracer:
         call.weights = [self.weights[tensor] for tensor in owned if tensor in self.weights]
         if call.is_leaf:
             state = torch.get_rng_state()
-            y = self.tapped(call, run, (args, kwargs), _tolerates_copy(module, args))
+            with self.reloading:
+                y = self.tapped(call, run, (args, kwargs), _tolerates_copy(module, args))
             call.samples = not torch.equal(state, torch.get_rng_state())
         else:
             y = run(*args, **kwargs)
@@ -108,9 +112,11 @@ class _Tracer:
     def tapped(self, call: Call, run: Callable[..., Value], arguments: Any, copy_ok: bool) -> Value:
         """Run on copies, whose gradients come from this layer alone."""
         inputs = tensors_in(arguments)
-        copies, watched = [x.clone() for x in inputs], len(self.awaiting)
+        copies = [x.clone() for x in inputs]
         for signal, copy in zip(call.inputs, copies, strict=True):
             self.watch(signal, copy)
+            self.reloading.offer(copy, signal.value.load)
+            self.differentiable_inputs += [signal] * copy.requires_grad
         args, kwargs = with_tensors(arguments, copies)
         y = run(*args, **kwargs)
         originals = dict(zip(copies, inputs, strict=True))
@@ -122,20 +128,21 @@ class _Tracer:
         y = y if copy_ok else map_tensors(lambda tensor: originals.get(tensor, tensor), y)
         call.outputs = [Signal(self.keep(tensor)) for tensor in tensors_in(y)]
         if handed_on and not copy_ok:
-            del self.awaiting[watched:]
-            call.inputs = [Signal(signal.value) for signal in call.inputs]
             return y
         for signal, tensor in zip(call.outputs, tensors_in(y), strict=True):
             self.watch(signal, tensor)
         return y
 
     def watch(self, signal: Signal, tensor: Tensor) -> None:
-        def note(gradient: Tensor | None) -> None:
-            signal.gradient = None if gradient is None else self.spool.keep(gradient)
+        """A hook on the tensor itself would, after a change in place, join those from before."""
+        position = tensor.output_nr
 
-        if tensor.requires_grad and not tensor.is_leaf:
-            tensor.register_hook(note)
-            self.awaiting.append(signal)
+        def note(gradients: tuple[Tensor | None, ...]) -> None:
+            if (gradient := gradients[position]) is not None:
+                signal.gradient = self.spool.keep(gradient)
+
+        if tensor.grad_fn is not None:
+            tensor.grad_fn.register_prehook(note)
 
     def keep(self, tensor: Tensor) -> Stored:
         """One layer's output is the next one's input, and is stored once."""

@@ -20,7 +20,9 @@ def names(report):
 @pytest.fixture
 def old():
     pool = lua("nn.SpatialMaxPooling", kW=2, kH=2, dW=2, dH=2)
-    return sequential(conv(3, 4), relu(True), conv(4, 4), lua("nn.Tanh"), pool, view(64), linear(64, 5))
+    return sequential(
+        conv(3, 4), relu(True), conv(4, 4), lua("nn.Tanh"), pool, view(64), linear(64, 5)
+    )
 
 
 class Port(nn.Module):
@@ -202,7 +204,9 @@ class Kink(nn.Module):
 def test_a_kink_is_no_fault():
     x = torch.randn(3, 50)
     x[2] = -(x[0] + x[1]) * (1 + 1e-7)
-    gradients = [torch.func.grad(lambda x, o=o: Kink(o)(x).sum())(x) for o in ([0, 1, 2], [2, 1, 0])]
+    gradients = [
+        torch.func.grad(lambda x, o=o: Kink(o)(x).sum())(x) for o in ([0, 1, 2], [2, 1, 0])
+    ]
     assert not torch.equal(*gradients)
     assert migrate.check(Kink([0, 1, 2]), Kink([2, 1, 0]), x).ok
 
@@ -300,3 +304,15 @@ def test_tf32_is_off_during_the_check_only(monkeypatch):
     layer = nn.Conv2d(64, 64, 3)
     report = migrate.check(layer, copy.deepcopy(layer), torch.randn(4, 64, 32, 32), device="cuda")
     assert report.runs[0].error < 2e-5 and torch.backends.cudnn.allow_tf32
+
+
+def test_in_place_layers_on_the_old_side_keep_their_own_gradients():
+    layers = [
+        nn.Conv2d(2, 2, 1),
+        nn.LeakyReLU(0.2, True),
+        nn.Conv2d(2, 2, 1),
+        nn.Flatten(),
+        nn.ELU(inplace=True),
+    ]
+    old = chain(*layers, nn.Dropout(), nn.Linear(8, 2))
+    assert migrate.assert_parity(old, copy.deepcopy(old), torch.randn(3, 2, 2, 2)).layers[1].ok

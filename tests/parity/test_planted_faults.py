@@ -45,7 +45,13 @@ def test_an_unchanged_model_raises_no_alarm_in_training(converted, name):
 # The model, the legacy class and which of its layers, the fault, and what the report must say.
 LAYER_FAULTS = {
     "weights": ("resnet-basic", CONV, 3, "layer.weight.data *= 1.02", "old * 1.02"),
-    "bias": ("waifu2x-vgg7-ascii", "nn.SpatialConvolutionMM", 2, "layer.bias.data += 0.1", "offset"),
+    "bias": (
+        "waifu2x-vgg7-ascii",
+        "nn.SpatialConvolutionMM",
+        2,
+        "layer.bias.data += 0.1",
+        "offset",
+    ),
     "padding": ("resnet-basic", CONV, 2, "layer.padding = (0, 0)", "lacks 2 rows and 2 columns"),
     "padding mode": ("segnet", CONV, 0, "layer.padding_mode = 'reflect'", "only the border"),
     "stride": ("dcgan-discriminator", CONV, 1, "layer.stride = (1, 1)", "its shape is"),

@@ -229,7 +229,6 @@ class Recorder(object):
         self.writer = writer
         self.calls = []
         self.masks = 0
-        self.watched = []
         self.is_module = isinstance(model, torch.nn.Module)
         self.paths = (
             {m: name for name, m in model.named_modules() if name} if self.is_module else {}
@@ -283,27 +282,13 @@ class Recorder(object):
         path, is_leaf = self.paths[module], not list(module.children())
         inputs = ordered_tensors(arguments)
         stored = [self.writer.store(x) for x in inputs]
-        # The gradient of a copy comes from this layer alone.
-        copies = {id(x): x.clone() if is_leaf and has_gradient(x) else x for x in inputs}
-        versions = {key: version_of(copy) for key, copy in copies.items()}
-        # A call is numbered when it ends.
-        prefix = []
-        for position, x in enumerate(inputs):
-            if copies[id(x)] is not x:
-                self.watch(copies[id(x)], prefix, "grad_input/%d" % position)
-        state = torch.get_rng_state()
-        output = run(mapped(lambda x: copies[id(x)], arguments))
+        # A call is numbered when it ends, so its hooks are told their prefix later.
+        prefix, state = [], torch.get_rng_state()
+        output = self.tapped(run, arguments, prefix) if is_leaf else run(arguments)
         prefix.append("layers/%d/" % len(self.calls))
-        for position, x in enumerate(inputs):
-            self.writer.header["%sinput/%d" % (prefix[0], position)] = stored[position]
-            copy = copies[id(x)]
-            if copy is not x and version_of(copy) != versions[id(x)]:
-                x.copy_(copy)
-                output = mapped(lambda y, x=x, copy=copy: x if y is copy else y, output)
-        for position, y in enumerate(ordered_tensors(output)):
-            self.writer.add("%soutput/%d" % (prefix[0], position), y)
-            if is_leaf and has_gradient(y):
-                self.watch(y, prefix, "grad_output/%d" % position)
+        for position, entry in enumerate(stored):
+            self.writer.header["%sinput/%d" % (prefix[0], position)] = entry
+        self.writer.add(prefix[0] + "output", ordered_tensors(output))
         own = set(map(id, module._parameters.values()))
         weights = [name for name, parameter in self.parameters if id(parameter) in own]
         self.calls.append(
@@ -316,6 +301,29 @@ class Recorder(object):
             }
         )
         return output
+
+    def tapped(self, run, arguments, prefix):
+        """Run a layer on copies, whose gradients come from this layer alone."""
+        copies, originals = {}, {}
+        for position, x in enumerate(ordered_tensors(arguments)):
+            if has_gradient(x) and id(x) not in copies:
+                copy = copies[id(x)] = x.clone()
+                originals[id(copy)] = x, version_of(copy)
+                self.watch(copy, prefix, "grad_input/%d" % position)
+        output = run(mapped(lambda x: copies.get(id(x), x), arguments))
+        positions = {id(y): position for position, y in enumerate(ordered_tensors(output))}
+        for y in ordered_tensors(output):
+            if has_gradient(y) and id(y) not in originals:
+                self.watch(y, prefix, "grad_output/%d" % positions[id(y)])
+        for copy in copies.values():
+            original, version = originals[id(copy)]
+            if version_of(copy) != version:
+                # A second hook on `copy` would run together with the first.
+                result = copy.clone()
+                if id(copy) in positions:
+                    self.watch(result, prefix, "grad_output/%d" % positions[id(copy)])
+                original.copy_(result)
+        return mapped(lambda y: originals[id(y)][0] if id(y) in originals else y, output)
 
     def watch(self, tensor, prefix, name):
         tensor.register_hook(lambda gradient: self.writer.add(prefix[0] + name, gradient))
@@ -374,7 +382,8 @@ def backward(writer, recorder, x, output):
 
 
 def record(options):
-    torch.manual_seed(0)
+    # An unusual seed, so that no port has these first weights by chance.
+    torch.manual_seed(20170118)
     model = load_model(options.model)
     if options.weights:
         load_weights(model, options.weights)

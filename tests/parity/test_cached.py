@@ -1,0 +1,94 @@
+"""Outputs cached in a .t7, as evidence."""
+
+import copy
+
+import pytest
+import torch
+
+import migrate
+from migrate.parity.cached import check_cached
+from migrate.shims.building import build
+from migrate.shims.finding import find_model
+from tests.converted import saved
+from tests.lua import linear, lua, sequential
+from tests.replay import GOLDEN
+
+
+def built(name):
+    return build(
+        find_model(migrate.load(GOLDEN / "models" / f"{name}.t7"), None, name).source, name
+    )
+
+
+# What cannot be confirmed is the first layer of a chain, with an in-place layer after it.
+@pytest.mark.parametrize(
+    ("name", "confirmed", "total"),
+    [
+        ("cached-text-cnn", 15, 15),
+        ("cached-hourglass", 171, 171),
+        ("cached-vgg16", 38, 40),
+        ("cached-googlenet-training", 56, 58),
+        ("cached-resnet-shared-gradinput", 56, 57),
+        ("cached-dcgan-stale", 1, 11),
+    ],
+)
+def test_layers_are_confirmed_where_they_can_be(name, confirmed, total):
+    model = built(name)
+    before = copy.deepcopy(model.model.state_dict())
+    evidence = check_cached(model)
+    assert (evidence.confirmed, evidence.total, evidence.contradicted) == (confirmed, total, [])
+    assert 0 < evidence.error < 1e-6
+    torch.testing.assert_close(model.model.state_dict(), before, rtol=0, atol=0)
+    assert not any(module.training for module in model.model.modules())
+
+
+def test_a_cleared_file_says_nothing():
+    assert check_cached(built("resnet-basic")) is None
+
+
+def cached_chain(middle="nn.Tanh", batch=4, **replaced):
+    first = torch.randn(batch, 3)
+    outputs = {"first": first, "middle": first.tanh(), "last": first.tanh().exp()} | replaced
+    return sequential(
+        linear(3, 3, output=outputs["first"]),
+        lua(middle, output=outputs["middle"]),
+        lua("nn.Exp", output=outputs["last"]),
+    )
+
+
+def test_a_layer_that_computed_something_else_is_contradicted(tmp_path):
+    path = saved(cached_chain("nn.Sigmoid"), tmp_path)
+    with pytest.warns(migrate.MigrateWarning, match="contradict the shims for nn.Sigmoid at 2"):
+        report = migrate.check(path, migrate.load_module(path))
+    assert report.cached.contradicted == ["nn.Sigmoid at 2"]
+    assert "1 of 3 layers confirmed by outputs cached in the file" in report.reference
+
+
+def test_a_script_may_have_changed_the_final_output():
+    source = cached_chain(last=torch.rand(4, 3))
+    source["output"] = source["modules"][-1]["output"]
+    assert check_cached(build(source, "file")).contradicted == []
+
+
+def test_a_shared_buffer_contradicts_nothing():
+    shared = torch.rand(4, 3)
+    evidence = check_cached(
+        build(cached_chain(middle="nn.Tanh", first=shared, last=shared), "file")
+    )
+    assert evidence is None
+
+
+def test_a_large_cache_is_replayed_on_its_first_samples():
+    source = cached_chain(batch=2_000_000)
+    source["modules"][1]["output"][2:] = 0
+    assert check_cached(build(source, "file")).confirmed == 2
+
+
+@pytest.mark.parametrize(
+    "odd",
+    ["text", 7, {}, [[]], torch.empty(0), torch.ones(1).expand(10**6, 10**6), torch.zeros(4, 3)],
+    ids=lambda odd: type(odd).__name__,
+)
+def test_an_odd_cache_is_passed_over(odd):
+    evidence = check_cached(build(cached_chain(first=odd), "file"))
+    assert evidence.confirmed == 1 and evidence.contradicted == []
