@@ -44,7 +44,8 @@ CHANGES = {
     "API003": [
         (
             "x, t = Variable(a, volatile=True), Variable(b, volatile=True)\ny = net(x)\nz = net(t)",
-            "x, t = Variable(a), Variable(b)\nwith torch.no_grad():\n    y = net(x)\n    z = net(t)",
+            "x, t = Variable(a), Variable(b)\nwith torch.no_grad():\n    y = net(x)\n"
+            "    z = net(t)",
         ),
         (
             "x = Variable(b, volatile=not train).cuda()\ny = net(x)",

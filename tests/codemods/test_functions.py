@@ -107,6 +107,11 @@ def test_a_caller_out_of_reach_keeps_the_class_callable(files, options):
     assert b"Scale(3)(x)" in after["use.py"]
 
 
+def test_a_copy_of_the_class_in_the_docs_is_no_caller():
+    with project({**LIBRARY, "README.md": f"{SCALE}y = Scale(3)(x)"}):
+        assert b"Scale.apply(x, 3)" in codemods.run().diff()
+
+
 def test_callers_stay_while_their_class_does():
     with project(LIBRARY):
         assert not codemods.run(["use.py"]).changed

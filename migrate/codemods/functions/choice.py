@@ -130,9 +130,11 @@ class Chooser:
         names: set[str] = set()
         for path in self.documents:
             try:
-                names.update(re.findall(r"\b(\w+)\(", path.read_text("utf-8", errors="replace")))
+                text = path.read_text("utf-8", errors="replace")
             except OSError:
                 continue
+            own = re.findall(r"\bclass (\w+)", text)  # a tutorial's copy of a class is not a caller
+            names |= set(re.findall(r"\b(\w+)\(", text)).difference(own)
         return names
 
     def _can_move_passes(self, plan: Plan) -> bool:

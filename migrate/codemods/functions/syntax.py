@@ -40,9 +40,15 @@ def with_prologue(method: cst.FunctionDef, lines: Sequence[str]) -> cst.Function
     if not lines:
         return method
     body = body_of(method)
-    start = int(method.get_docstring() is not None) if body else 0
+    start = int(bool(body) and _is_docstring(body[0]))
     body[start:start] = map(statement, lines)
     return method.with_changes(body=block(method, body))
+
+
+def _is_docstring(line: cst.BaseStatement) -> bool:
+    """libcst's `get_docstring` evaluates the string, and warns about old escapes in it."""
+    first = line.body[0] if isinstance(line, cst.SimpleStatementLine) else None
+    return isinstance(first, cst.Expr) and isinstance(first.value, cst.BaseString)
 
 
 def comments_in(node: cst.CSTNode) -> list[cst.EmptyLine]:
