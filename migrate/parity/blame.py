@@ -161,7 +161,9 @@ class Blame:
                 return
             self.blamed_origins.add(origin)
         layer = self.culprit(feed, order) if feed else self.whole()
-        if ((feed and feed.missing) or self.trace.root).samples:
+        # Random numbers that no layer drew may have been drawn in any expression.
+        anywhere = self.trace.root.samples and not any(call.samples for call in self.trace.calls)
+        if anywhere or (feed and feed.missing and feed.missing.samples):
             layer.is_random = True
         elif layer.ok:
             self.add(layer, key, subject)
@@ -208,10 +210,10 @@ class Blame:
 
     def is_enclosed(self, number: int) -> bool:
         pair = self.plan.pairs[number]
+        if pair.name in self.results.stateful or self.is_spoilt(pair.loose):
+            return False
         has_gradients = all(link.signal.gradient for link in pair.outputs.values())
-        return (
-            bool(pair.inputs and pair.outputs) and has_gradients and not self.is_spoilt(pair.loose)
-        )
+        return bool(pair.inputs and pair.outputs) and has_gradients
 
     def blame_backward_between_layers(self) -> None:
         """For a port whose layers all pass, but whose gradients are wrong as a whole."""

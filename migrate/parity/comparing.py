@@ -184,7 +184,7 @@ class Comparison:
 
     def _run(self, title: str, replay: Replay, wide_trace: WideTrace | None) -> Run:
         results = replay.run()
-        if replay.trace.samples and results.mismatches():
+        if replay.trace.samples and results.mismatches() and not results.errors:
             self.notes.append(f"{title}: not compared, since the model draws random numbers.")
             return Run(title, None, None, [])
         faults = faults_among(results, replay, wide_trace) if wide_trace else results.mismatches()

@@ -59,9 +59,7 @@ class Finding:
         count = f"{self.wrong:,} of {counted(math.prod(self.shape), 'element')} wrong"
         if not math.isfinite(self.error):
             return f"{count}; no tolerance would pass"
-        return (
-            f"{count}; passes at tolerance {rounded_up(self.error):.2g}, not {self.tolerance:.2g}"
-        )
+        return f"{count}; a tolerance of {rounded_up(self.error):.2g} would pass"
 
     def to_json(self) -> dict[str, Any]:
         worst = None
@@ -128,7 +126,7 @@ def _planes(old: Tensor, new: Tensor, worst: tuple[int, ...]) -> Planes | None:
     # The last two axes that are worth a picture.
     sizes = [max(pair) for pair in zip(old.shape, new.shape, strict=True)]
     long = [axis for axis, size in enumerate(sizes) if size > 1]
-    shown = long[-2:] if math.prod(sizes[axis] for axis in long[-2:]) > 16 else long[:2]
+    shown = long[-2:] if math.prod(sizes[axis] for axis in long[-2:]) >= 16 else long[:2]
     index = tuple(
         _window(size, worst[axis]) if axis in shown else worst[axis]
         for axis, size in enumerate(sizes)

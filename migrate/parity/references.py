@@ -1,5 +1,6 @@
 """Loads the old side: a Torch7 model, a recording, or a module in this process."""
 
+import glob
 import os
 import warnings
 from dataclasses import dataclass, field, replace
@@ -22,7 +23,7 @@ from migrate.parity.sides import class_name
 from migrate.parity.stimuli import given_stimulus, stimulus_for
 from migrate.parity.trace import Stimulus
 from migrate.shims.base import Shim
-from migrate.shims.building import Built, UnsupportedModel, build
+from migrate.shims.building import Built, build
 from migrate.shims.finding import find_model
 
 SHIMS = "the Torch7 shims"
@@ -104,20 +105,23 @@ def _recorded(path: Path, options: Options) -> Reference:
             f"{path}: a recording has its own input. Leave out --input, --input-shape and "
             "--target, or give the model as OLD."
         )
-    if not recording.trace.calls and (model := _model_beside(path)) is not None:
+    lacks_layers = not (recording.trace.calls or recording.is_from_pytorch)
+    for model in _files_beside(path) if lacks_layers else ():
         try:
             built = _built(model, recording.metadata.get("key") or options.key)
-        except UnsupportedModel:
-            reference.notes.append(f"{model} has layers with no shim, so no layer can be named.")
-        else:
-            reference.stimulus = replace(stimulus, train=stimulus.train or options.train)
-            return _with_shims(reference, built)
+        except MigrateError:
+            if model.suffix == ".t7":
+                reference.notes.append(f"{model} cannot be run, so no layer can be named.")
+            continue
+        reference.stimulus = replace(stimulus, train=stimulus.train or options.train)
+        return _with_shims(reference, built)
     if options.train and not stimulus.train:
         raise MigrateError(f"{path}: it is of evaluation mode. Record it again with --train.")
     return reference
 
 
-def _model_beside(path: Path) -> Path | None:
+def _files_beside(path: Path) -> list[Path]:
     """A recording without layers may lie next to its model, under the same name."""
-    beside = (path.with_suffix(suffix) for suffix in (".t7", ".net", ".dat", ".model", ".txt"))
-    return next((model for model in beside if model != path and model.is_file()), None)
+    found = path.parent.glob(f"{glob.escape(path.stem)}.*")
+    files = [file for file in found if file.stem == path.stem and file != path and file.is_file()]
+    return sorted(files, key=lambda file: (file.suffix != ".t7", file))

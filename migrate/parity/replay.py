@@ -65,6 +65,8 @@ class Results:
     observations: dict[Key, Observation] = field(default_factory=dict)
     # What was raised, by place.
     errors: dict[int, str] = field(default_factory=dict)
+    # Layers that keep a part of the graph for their next call, so that gradients bypass the gates.
+    stateful: set[str] = field(default_factory=set)
 
     def mismatches(self) -> dict[Key, Observation]:
         return {key: seen for key, seen in self.observations.items() if not seen.difference.ok}
@@ -119,6 +121,7 @@ class _Pass:
         self.results = Results()
         self.anchor = torch.zeros((), requires_grad=True)
         self.reloading = Reloading()
+        self.visited: set[nn.Module] = set()
         self.handles: list[Tensor] = []
         self.number = -1
         self.in_layer = False
@@ -180,7 +183,7 @@ class _Pass:
         for pair, parameter in zip(pairs, parameters, strict=True):
             self.observe_weight(pair, Aspect.GRAD_PARAMETER, gradient_of(parameter))
 
-    def visit(self, _: nn.Module, run: Callable[..., Value], args: Any, kwargs: Any) -> Value:
+    def visit(self, module: nn.Module, run: Callable[..., Value], args: Any, kwargs: Any) -> Value:
         if self.in_layer:
             return run(*args, **kwargs)
         self.number += 1
@@ -188,6 +191,9 @@ class _Pass:
         try:
             if self.number not in self.plan.pairs:
                 return run(*args, **kwargs)
+            if any(x.grad_fn for x in tensors_in(vars(module))) and module in self.visited:
+                self.results.stateful.add(self.plan.layers[module])
+            self.visited.add(module)
             return self.visit_pair(run, (args, kwargs))
         finally:
             self.in_layer = False

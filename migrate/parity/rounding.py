@@ -33,6 +33,9 @@ def faults_among(
     """The mismatches that rounding does not explain."""
     mismatches = results.mismatches()
     doubtful = {key: seen for key, seen in mismatches.items() if _is_finite(seen.difference)}
+    if replay.tolerance is not None:
+        # The user's own bound is final. No bound suits a gradient at a kink, though.
+        doubtful = {key: seen for key, seen in doubtful.items() if not key.aspect.is_forward}
     certain = mismatches.keys() - doubtful.keys()
     doubtful = {key: seen for key, seen in doubtful.items() if not _is_negligible(key, results)}
     if doubtful and (trace := wide_trace()) is not None:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,7 +50,9 @@ class Side:
         def change(tensor: Tensor) -> Tensor:
             return variant(tensor).to(self.device)
 
-        with borrowed(self.module, train, change), _without_tf32(self.device):
+        is_gpu = self.device.type == "cuda"
+        settings = _on_gpu(self.module, self.device, train) if is_gpu else nullcontext()
+        with borrowed(self.module, train, change), settings:
             yield
 
     def placed(self, tensor: Tensor) -> Tensor:
@@ -99,14 +101,19 @@ def _takes_several(module: nn.Module) -> bool:
 
 
 @contextmanager
-def _without_tf32(device: torch.device) -> Iterator[None]:
-    """TF32 keeps 10 bits of each factor, where the old runtimes kept 23."""
-    switches: list[Any] = [torch.backends.cudnn, torch.backends.cuda.matmul]
-    before = [(switch, switch.allow_tf32) for switch in switches if device.type == "cuda"]
-    for switch, _ in before:
-        switch.allow_tf32 = False
+def _on_gpu(module: nn.Module, device: torch.device, train: bool) -> Iterator[None]:
+    # TF32 keeps 10 bits of each factor, where the old runtimes kept 23.
+    switches = [(torch.backends.cudnn, "allow_tf32"), (torch.backends.cuda.matmul, "allow_tf32")]
+    # cuDNN's recurrent layers have a backward pass only in training mode.
+    if not train and any(isinstance(layer, nn.RNNBase) for layer in module.modules()):
+        switches.append((torch.backends.cudnn, "enabled"))
+    before = [getattr(*switch) for switch in switches]
     try:
-        yield
+        for owner, name in switches:
+            setattr(owner, name, False)
+        with torch.random.fork_rng(devices=[device]), torch.cuda.device(device):
+            torch.cuda.manual_seed(0)
+            yield
     finally:
-        for switch, allowed in before:
-            switch.allow_tf32 = allowed
+        for (owner, name), value in zip(switches, before, strict=True):
+            setattr(owner, name, value)

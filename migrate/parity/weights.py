@@ -11,6 +11,7 @@ from migrate.parity.storing import sketch_distances, sketch_of
 from migrate.parity.trace import Call, Weight
 
 _SAME = 1e-6
+_SIMILAR = 0.15
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,9 @@ class WeightIndex:
         for weight in weights:
             self._by_count[weight.value.shape.numel()].append(weight)
         named = [*model.named_parameters(), *model.named_buffers()]
-        self._names = {tensor: name for name, tensor in named if tensor.is_floating_point()}
+        self._names = {
+            tensor: name for name, tensor in named if tensor.is_floating_point() and tensor.numel()
+        }
         self._twins = {tensor: self._find_twins(tensor) for tensor in self._names}
         # Ones and zeros are everywhere, and so identify nothing.
         self._telling = {x for x in self._names if x.numel() == 1 or (x != x.flatten()[:1]).any()}
@@ -39,7 +42,9 @@ class WeightIndex:
     def twins(self, module: nn.Module) -> set[Weight]:
         """The old weights that show which layer this module is."""
         telling = [tensor for tensor in self.owned(module) if tensor in self._telling]
-        return {pair.old for tensor in telling for pair in self._twins[tensor]}
+        exact = {pair.old for tensor in telling for pair in self._twins[tensor]}
+        # Vectors, such as scales near 1, resemble each other too much.
+        return exact or {old for x in telling if x.dim() > 1 for old in self._near(x, _SIMILAR)}
 
     def pairs(self, layers: list[tuple[nn.Module, Call]]) -> list[WeightPair]:
         """Within each pair of layers, and then wherever only one old weight has the values."""
@@ -56,18 +61,25 @@ class WeightIndex:
                 found.setdefault(tensor, choice[0])
         return list(found.values())
 
+    def _like(self, tensor: Tensor) -> list[Weight]:
+        is_parameter = isinstance(tensor, nn.Parameter)
+        return [old for old in self._by_count[tensor.numel()] if old.is_parameter == is_parameter]
+
+    def _near(self, tensor: Tensor, distance: float) -> list[Weight]:
+        if not (olds := self._like(tensor)):
+            return []
+        gaps = sketch_distances(torch.stack([old.value.sketch for old in olds]), sketch_of(tensor))
+        return [old for old, gap in zip(olds, gaps.tolist(), strict=True) if gap < distance]
+
     def _find_twins(self, tensor: Tensor) -> list[WeightPair]:
         name, flat = self._names[tensor], tensor.detach().cpu().flatten()
-        is_parameter = isinstance(tensor, nn.Parameter)
-        olds = [w for w in self._by_count[tensor.numel()] if w.is_parameter == is_parameter]
-        if not olds:
-            return []
-        gaps = sketch_distances(torch.stack([old.value.sketch for old in olds]), sketch_of(flat))
-        near = [old for old, gap in zip(olds, gaps.tolist(), strict=True) if gap < 100 * _SAME]
+        near = self._near(tensor, 100 * _SAME)
         same = [old for old in near if compare(old.value.load().flatten(), flat, _SAME).ok]
         if same:
             return [WeightPair(old, name) for old in same]
-        return [WeightPair(old, name, True) for old in olds if _same_numbers(old, flat)]
+        return [
+            WeightPair(old, name, True) for old in self._like(tensor) if _same_numbers(old, flat)
+        ]
 
 
 def short(name: str) -> str:

@@ -82,7 +82,7 @@ def test_formats_can_be_mixed_and_the_printed_tolerance_passes(run, tmp_path):
     save_file({"anything": new}, tmp_path / "b.safetensors")
     files = tmp_path / "a.npy", tmp_path / "b.safetensors"
     text = run("diff", *files).stdout
-    assert "1 of 12 elements wrong; passes at tolerance 0.012" in text
+    assert "1 of 12 elements wrong; a tolerance of 0.012 would pass" in text
     assert "worst at [1, 2]: old 6, new 6.123" in text
     assert [run("diff", *files, "--tolerance", t).exit_code for t in (0.012, 0.011)] == [0, 1]
 

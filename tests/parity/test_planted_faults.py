@@ -144,3 +144,18 @@ def test_neighbours_that_are_both_wrong_are_both_named(editable):
     for name in names:
         port.plant(name, "layer.weight.data *= 1.02")
     assert [layer.name for layer in port.check().faults] == names
+
+
+@pytest.mark.parametrize(
+    ("model", "legacy"), [("torch-rnn-lstm", "nn.LookupTable"), ("googlenet", CONV)]
+)
+def test_a_fault_is_traced_without_the_converters_report(editable, model, legacy, device):
+    port = editable(model)
+    (port.folder / "report.json").unlink()
+    assert port.check(device=device).ok
+    port.plant(port.name_of(legacy, -1), "layer.weight.data *= 1.02")
+    assert blamed(port.check(device=device)) == [(port.name_of(legacy, -1), legacy)]
+
+
+def test_state_that_carries_gradients_between_calls_raises_no_alarm(converted):
+    assert converted("rnn-NormStabilizer").check(train=True).ok
