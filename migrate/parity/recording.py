@@ -146,8 +146,7 @@ def _python_arguments(model: str, options: Options, folder: Path) -> list[str]:
 def _plain_arguments(x: Value, target: Value, options: Options) -> list[str]:
     shapes = [",".join(map(str, shape)) for shape in options.input_shapes if x is None]
     arguments = [word for shape in shapes for word in ("--input-shape", shape)]
-    # A recording may be checked from any folder.
-    return arguments + (["--target", os.path.abspath(target)] if isinstance(target, str) else [])
+    return arguments + (["--target", target] if isinstance(target, str) else [])
 
 
 def _flattened(name: str, value: Value) -> dict[str, torch.Tensor]:

@@ -165,7 +165,9 @@ class _Reader:
 
     def target(self) -> Value:
         if "target_file" in self.metadata:
-            return str(self.path.parent / self.metadata["target_file"])
+            named = self.path.parent / self.metadata["target_file"]
+            # It may have come along from another machine.
+            return str(named if named.exists() else self.path.with_name(named.name))
         return self.value("target") if self.below["target"] else None
 
     def value(self, prefix: str) -> Value:

@@ -142,6 +142,7 @@ class ParityReport:
         }
 
     def show(self, console: Console) -> None:
+        # The renderers import this module.
         from migrate.parity.text import show_report
 
         show_report(self, console)

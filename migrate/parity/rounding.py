@@ -16,13 +16,15 @@ from migrate.parity.trace import Trace
 
 # Rounding shrinks in float64 by far more than this, and a fault not at all.
 _SHRINKS_BY = 100
-# As a share of the tolerance.
+# A gradient that cancels may be off by this share of its layer's tolerance, with no trial.
 _NEGLIGIBLE = 0.01
 _TRIALS = 6
 # A mismatch may be this many times the largest change that a nudge made, which catches kinks...
 _KINK_SLACK = 2
 # ...and, against another runtime, this many times the least, which catches cancellation.
 _KERNEL_SLACK = 32
+# Kinks never excuse more than this share of a gradient's norm.
+_MAX_KINK_SHARE = 0.5
 
 Mismatches = dict[Key, Observation]
 
@@ -37,25 +39,30 @@ def faults_among(
         # The user's own bound is final. No bound suits a gradient at a kink, though.
         doubtful = {key: seen for key, seen in doubtful.items() if not key.aspect.is_forward}
     certain = mismatches.keys() - doubtful.keys()
-    doubtful = {key: seen for key, seen in doubtful.items() if not _is_negligible(key, results)}
+    shares = {key: _share_of_layer_tolerance(key, results) for key in doubtful}
+    doubtful = {key: seen for key, seen in doubtful.items() if shares[key] > _NEGLIGIBLE}
     if doubtful and (trace := wide_trace()) is not None:
         doubtful, settled = _left_in_float64(doubtful, replay, trace)
         certain |= settled
-    doubtful = _beyond_nudges(doubtful, replay)
+    # In any other gradient, even the least change may come from a kink.
+    smooth = {key for key in doubtful if key.aspect.is_forward or shares[key] <= 1}
+    certain |= {key for key in doubtful.keys() - smooth if _is_gross(doubtful[key])}
+    doubtful = {key: seen for key, seen in doubtful.items() if key not in certain}
+    doubtful = _beyond_nudges(doubtful, replay, smooth if replay.trace.is_recorded else set())
     return {key: seen for key, seen in mismatches.items() if key in certain or key in doubtful}
 
 
-def _is_negligible(key: Key, results: Results) -> bool:
-    """Whether a parameter's gradient is off by no more than the rounding of its layer's others."""
+def _share_of_layer_tolerance(key: Key, results: Results) -> float:
+    """A parameter gradient's difference, over what the largest of its layer's may be off by."""
     if key.aspect is not Aspect.GRAD_PARAMETER:
-        return False
+        return math.inf
     layer, difference = str(key.item).rpartition(".")[0], results.observations[key].difference
-    scale = max(
+    allowed = difference.tolerance * max(
         seen.difference.scale
         for other, seen in results.observations.items()
         if other.aspect is key.aspect and str(other.item).rpartition(".")[0] == layer
     )
-    return difference.largest <= _NEGLIGIBLE * difference.tolerance * scale
+    return difference.largest / allowed if allowed else math.inf
 
 
 def _left_in_float64(
@@ -79,10 +86,9 @@ def _left_in_float64(
     return ({}, settled | left.keys()) if settled else (left, settled)
 
 
-def _beyond_nudges(doubtful: Mismatches, replay: Replay) -> Mismatches:
+def _beyond_nudges(doubtful: Mismatches, replay: Replay, lenient: set[Key]) -> Mismatches:
     """Those that are larger than what the port's own result does when its input is nudged."""
     moves: dict[Key, list[Difference]] = {key: [] for key in doubtful}
-    slack = _KERNEL_SLACK if replay.trace.is_recorded else 0
     for seed in range(_TRIALS):
         if not doubtful:
             break
@@ -91,11 +97,10 @@ def _beyond_nudges(doubtful: Mismatches, replay: Replay) -> Mismatches:
             if key in nudged and seen.new and (moved := nudged[key].new):
                 move = compare(seen.new.load(), moved.load())
                 moves[key] += [move] if _is_finite(move) else []
-        # One trial cannot tell a kink from the usual spread.
         doubtful = {
             key: seen
             for key, seen in doubtful.items()
-            if not _is_within(seen.difference, moves[key], slack if seed > 1 else 0)
+            if not _is_within(seen.difference, moves[key], _KERNEL_SLACK * (key in lenient))
         }
     return doubtful
 
@@ -108,6 +113,11 @@ def _is_within(difference: Difference, moves: list[Difference], slack: float) ->
     return difference.largest <= allowed + reach([move.largest for move in moves]) and (
         difference.distance <= allowed + reach([move.distance for move in moves])
     )
+
+
+def _is_gross(seen: Observation) -> bool:
+    """A port that is this unstable could excuse anything."""
+    return seen.difference.distance > _MAX_KINK_SHARE * float(seen.old.load().double().norm())
 
 
 def _is_finite(difference: Difference) -> bool:

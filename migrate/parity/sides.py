@@ -67,7 +67,8 @@ class Side:
         else:
             is_spread = is_table(x) and not stimulus.is_for_criterion
             args = x if is_spread and _takes_several(self.module) else [x]
-        return numbers_as_tensors((self.runner or self.module)(*args))
+        run = self.module if self.runner is None else self.runner
+        return numbers_as_tensors(run(*args))
 
 
 class Wrapped(nn.Module):

@@ -40,7 +40,7 @@ class Converted:
             )
 
     def check(self, **options):
-        return migrate.check(self.recording, self.folder, **options)
+        return migrate.check(self.model, self.folder, self.recording, **options)
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@ from collections import OrderedDict
 import pytest
 import torch
 import torch.nn.functional as F
+from safetensors.torch import save_file
 from torch import nn
 
 import migrate
@@ -201,14 +202,23 @@ class Kink(nn.Module):
         return F.relu(first + second + third) + x[0]
 
 
-def test_a_kink_is_no_fault():
+def test_a_kink_is_no_fault(tmp_path):
     x = torch.randn(3, 50)
-    x[2] = -(x[0] + x[1]) * (1 + 1e-7)
+    x[2, :20] = -(x[0, :20] + x[1, :20]) * (1 + 1e-7)
     gradients = [
         torch.func.grad(lambda x, o=o: Kink(o)(x).sum())(x) for o in ([0, 1, 2], [2, 1, 0])
     ]
     assert not torch.equal(*gradients)
     assert migrate.check(Kink([0, 1, 2]), Kink([2, 1, 0]), x).ok
+    # A recording cannot be run again in float64.
+    passes = {
+        "output": Kink([0, 1, 2])(x),
+        "grad_output": torch.ones(50),
+        "grad_input": gradients[0],
+    }
+    save_file({"input": x, **passes}, recording := tmp_path / "old.safetensors")
+    assert migrate.check(recording, Kink([2, 1, 0])).ok
+    assert not migrate.check(recording, lambda x: Kink([2, 1, 0])(9 * x - 8 * x.detach())).ok
 
 
 def cube_with(slope):
@@ -291,10 +301,9 @@ def test_compile_checks_the_compiled_backward(monkeypatch):
     # Inductor would take most of a minute.
     compile = torch.compile
     monkeypatch.setattr(torch, "compile", lambda model, **_: compile(model, backend="aot_eager"))
-    old, x = chain(nn.Linear(3, 3), nn.Dropout(), nn.Tanh()), torch.randn(8, 3)
-    report = migrate.check(old, copy.deepcopy(old), x, compile=True, train=True)
+    report = migrate.check(Branches(), Branches(), torch.randn(4, 6), compile=True, train=True)
     assert report.ok and report.runs[-1].title == "Whole model, compiled"
-    new = chain(old.n0, old.n1, DiffersWhenCompiled())
+    old, new, x = chain(nn.Tanh()), chain(DiffersWhenCompiled()), torch.randn(8, 3)
     assert [run.ok for run in migrate.check(old, new, x, compile=True).runs] == [True, False]
 
 

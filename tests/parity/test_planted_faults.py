@@ -5,6 +5,7 @@ import re
 import pytest
 from safetensors.torch import load_file, save_file
 
+import migrate
 from tests.replay import GOLDEN
 
 MODELS = sorted(path.stem for path in (GOLDEN / "models").glob("*.t7"))
@@ -26,7 +27,7 @@ def test_all_the_golden_models_are_there():
 @pytest.mark.parametrize("name", MODELS)
 def test_an_unchanged_model_raises_no_alarm(converted, name):
     port = converted(name)
-    report = port.check()
+    report = migrate.check(port.recording, port.folder)
     assert report.ok, str(report)
     assert report.reference.startswith("a recording from")
     assert len(report.layers) > 1
@@ -135,7 +136,7 @@ def test_two_changes_to_the_weights_file_are_named_earliest_first(editable):
     changed = {f"{name}.weight": weights[f"{name}.weight"] * 1.02 for name in names}
     save_file(weights | changed, port.folder / "changed")
     (port.folder / "changed").replace(port.folder / "weights.safetensors")
-    assert [layer.name for layer in port.check().faults] == names
+    assert [layer.name for layer in migrate.check(port.recording, port.folder).faults] == names
 
 
 def test_neighbours_that_are_both_wrong_are_both_named(editable):

@@ -241,3 +241,21 @@ def test_old_pytorch_records_a_function_and_reports_a_failure(repo, run):
     assert failed.exit_code == 2 and "it fails with RuntimeError" in failed.stderr
     assert migrate.check("old.safetensors", lambda x: (x + x.detach()) / 2).ok
     assert "new = old * 2" in str(migrate.check("old.safetensors", lambda x: x))
+
+
+@needs_torch7
+def test_a_target_that_is_a_path_may_travel_with_its_recording(repo, run):
+    Path("Sized.lua").write_text(
+        "local Sized = torch.class('nn.Sized', 'nn.Criterion')\n"
+        "local function size(path) return #io.open(path):read('*a') end\n"
+        "function Sized:updateOutput(x, path) return x:sum() * size(path) end\n"
+        "function Sized:updateGradInput(x, path) return x:clone():fill(size(path)) end\n"
+    )
+    saved(lua("nn.Sized", gradInput=torch.empty(0)), repo)
+    Path("rows.csv").write_text("1,2")
+    words = ["--th", TH, "--require", "Sized.lua", "--input-shape", "4", "--target", "rows.csv"]
+    assert run("record", "model.t7", "-o", "old.safetensors", *words).exit_code == 0
+    os.mkdir("elsewhere")
+    for name in ("old.safetensors", "rows.csv"):
+        shutil.move(name, "elsewhere")
+    migrate.assert_parity("elsewhere/old.safetensors", lambda x, f: x.sum() * os.path.getsize(f))

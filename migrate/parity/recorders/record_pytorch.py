@@ -426,7 +426,7 @@ def record(options):
         "layers": json.dumps(recorder.calls, sort_keys=True),
     }
     if isinstance(target, str):
-        metadata["target_file"] = target
+        metadata["target_file"] = os.path.abspath(target)
     writer.finish(options.out, metadata)
 
 

@@ -11,7 +11,8 @@ Usage: th record_torch7.lua MODEL.t7 -o FILE.safetensors [options]
 
 local FORMAT_VERSION = 1
 local ELEMENTS = {
-   Float = 'F32', Double = 'F64', Long = 'I64', Int = 'I32', Short = 'I16', Char = 'I8', Byte = 'U8',
+   Float = 'F32', Double = 'F64',
+   Long = 'I64', Int = 'I32', Short = 'I16', Char = 'I8', Byte = 'U8',
 }
 local BUFFERS = {'running_mean', 'running_var'}
 local COPY_BYTES = 2 ^ 22
@@ -19,6 +20,10 @@ local unpack = unpack or table.unpack
 
 local function fail(text, ...)
    error(text:format(...), 0)
+end
+
+local function causeOf(problem)
+   return (tostring(problem):gsub('\nstack traceback.*', ''):gsub('\n', ' '))
 end
 
 local function map(value, fn)
@@ -62,7 +67,7 @@ local Writer = {}
 Writer.__index = Writer
 
 function Writer.new(path)
-   local self = setmetatable({path = path, scratch = path .. '.data', header = {}, size = 0}, Writer)
+   local self = setmetatable({path = path, scratch = path .. '.data', header = {}}, Writer)
    self.file = torch.DiskFile(self.scratch, 'w', true)
    if not self.file then fail('%s: cannot write it. Check that its folder exists.', path) end
    self.file:binary():littleEndianEncoding()
@@ -80,15 +85,14 @@ function Writer:add(name, value)
    local tensor = isNumber and torch.DoubleTensor{value} or value
    local element = tensor:type():gsub('^torch%.', ''):gsub('^Cuda', ''):gsub('Tensor$', '')
    if not ELEMENTS[element] then element = 'Float' end
+   local start = self.file:position() - 1
    local copy = torch[element .. 'Tensor']():resize(tensor:size()):copy(tensor)
    self.file['write' .. element](self.file, copy:storage())
-   local size = self.file:position() - 1
    self.header[name] = {
       dtype = ELEMENTS[element],
       shape = isNumber and {} or tensor:size():totable(),
-      data_offsets = {self.size, size},
+      data_offsets = {start, self.file:position() - 1},
    }
-   self.size = size
    if copy:nElement() > COPY_BYTES / 64 then collectgarbage() end
 end
 
@@ -97,7 +101,8 @@ function Writer:finish(metadata)
    self.header.__metadata__ = metadata
    local header = json(self.header)
    header = header .. (' '):rep(-#header % 8)
-   local out, data = assert(io.open(self.path .. '.part', 'wb')), assert(io.open(self.scratch, 'rb'))
+   local out = assert(io.open(self.path .. '.part', 'wb'))
+   local data = assert(io.open(self.scratch, 'rb'))
    for byte = 0, 7 do out:write(string.char(math.floor(#header / 256 ^ byte) % 256)) end
    assert(out:write(header))
    for chunk in function() return data:read(COPY_BYTES) end do assert(out:write(chunk)) end
@@ -112,7 +117,8 @@ function Writer:cleanUp()
 end
 
 local function parseArguments(words)
-   local options, repeated = {['input-shape'] = {}, require = {}}, {['input-shape'] = true, require = true}
+   local options = {['input-shape'] = {}, require = {}}
+   local repeated = {['input-shape'] = true, require = true}
    local single = {o = true, input = true, target = true, key = true}
    local i = 1
    while words[i] do
@@ -123,7 +129,8 @@ local function parseArguments(words)
          options.model = words[i]
       elseif name and (single[name] or repeated[name]) and words[i + 1] then
          i = i + 1
-         if repeated[name] then table.insert(options[name], words[i]) else options[name] = words[i] end
+         if single[name] then options[name] = words[i] end
+         if repeated[name] then table.insert(options[name], words[i]) end
       else
          fail('%s', USAGE)
       end
@@ -139,7 +146,9 @@ local function load(path)
    local isText, text = pcall(torch.load, path, 'ascii')
    if isText then return text end
    local class = (tostring(value) .. tostring(text)):match('unknown Torch class <(.-)>')
-   if class then fail('%s: Torch7 does not know %s. Name its package with --require.', path, class) end
+   if class then
+      fail('%s: Torch7 does not know %s. Name its package with --require.', path, class)
+   end
    fail('%s: Torch7 cannot load it: %s', path, tostring(value):match('[^\n]*'))
 end
 
@@ -163,7 +172,8 @@ end
 
 local function tensorTypeOf(model)
    local parameters = model.parameters and model:parameters()
-   for _, tensor in ipairs{parameters and parameters[1] or false, model.gradInput or false, model.output} do
+   local first = parameters and parameters[1] or false
+   for _, tensor in ipairs{first, model.gradInput or false, model.output} do
       if isFloating(tensor) then return tensor:type() end
    end
    return model._type
@@ -171,7 +181,8 @@ end
 
 local function loadInputs(options, tensorType)
    local function typed(value)
-      return map(value, function(x) return tensorType and isFloating(x) and x:type(tensorType) or x end)
+      if not tensorType then return value end
+      return map(value, function(x) return isFloating(x) and x:type(tensorType) or x end)
    end
    local input = {}
    for i, shape in ipairs(options['input-shape']) do
@@ -180,7 +191,9 @@ local function loadInputs(options, tensorType)
       input[i] = torch.randn(torch.LongStorage(sizes))
    end
    input = options.input and load(options.input) or #input > 1 and input or input[1]
-   if not input then fail('%s: it needs an input. Give --input or --input-shape.', options.model) end
+   if not input then
+      fail('%s: it needs an input. Give --input or --input-shape.', options.model)
+   end
    local target = options.target
    return typed(input), typed(target and target:match('%.t7$') and load(target) or target)
 end
@@ -195,6 +208,11 @@ local function childrenOf(module)
       children[1] = {step = 'net', module = module.net}
    end
    return children
+end
+
+local function placeOf(tensor)
+   local storage = tostring(torch.pointer(tensor:storage()))
+   return table.concat({storage, tensor:storageOffset(), tensor:nElement()}, ' ')
 end
 
 local Recorder = {}
@@ -223,8 +241,7 @@ end
 
 function Recorder:registerWeights(module, layer)
    local function add(group, field, tensor)
-      local place = ('%s %d %d'):format(
-         tostring(torch.pointer(tensor:storage())), tensor:storageOffset(), tensor:nElement())
+      local place = placeOf(tensor)
       if not self.weightAt[place] then
          local name = (layer.path == '' and '' or layer.path .. '.') .. field
          self.weightAt[place] = {name = name, group = group, tensor = tensor, gradients = {}}
@@ -249,7 +266,7 @@ function Recorder:registerWeights(module, layer)
       local weight = isFilled(tensor) and add('parameters', field, tensor)
       if weight and isFilled(gradient) then
          -- Layers may share a weight and yet keep their own gradients.
-         weight.gradients[tostring(torch.pointer(gradient:storage())) .. gradient:storageOffset()] = gradient:zero()
+         weight.gradients[placeOf(gradient)] = gradient:zero()
       end
    end
    for _, field in ipairs(BUFFERS) do
@@ -261,7 +278,9 @@ end
 function Recorder:patch(class)
    if self.patched[class] then return end
    self.patched[class] = true
-   local handlers = {updateOutput = self.forward, updateGradInput = self.backward, backward = self.backward}
+   local handlers = {
+      updateOutput = self.forward, updateGradInput = self.backward, backward = self.backward,
+   }
    for method, handler in pairs(handlers) do
       local original = class[method]
       class[method] = function(module, ...)
@@ -276,7 +295,9 @@ function Recorder:patch(class)
 end
 
 function Recorder:forward(layer, module, original, input, ...)
-   local call = {path = layer.path, type = torch.type(module), leaf = layer.leaf, weights = layer.weights}
+   local call = {
+      path = layer.path, type = torch.type(module), leaf = layer.leaf, weights = layer.weights,
+   }
    -- A call is numbered when it ends, so its input waits in a copy.
    local given = map(input, function(x) return torch.isTensor(x) and x:clone() or x end)
    local generator = torch.getRNGState()
@@ -294,7 +315,8 @@ end
 function Recorder:noteSampling(module, input, generator)
    if self.train and torch.type(module):find('Dropout') and isFilled(module.noise) then
       self.writer:add(('dropout/%d/input'):format(self.masks), input)
-      self.writer:add(('dropout/%d/kept'):format(self.masks), module.noise:ne(0):byte():expand(input:size()))
+      local kept = module.noise:ne(0):byte():expand(input:size())
+      self.writer:add(('dropout/%d/kept'):format(self.masks), kept)
       self.masks = self.masks + 1
       return false
    end
@@ -336,7 +358,7 @@ local function record(options, writer)
 
    local generator = torch.getRNGState()
    local ok, output = pcall(model.forward, model, input, target)
-   if not ok then fail('%s: it fails on this input: %s', options.model, (tostring(output):gsub('\nstack traceback.*', ''))) end
+   if not ok then fail('%s: it fails on this input: %s', options.model, causeOf(output)) end
    writer:add('output', output)
    local samples = #recorder.calls == 0 and recorder:noteSampling(model, input, generator)
 
@@ -352,8 +374,7 @@ local function record(options, writer)
    if hasGradients then
       writer:add('grad_input', gradInput)
    else
-      local cause = tostring(gradInput):gsub('\nstack traceback.*', ''):match('[^\n]*$')
-      io.stderr:write('warning: only the forward pass is recorded. Backward fails: ', cause, '\n')
+      io.stderr:write('warning: only the forward pass is recorded: ', causeOf(gradInput), '\n')
    end
    recorder:addResults(hasGradients)
    writer:finish{
@@ -361,7 +382,7 @@ local function record(options, writer)
       kind = isCriterion and 'criterion' or 'module', class = torch.type(model),
       mode = options.train and 'train' or 'eval', key = options.key,
       backward = tostring(hasGradients), samples = tostring(samples), layers = json(recorder.calls),
-      target_file = type(target) == 'string' and target or nil,
+      target_file = type(target) == 'string' and require('paths').concat(target) or nil,
    }
 end
 
