@@ -90,16 +90,23 @@ def ages(project: Project, sources: list[Source], given: TorchVersion | None) ->
 
 def _date(project: Project, sources: list[Source], known: TorchVersion) -> dict[Path, Age]:
     words = _OLD_NAMES if known.is_exact else (*_OLD_NAMES, *_CLUE_WORDS)
+    witnesses = list(filter(_tells_the_age, sources))
     telling = {path for word in words for path in project.mentions(word)}
-    worth_reading = [s for s in sources if s.history or s.path in telling or ".data[0]" in s.text]
+    worth_reading = [s for s in witnesses if s.history or s.path in telling or ".data[0]" in s.text]
     clues = workers.each(partial(_clues, project), worth_reading)
     twos = {s.path for s, found in zip(worth_reading, clues, strict=True) if found.is_python_2}
-    wraps = any("Variable" in s.text and _CALLS_VARIABLE.search(s.text) for s in sources)
+    wraps = any("Variable" in s.text and _CALLS_VARIABLE.search(s.text) for s in witnesses)
     torch = known if known.is_exact else _narrowed(known, clues, wraps_in_variable=wraps)
     if torch.is_current:  # a stray `xrange` or `has_key` there proves nothing
         twos = {source.path for source in sources if source.was_python_2}
     pythons = _pythons(project, sources, twos, torch)
     return {source.path: Age(torch, pythons[source.path]) for source in sources}
+
+
+def _tells_the_age(source: Source) -> bool:
+    """A converted model or an ignored file, such as our recorder, is no part of the old code."""
+    is_converted = source.text.partition("\n")[0].endswith(", converted from Torch7.")
+    return not (is_converted or source.suppresses("any rule"))
 
 
 def _clues(project: Project, source: Source) -> Clues:

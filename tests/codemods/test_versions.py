@@ -1,5 +1,7 @@
 """Which PyTorch the code is taken to be for."""
 
+from pathlib import Path
+
 import pytest
 
 from migrate import MigrateError, codemods
@@ -90,3 +92,16 @@ def test_a_checkpoint_of_objects_is_found_after_the_signs_of_age_are_gone():
 def test_a_version_must_be_one():
     with project({}), pytest.raises(MigrateError, match="not a version"):
         codemods.run(from_torch="old")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        (Path(__file__).parents[2] / "docs" / "examples" / "resnet-bottleneck.py").read_text(),
+        "# migrate: ignore-file\nimport torch\ntorch.no_grad()",
+    ],
+    ids=["converted", "ignored"],
+)
+def test_files_that_are_not_the_old_code_do_not_date_it(text):
+    files = {"train.py": IMPORTS + "Variable(x, volatile=True)", "out/model.py": text}
+    assert assumed(files).startswith("0.3 or older")
