@@ -3,7 +3,9 @@
 Each command imports its part when it runs, since importing torch costs seconds.
 """
 
+import atexit
 import functools
+import gc
 import json
 import re
 import sys
@@ -77,14 +79,14 @@ def reporting(command: Callable[..., "Report"]) -> Callable[..., None]:
 def shape(text: str) -> tuple[int, ...]:
     sizes = re.split(r"\s*[,x\s]\s*", text.strip("()[] ,"))
     if not all(re.fullmatch(r"[0-9]{1,9}", size) and int(size) for size in sizes):
-        raise ValueError(f"{text!r} is not a shape. Write it like 2,3,224,224.")
+        raise click.BadParameter(f"{text!r} is not a shape. Write it like 2,3,224,224.")
     return tuple(map(int, sizes))
 
 
 def pair(text: str) -> tuple[str, str]:
     new, _, old = text.partition("=")
     if not (new and old):
-        raise ValueError(f"{text!r} is not a pair. Write it like features.0=1.1.")
+        raise click.BadParameter(f"{text!r} is not a pair. Write it like features.0=1.1.")
     return new, old
 
 
@@ -271,4 +273,6 @@ def codemod(explain: str | None, **options: Any) -> "Report":
     """Rewrite code for PyTorch 0.1 to 1.4 so that it gives the same numbers today."""
     from migrate import codemods
 
+    # Freeing the syntax trees one by one on exit would take a tenth of the run.
+    atexit.register(gc.freeze)
     return codemods.explain(explain) if explain else codemods.run(**options)

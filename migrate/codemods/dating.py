@@ -6,10 +6,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
-from migrate.codemods import python2, versions, workers
+from migrate.codemods import python2, versions
 from migrate.codemods.file import Age, File, imports_future
 from migrate.codemods.functions.classes import defines_old_function
 from migrate.codemods.index.module import is_name
@@ -93,7 +93,8 @@ def _date(project: Project, sources: list[Source], known: TorchVersion) -> dict[
     witnesses = list(filter(_tells_the_age, sources))
     telling = {path for word in words for path in project.mentions(word)}
     worth_reading = [s for s in witnesses if s.history or s.path in telling or ".data[0]" in s.text]
-    clues = workers.each(partial(_clues, project), worth_reading)
+    # Not in workers: they would throw away the trees that the rules need next.
+    clues = [_clues(project, source) for source in worth_reading]
     twos = {s.path for s, found in zip(worth_reading, clues, strict=True) if found.is_python_2}
     wraps = any("Variable" in s.text and _CALLS_VARIABLE.search(s.text) for s in witnesses)
     torch = known if known.is_exact else _narrowed(known, clues, wraps_in_variable=wraps)
@@ -196,7 +197,7 @@ def _pythons(
     paths = [source.path for source in sources]
     if not twos and not (torch.is_old and any(_imports_sibling(project, path) for path in paths)):
         return dict.fromkeys(paths, Python.THREE)
-    signs = workers.each(partial(_sign_of_3, project), sources)
+    signs = [_sign_of_3(project, source) for source in sources]
     own = {
         path: Python.TWO if path in twos and sign is not Python.THREE else sign
         for path, sign in zip(paths, signs, strict=True)

@@ -1,7 +1,7 @@
 """Runs the rules on one file, again and again until they have nothing more to change."""
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -31,9 +31,9 @@ class Fixer:
     def file(self, module: Module) -> File:
         return File(self.project, module, self.ages)
 
-    def rules_for(self, source: Source) -> list[Rule]:
+    def rules_for(self, source: Source) -> Iterator[Rule]:
         age = self.ages[source.path]
-        return [rule for rule in self.rules if rule.can_match(source.text, age, self.project)]
+        return (rule for rule in self.rules if rule.can_match(source.text, age, self.project))
 
     def fix(self, source: Source) -> Source:
         module = self.project.module(source.path)

@@ -69,6 +69,9 @@ def _without_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        # This makes them old, or the next allocation would start a collection of them all.
+        gc.freeze()
+        gc.unfreeze()
         if was_enabled:
             gc.enable()
 
@@ -118,7 +121,7 @@ def _port(fixer: Fixer, sources: dict[Path, Source], tree: Tree) -> None:
 
 
 def _apply_rules(fixer: Fixer, sources: dict[Path, Source], chosen: list[Source]) -> None:
-    fixed = workers.each(fixer.fix, [source for source in chosen if fixer.rules_for(source)])
+    fixed = workers.each(fixer.fix, [source for source in chosen if any(fixer.rules_for(source))])
     sources.update((source.path, source) for source in fixed)
     fixer.project.update({source.path: source.text for source in fixed})
 

@@ -30,7 +30,10 @@ def each(work: Callable[[Source], T], sources: list[Source]) -> list[T]:
         return [work(source) for source in sources]
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start, (work, sources))
     try:
-        return list(pool.map(_do, range(len(sources)), chunksize=1 + len(sources) // (16 * count)))
+        # The longest first, so that none is left to run alone at the end.
+        order = sorted(range(len(sources)), key=lambda index: -len(sources[index].text))
+        results = dict(zip(order, pool.map(_do, order), strict=True))
+        return [results[index] for index in range(len(sources))]
     finally:
         pool.shutdown(cancel_futures=True)
 

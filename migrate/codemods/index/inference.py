@@ -56,8 +56,10 @@ class Inference:
         if node in self._open:  # once more, now without the assignments that led here
             self._rests_on = min(self._rests_on, self._open[node])
             return self._evaluate(module, node)
-        if node in self._provisional or depth == _DEEPEST:
-            guess, rests_on = self._provisional.get(node, (UNKNOWN, 0))
+        if depth == _DEEPEST and node not in self._provisional:
+            return UNKNOWN  # always safe, so what follows from it may be kept
+        if node in self._provisional:
+            guess, rests_on = self._provisional[node]
             self._rests_on = min(self._rests_on, rests_on)
             return guess
         outer, self._rests_on, count = self._rests_on, _DEEPEST, len(self._provisional)
