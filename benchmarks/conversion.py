@@ -7,9 +7,11 @@ Private memory is read from /proc, so the script needs Linux. It exits 1 if a ta
 """
 
 import argparse
+import functools
+import math
+import random
 import re
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -25,7 +27,7 @@ from benchmarks import networks
 from migrate.conversion.verifying import imported
 
 REPEATS = 5
-INFERENCE_REPEATS = 21
+INFERENCE_REPEATS = 60
 IMAGES = (2, 3, 224, 224)
 MIGRATE = [sys.executable, "-m", "migrate"]
 
@@ -45,9 +47,13 @@ def seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def best(*actions: Callable[[], object]) -> list[float]:
-    rounds = [[seconds(action) for action in actions] for _ in range(REPEATS)]
-    return [min(times) for times in zip(*rounds, strict=True)]
+def best(*actions: Callable[[], object], repeats: int = REPEATS) -> list[float]:
+    """The order is shuffled, since each run leaves the allocator and the caches to the next."""
+    times, order = dict.fromkeys(actions, math.inf), random.Random(0)
+    for _ in range(repeats):
+        for action in order.sample(actions, len(actions)):
+            times[action] = min(times[action], seconds(action))
+    return list(times.values())
 
 
 def command(*words: object) -> Callable[[], object]:
@@ -112,11 +118,8 @@ def inference(folder: Path) -> Iterator[Row]:
         migrate.convert(file, folder / "out", force=True, verify=False)
         with imported(folder / "out") as module, torch.no_grad():
             models = [by_hand.eval(), module.load_model(), migrate.load_module(file)]
-            rounds = [
-                [seconds(lambda model=model: model(x)) for model in models]
-                for _ in range(INFERENCE_REPEATS)
-            ]
-        hand, converted, shims = map(statistics.median, zip(*rounds, strict=True))
+            runs = [functools.partial(model, x) for model in models]
+            hand, converted, shims = best(*runs, repeats=INFERENCE_REPEATS)
         yield Row(f"converted {name}, inference", "a hand-written model", converted, hand, 1.03)
         yield Row(f"{name} on the shims, inference", "a hand-written model", shims, hand, 1.10)
 

@@ -26,9 +26,15 @@ Exporter = Callable[[nn.Module, tuple[Value, ...], Path], Runner]
 
 
 def check_available(formats: tuple[str, ...]) -> None:
-    needed = ("onnx", "onnxscript", "onnxruntime") if "onnx" in formats else ()
+    if "onnx" not in formats:
+        return
+    needed = ("onnx", "onnxscript", "onnxruntime")
     if missing := [name for name in needed if importlib.util.find_spec(name) is None]:
         raise CannotConvert(f"--export onnx needs more packages: pip install {' '.join(missing)}")
+    if not hasattr(torch.onnx.ONNXProgram, "rename_axes"):
+        raise CannotConvert(
+            f"--export onnx needs a newer torch than {torch.__version__}, such as 2.13."
+        )
 
 
 def export(model: nn.Module, example: Value, path: Path) -> Verification:

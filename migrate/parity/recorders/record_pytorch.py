@@ -1,3 +1,4 @@
+# migrate: ignore-file
 """Records what an old PyTorch computes for one model, for `migrate check`.
 
 It is written for Python 2.7 and 3 with PyTorch 0.3 or later, and needs nothing else.
