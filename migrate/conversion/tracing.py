@@ -26,6 +26,7 @@ _LITERALS = (int, float, str, torch.dtype, type(None), type(Ellipsis))
 class Tracer:
     def __init__(self) -> None:
         self.depends_on_rank = False
+        self.has_several_inputs = False
         self.notes: list[str] = []
         self._scope = Scope(None)
         self._running: list[Shim] = []
@@ -33,6 +34,7 @@ class Tracer:
         self._observed: dict[Shim, list[tuple[Value, ...]]] | None = None
 
     def trace(self, model: Shim, example: Value) -> Program:
+        self.has_several_inputs = is_table(example)
         shims = [module for module in model.modules() if isinstance(module, Shim)]
         for shim in shims:
             vars(shim)["forward"] = functools.partial(self._call, shim)

@@ -98,7 +98,7 @@ def test_the_authors_names_are_kept_and_stay_text(tmp_path):
 def test_the_names_of_inputs_and_sums_are_kept(tmp_path):
     inputs = [lua("nn.Identity", name=name) for name in ("prev c", "torch")]
     source = sequential(holding("nn.ParallelTable", *inputs), lua("nn.CAddTable", name="next_c"))
-    model, code = convert(source, tmp_path)
+    model, code = convert(source, tmp_path, example=[IMAGES, IMAGES])
     assert "next_c = prev_c + torch_" in code
     assert_close(model(prev_c=IMAGES, torch_=IMAGES), 2 * IMAGES)
 
@@ -127,6 +127,16 @@ def test_where_nothing_fixes_the_rank_every_rank_works(tmp_path):
     model, _ = convert(source, tmp_path)
     for x in (IMAGES, IMAGES[0], IMAGES[0, 0]):
         assert_like_shims(model, source, x)
+
+
+def test_inputs_are_never_broadcast_against_each_other(tmp_path):
+    column, vector = torch.ones(4, 1), torch.arange(4.0)
+    model, _ = convert(lua("nn.CAddTable"), tmp_path)
+    assert_close(model(column, vector), vector[:, None] + 1)
+    scored = holding("nn.ParallelTable", linear(1, 1), lua("nn.Identity"))
+    model, _ = convert(sequential(scored, lua("nn.CAddTable")), tmp_path, force=True)
+    with pytest.raises(ValueError, match="batch axis"):
+        model(column, vector)
 
 
 def test_slices_of_any_number_come_back(tmp_path):
