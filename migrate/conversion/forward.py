@@ -98,7 +98,8 @@ class _Writer:
                 is_main_path and reader.callee == Op("operator", "+") and _is_call(producer)
             )
         if _is_light(reader):
-            if self.preactivates and self._holds(variable, _is_heavy):
+            starts_a_line = self.preactivates or "Pad" in _class_name(reader)
+            if starts_a_line and self._holds(variable, _is_heavy):
                 return False
             return not (self._holds(variable, _is_activation) and _is_activation(reader))
         return not self._holds(variable, _is_heavy) and not (

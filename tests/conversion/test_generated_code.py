@@ -83,6 +83,11 @@ def test_a_residual_block_reads_as_a_sum(tmp_path):
     assert "return x + self.conv1(x)" in convert(residual(conv(4, 4)), tmp_path)[1]
 
 
+def test_padding_stands_with_the_convolution_that_it_is_for(tmp_path):
+    _, code = convert(model_path("texture-nets-johnson"), tmp_path)
+    assert "out = self.norm2(self.conv2(self.pad(out)))" in code
+
+
 def test_the_authors_names_are_kept_and_stay_text(tmp_path):
     names = ["conv1_1", "3a/1x1", "class", "forward", "x = 1\nimport os", "conv1_1", "größe"]
     source = sequential(*(conv(4, 4, name=name) for name in names))
