@@ -10,7 +10,6 @@ import argparse
 import functools
 import math
 import random
-import re
 import shutil
 import subprocess
 import sys
@@ -24,6 +23,7 @@ import torch
 
 import migrate
 from benchmarks import networks
+from benchmarks.memory import peak_private_mb
 from migrate.conversion.verifying import imported
 
 REPEATS = 5
@@ -58,15 +58,6 @@ def best(*actions: Callable[[], object], repeats: int = REPEATS) -> list[float]:
 
 def command(*words: object) -> Callable[[], object]:
     return lambda: subprocess.run(list(map(str, words)), check=True, stdout=subprocess.DEVNULL)
-
-
-def peak_private_mb(*words: object) -> float:
-    process, peak = subprocess.Popen(list(map(str, words)), stdout=subprocess.DEVNULL), 0
-    while process.poll() is None:
-        found = re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-        peak = max([peak, *map(int, found)])
-        time.sleep(0.002)
-    return peak / 1000
 
 
 import_torch = command(sys.executable, "-c", "import torch")

@@ -7,8 +7,6 @@ Linux. It exits 1 if the check fails or needs more memory than the two passes to
 """
 
 import argparse
-import re
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,6 +16,7 @@ import torch
 
 import migrate
 from benchmarks import networks
+from benchmarks.memory import peak_private_mb
 
 TARGET = 1.0
 START = "import sys, torch, migrate.parity.checking; old, new, batch = sys.argv[1:]; "
@@ -33,15 +32,9 @@ PROGRAMS = {
 
 def measure(program: str, *arguments: object) -> tuple[float, float]:
     """Peak private megabytes, and seconds."""
-    started, peak = time.perf_counter(), 0
-    process = subprocess.Popen([sys.executable, "-c", START + program, *map(str, arguments)])
-    while process.poll() is None:
-        found = re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-        peak = max([peak, *map(int, found)])
-        time.sleep(0.005)
-    if process.returncode:
-        sys.exit(1)
-    return peak / 1000, time.perf_counter() - started
+    started = time.perf_counter()
+    peak = peak_private_mb(sys.executable, "-c", START + program, *arguments)
+    return peak, time.perf_counter() - started
 
 
 def main() -> int:

@@ -9,7 +9,6 @@ Private memory is read from /proc, so the script needs Linux.
 
 import argparse
 import multiprocessing
-import re
 import sys
 import tempfile
 import time
@@ -22,6 +21,7 @@ from typing import NamedTuple
 import torchfile
 
 from benchmarks import t7_inputs
+from benchmarks.memory import private_mb
 from migrate.loaders.reading import load
 
 # "Linear" leaves room for caches and the garbage collector.
@@ -63,10 +63,6 @@ CASES = [
         peer=None,
     ),
 ]
-
-
-def private_mb() -> float:
-    return int(re.findall(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1000
 
 
 def cost_here(reader: Callable[[Path], object], path: Path) -> Cost:
