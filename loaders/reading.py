@@ -1,10 +1,7 @@
 """Opening a legacy file. Its content decides how it is read; its name means nothing."""
 
-import gc
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +11,7 @@ from migrate.loaders.content import Opened, open_content
 from migrate.loaders.faults import naming
 from migrate.loaders.foreign import foreign_fault
 from migrate.loaders.t7_variants import is_torch7, read_torch7
+from migrate.process import collector_paused
 
 
 @dataclass(eq=False)
@@ -46,7 +44,8 @@ def load_file(path: str | os.PathLike[str]) -> LoadedFile:
 
 
 def load_opened(opened: Opened, path: str | os.PathLike[str]) -> LoadedFile:
-    with naming(path), _collector_paused():
+    # Parsing makes no garbage, and searching a million new tensors for some doubles its time.
+    with naming(path), collector_paused():
         loaded = _parse(opened)
     if opened.is_gzip:
         loaded.format += ", gzip"
@@ -59,18 +58,6 @@ def load_opened(opened: Opened, path: str | os.PathLike[str]) -> LoadedFile:
             stacklevel=4,
         )
     return loaded
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Parsing makes no garbage, and searching a million new tensors for some doubles its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _parse(opened: Opened) -> LoadedFile:

@@ -22,6 +22,7 @@ from migrate.codemods.rules.unreadable import UNREADABLE
 from migrate.codemods.source import Source
 from migrate.errors import MigrateError
 from migrate.loaders.atomic import replacing
+from migrate.process import collector_paused
 
 
 def run(
@@ -64,16 +65,13 @@ def _without_users_modules() -> Iterator[None]:
 @contextmanager
 def _without_collection() -> Iterator[None]:
     """Syntax trees are millions of live objects, which the collector would visit in vain."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        # This makes them old, or the next allocation would start a collection of them all.
-        gc.freeze()
-        gc.unfreeze()
-        if was_enabled:
-            gc.enable()
+    with collector_paused():
+        try:
+            yield
+        finally:
+            # This makes them old, or the next allocation would start a collection of them all.
+            gc.freeze()
+            gc.unfreeze()
 
 
 def _rewrite(

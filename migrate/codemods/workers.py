@@ -1,13 +1,13 @@
 """Spreads work on files over all cores."""
 
 import multiprocessing
-import os
 import signal
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, TypeVar
 
 from migrate.codemods.source import Source
+from migrate.process import usable_cores
 
 T = TypeVar("T")
 
@@ -23,8 +23,7 @@ def each(work: Callable[[Source], T], sources: list[Source]) -> list[T]:
     Workers are forked. They inherit the project index, and unlike spawned ones they do not start
     by importing from the working directory, which is the user's repo.
     """
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    count = min(cores or 1, len(sources))
+    count = min(usable_cores(), len(sources))
     is_small = sum(len(source.text) for source in sources) < WORTH_SHARING
     if count < 2 or is_small or "fork" not in multiprocessing.get_all_start_methods():
         return [work(source) for source in sources]

@@ -16,6 +16,7 @@ from rich.console import Console
 from migrate.conversion.options import Options
 from migrate.conversion.report import Conversion
 from migrate.errors import MigrateError
+from migrate.process import usable_cores
 from migrate.terminal import Progress, Report, one_line, printable
 
 # A worker holds torch, and the weights twice: in the shims and in the model it verifies.
@@ -81,7 +82,7 @@ def convert_files(
 
         return convert_file(files[0], out or Path(_folder_name(files[0])), options, progress)
     jobs = dict(zip(dict.fromkeys(files), _folders(list(dict.fromkeys(files)), out), strict=True))
-    workers = min(len(jobs), _cores())
+    workers = min(len(jobs), usable_cores())
     is_large = len(jobs) >= MIN_PARALLEL_FILES or sum(map(_size, jobs)) >= MIN_PARALLEL_BYTES
     if workers > 1 and is_large:
         results = _in_parallel(jobs, options, workers, memory_budget())
@@ -135,7 +136,7 @@ def _in_parallel(
 
 
 def _worker(workers: int) -> ProcessPoolExecutor:
-    threads = max(_cores() // workers, 1)
+    threads = max(usable_cores() // workers, 1)
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _use_threads, (threads,))
 
 
@@ -175,10 +176,6 @@ def _folders(files: list[Path], out: Path | None) -> Iterator[Path]:
                 name = f"{base}_{number}"
             taken.add(name.lower())
         yield (out or Path()) / name
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _size(file: Path) -> int:

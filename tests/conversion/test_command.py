@@ -204,7 +204,7 @@ def test_a_search_that_no_volume_satisfies_ends_without_a_verdict(tmp_path):
 @pytest.mark.parametrize("parallel", [False, True])
 def test_many_files_get_a_folder_each_and_a_bad_one_stops_nothing(parallel, tmp_path, monkeypatch):
     monkeypatch.setattr(batch, "MIN_PARALLEL_FILES", 1 if parallel else 100)
-    monkeypatch.setattr(batch, "_cores", lambda: 2)
+    monkeypatch.setattr(batch, "usable_cores", lambda: 2)
     for name in "ab":
         (tmp_path / name).mkdir()
         saved(sequential(view(3), linear(3, 2)), tmp_path / name)
