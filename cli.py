@@ -19,7 +19,7 @@ import click
 from migrate.errors import MigrateError
 
 if TYPE_CHECKING:
-    from migrate.terminal import Report
+    from migrate.support.terminal import Report
 
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -49,7 +49,7 @@ def reporting(command: Callable[..., "Report"]) -> Callable[..., None]:
     def run(output_format: str, **arguments: Any) -> None:
         from contextlib import redirect_stdout
 
-        from migrate.terminal import plain_console, printable
+        from migrate.support.terminal import plain_console, printable
 
         def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
             click.echo(f"warning: {printable(message)}", err=True)
@@ -158,7 +158,7 @@ def convert(files: tuple[Path, ...], out: Path | None, **options: Any) -> "Repor
     """
     from migrate.conversion.batch import convert_files
     from migrate.conversion.options import Options
-    from migrate.terminal import spinner
+    from migrate.support.terminal import spinner
 
     with spinner() as progress:
         return convert_files(files, out, Options(**options), progress)
@@ -207,7 +207,7 @@ def check(
     from migrate.parity.checking import run_check
     from migrate.parity.options import Options
     from migrate.plugins import load_plugins
-    from migrate.terminal import spinner
+    from migrate.support.terminal import spinner
 
     load_plugins(plugins)
     with spinner() as progress:

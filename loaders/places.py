@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
+from migrate.loaders.describe import describe
 from migrate.loaders.objects import TorchObject
-from migrate.loaders.wording import describe, shortened
+from migrate.support.text import shortened
 
 
 def entries(value: Any) -> Iterable[tuple[Any, Any]]:

@@ -11,7 +11,7 @@ from migrate.loaders.content import Opened, open_content
 from migrate.loaders.faults import naming
 from migrate.loaders.foreign import foreign_fault
 from migrate.loaders.t7_variants import is_torch7, read_torch7
-from migrate.process import collector_paused
+from migrate.support.process import collector_paused
 
 
 @dataclass(eq=False)

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from migrate.loaders.arrays import ArrayViews
-from migrate.loaders.atomic import replacing
 from migrate.loaders.faults import Fault, naming, quoted
 from migrate.loaders.limits import MAX_NESTING
 from migrate.loaders.objects import (
@@ -24,6 +23,7 @@ from migrate.loaders.objects import (
 from migrate.loaders.t7_parser import GENERATOR_BYTES, has_header
 from migrate.loaders.t7_streams import BOOLEAN, NIL, NUMBER, STRING, Opening
 from migrate.loaders.tensors import ELEMENT_TYPES, is_storage
+from migrate.support.files import replacing
 
 # The values inside one being written, each with the key that an error would name it by.
 Children: TypeAlias = Iterator[tuple[Any, Any]]

@@ -12,17 +12,18 @@ from rich.console import Console
 from torch import Tensor
 
 from migrate.errors import MigrateError
-from migrate.formatting import formatted
-from migrate.loaders.atomic import replacing
+from migrate.loaders.describe import describe
 from migrate.loaders.objects import TorchObject
 from migrate.loaders.reading import load_file
-from migrate.loaders.wording import counted, describe, listed, shortened
 from migrate.models import lua_value
 from migrate.shims import registry
 from migrate.shims.base import Shim
 from migrate.shims.building import survey
 from migrate.shims.finding import find_model, find_modules
-from migrate.terminal import one_line
+from migrate.support.files import replacing
+from migrate.support.python_source import formatted
+from migrate.support.terminal import one_line
+from migrate.support.text import counted, listed, shortened
 from migrate.unknown_layers import Role, roles
 
 # Each is built on its own, so a file of more needs --key.

@@ -9,7 +9,6 @@ import torch
 
 from migrate.errors import MigrateError, MigrateWarning
 from migrate.loaders.objects import LuaFunction, TorchObject
-from migrate.loaders.wording import listed
 from migrate.shims import registry
 from migrate.shims.base import Origin, Shim
 from migrate.shims.fields import Fields, Unsupported
@@ -18,6 +17,7 @@ from migrate.shims.lowering import standalone
 from migrate.shims.memory import Container
 from migrate.shims.values import Value, mapped
 from migrate.shims.weights import Weights
+from migrate.support.text import listed
 
 MAX_NESTING = 64
 # Containers that share children can ask for 2**n layer calls. One pass may make this many for each

@@ -16,7 +16,7 @@ from migrate.codemods.file import Age
 from migrate.codemods.findings import Finding
 from migrate.codemods.source import Source
 from migrate.codemods.versions import Python, TorchVersion
-from migrate.terminal import one_line, plain_console, printable
+from migrate.support.terminal import one_line, plain_console, printable
 
 FORMAT_VERSION = 1
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}

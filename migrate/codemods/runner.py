@@ -21,8 +21,8 @@ from migrate.codemods.rules.old_syntax import OLD_SYNTAX, mend_syntax
 from migrate.codemods.rules.unreadable import UNREADABLE
 from migrate.codemods.source import Source
 from migrate.errors import MigrateError
-from migrate.loaders.atomic import replacing
-from migrate.process import collector_paused
+from migrate.support.files import replacing
+from migrate.support.process import collector_paused
 
 
 def run(

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any, TypeVar
 
 from migrate.codemods.source import Source
-from migrate.process import usable_cores
+from migrate.support.process import usable_cores
 
 T = TypeVar("T")
 

@@ -16,8 +16,8 @@ from rich.console import Console
 from migrate.conversion.options import Options
 from migrate.conversion.report import Conversion
 from migrate.errors import MigrateError
-from migrate.process import usable_cores
-from migrate.terminal import Progress, Report, one_line, printable
+from migrate.support.process import usable_cores
+from migrate.support.terminal import Progress, Report, one_line, printable
 
 # A worker holds torch, and the weights twice: in the shims and in the model it verifies.
 WORKER_BYTES = 500_000_000

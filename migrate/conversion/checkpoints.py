@@ -8,12 +8,12 @@ from migrate.conversion.data import TYPE, convert_data, loading_lines, tensor_ma
 from migrate.conversion.report import Written
 from migrate.conversion.tensor_store import save_tensors
 from migrate.errors import MigrateError
-from migrate.loaders.atomic import replacing
 from migrate.loaders.reading import LoadedFile
 from migrate.loaders.views import check_size, view_identity
-from migrate.loaders.wording import counted, listed
 from migrate.state_dicts import WRAPPER_PREFIX, Finder, StateDict, is_pickled_module
-from migrate.terminal import one_line, printable
+from migrate.support.files import replacing
+from migrate.support.terminal import one_line, printable
+from migrate.support.text import counted, listed
 
 WEIGHTS_FILE = "weights.safetensors"
 SOURCE_FILE = "source.txt"

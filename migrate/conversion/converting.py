@@ -20,7 +20,7 @@ from migrate.loaders.reading import load_file
 from migrate.models import lua_value
 from migrate.plugins import load_plugins
 from migrate.shims.finding import find_modules
-from migrate.terminal import Progress, silent
+from migrate.support.terminal import Progress, silent
 
 
 def convert(

@@ -13,13 +13,14 @@ from torch import Tensor
 
 from migrate.conversion.report import Written
 from migrate.conversion.tensor_store import RESERVED_NAME, save_tensors
-from migrate.loaders.atomic import replacing
+from migrate.loaders.describe import describe, type_name
 from migrate.loaders.objects import IdentityKey, LuaFunction, PickledObject, TorchObject
 from migrate.loaders.reading import LoadedFile
 from migrate.loaders.tensors import is_storage
 from migrate.loaders.views import view_identity
-from migrate.loaders.wording import counted, describe, type_name
 from migrate.shims.finding import is_module
+from migrate.support.files import replacing
+from migrate.support.text import counted
 
 FORMAT_VERSION = 1
 # The key that marks a JSON object as standing for something that JSON lacks.

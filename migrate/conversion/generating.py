@@ -19,10 +19,10 @@ from migrate.conversion.weights import WeightPlan, plan_weights
 from migrate.inputs.examples import Example
 from migrate.inputs.ids import input_guess
 from migrate.inputs.meta import on_meta
-from migrate.loaders.wording import listed
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.building import Built
 from migrate.shims.expectations import has_ids
+from migrate.support.text import listed
 
 
 @dataclass

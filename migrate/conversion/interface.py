@@ -12,7 +12,7 @@ from migrate.conversion.naming import RESERVED_VARIABLES, identifier, numbered
 from migrate.conversion.simplifying import drop_unread, list_items
 from migrate.conversion.symbolic import default_arguments
 from migrate.inputs.examples import Example
-from migrate.loaders.wording import type_name
+from migrate.loaders.describe import type_name
 from migrate.shims.base import Criterion
 from migrate.shims.building import Built, widened
 from migrate.shims.expectations import Expected, Guess, item_of

@@ -15,12 +15,12 @@ from migrate.conversion.report import Verification, Written
 from migrate.conversion.verifying import SHIMS, Expectation, expect, imported, verify, verify_cached
 from migrate.inputs.examples import Example, choose_example, read_input
 from migrate.inputs.ids import input_from_zero, input_guess, output_from_zero
-from migrate.loaders.wording import type_name
+from migrate.loaders.describe import type_name
 from migrate.shims.base import Criterion
 from migrate.shims.building import build
 from migrate.shims.finding import find_model
 from migrate.shims.values import leaves
-from migrate.terminal import Progress
+from migrate.support.terminal import Progress
 
 USAGE = [
     "import sys",

@@ -14,8 +14,8 @@ from migrate.conversion.interface import Interface
 from migrate.conversion.ir import Block, Chain, Layer, Op, Operand, Template, Variable, all_nodes
 from migrate.conversion.naming import numbered
 from migrate.conversion.weights import WeightPlan, attribute_path
-from migrate.formatting import formatted
 from migrate.shims.values import forget_within
+from migrate.support.python_source import formatted
 
 _IMPORTS = {
     r"\bF\.": "import torch.nn.functional as F",

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from rich.console import Console
 from rich.text import Text
 
-from migrate.terminal import one_line
+from migrate.support.terminal import one_line
 
 FORMAT_VERSION = 1
 REPORT_FILE = "report.json"

@@ -9,8 +9,8 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from migrate.errors import MigrateError
-from migrate.loaders.atomic import replacing
 from migrate.loaders.views import check_size
+from migrate.support.files import replacing
 
 # What every supported release of safetensors can hold. Other types are stored as their bytes.
 NATIVE_TYPES = {

@@ -11,9 +11,10 @@ from rich.console import Console
 
 from migrate.inspection.contents import Row
 from migrate.inspection.layers import Layer, Model
+from migrate.loaders.describe import dimensions
 from migrate.loaders.reading import LoadedFile
-from migrate.loaders.wording import counted, dimensions, listed, shortened
-from migrate.terminal import one_line
+from migrate.support.terminal import one_line
+from migrate.support.text import counted, listed, shortened
 
 FORMAT_VERSION = 1
 # Rows of module trees, for all the models of a file together.

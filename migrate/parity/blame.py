@@ -6,8 +6,8 @@ from collections import defaultdict
 
 from torch import nn
 
-from migrate.parity.differences import compare
-from migrate.parity.findings import Finding, examine
+from migrate.numerics.compare import compare
+from migrate.numerics.findings import Finding, examine
 from migrate.parity.flow import MODEL_INPUT, Step
 from migrate.parity.replay import MODEL, Aspect, Key, Observation, Replay, Results
 from migrate.parity.report import Layer

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from migrate.inputs.meta import ShapesOnly, on_meta
+from migrate.numerics.compare import compare
 from migrate.parity.borrowing import borrowed, intercepted
-from migrate.parity.differences import compare
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.building import Built
 from migrate.shims.memory import Container

@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 
 from migrate.errors import MigrateError
+from migrate.numerics.compare import check_tolerance
 from migrate.parity.comparing import Comparison
-from migrate.parity.differences import check_tolerance
 from migrate.parity.options import Options, StrPath
 from migrate.parity.ports import Port, opened_port, read_state, with_state
 from migrate.parity.references import Reference, load_reference
 from migrate.parity.report import ParityReport
 from migrate.parity.storing import Spool
 from migrate.plugins import load_plugins
-from migrate.terminal import Progress, silent
+from migrate.support.terminal import Progress, silent
 
 
 def check(

@@ -8,17 +8,16 @@ import torch
 
 from migrate.errors import MigrateError
 from migrate.inputs.examples import describe
-from migrate.loaders.wording import counted, listed
+from migrate.numerics.compare import tolerance_for
+from migrate.numerics.findings import Finding
 from migrate.parity.blame import Blame, finding_for
-from migrate.parity.differences import tolerance_for
-from migrate.parity.findings import Finding
 from migrate.parity.numbering import counted_from_zero
 from migrate.parity.options import Options
 from migrate.parity.pairing import Hints
 from migrate.parity.ports import Port
 from migrate.parity.recordings import Recording
 from migrate.parity.references import Reference
-from migrate.parity.replay import MODEL, Replay, Results, as_a_whole, describe_error
+from migrate.parity.replay import MODEL, Replay, Results, as_a_whole
 from migrate.parity.report import ParityReport, Run
 from migrate.parity.rounding import Mismatches, faults_among
 from migrate.parity.sides import Side, Variant
@@ -27,7 +26,8 @@ from migrate.parity.storing import Spool
 from migrate.parity.survey import Plan, survey
 from migrate.parity.trace import Trace
 from migrate.parity.tracing import trace_of
-from migrate.terminal import Progress
+from migrate.support.terminal import Progress
+from migrate.support.text import counted, describe_error, listed
 
 # A layer that runs on the same kernels as its reference gets this share of the tolerance.
 _SAME_RUNTIME = 0.2

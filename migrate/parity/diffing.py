@@ -10,14 +10,15 @@ from rich.console import Console
 from torch import Tensor
 
 from migrate.errors import MigrateError
+from migrate.loaders.describe import describe
 from migrate.loaders.objects import TorchObject
 from migrate.loaders.places import step_name
 from migrate.loaders.tensor_files import load_tensors
-from migrate.loaders.wording import counted, describe
-from migrate.parity.differences import check_tolerance, compare
-from migrate.parity.findings import Finding, examine, finite_or_none
+from migrate.numerics.compare import check_tolerance, compare
+from migrate.numerics.findings import Finding, examine, finite_or_none
 from migrate.parity.text import show_finding
-from migrate.terminal import one_line
+from migrate.support.terminal import one_line
+from migrate.support.text import counted
 
 FORMAT_VERSION = 1
 _MAX_DETAILED = 20

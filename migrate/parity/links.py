@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from migrate.parity.differences import compare, tolerance_for
+from migrate.numerics.compare import compare, tolerance_for
 from migrate.parity.trace import Signal
 
 # Close enough to be the same quantity. Whether it is right is judged later, and more strictly.

@@ -4,8 +4,8 @@ import itertools
 import math
 from dataclasses import dataclass, field
 
-from migrate.loaders.wording import counted, listed
 from migrate.parity.report import Layer, ParityReport
+from migrate.support.text import counted, listed
 
 
 @dataclass

@@ -6,14 +6,14 @@ from importlib import resources
 
 from torch import Tensor
 
-from migrate.loaders.atomic import replacing
-from migrate.loaders.wording import counted, listed
+from migrate.numerics.findings import Finding, Planes
 from migrate.parity.diffing import DiffReport
-from migrate.parity.findings import Finding, Planes
 from migrate.parity.outline import Node, display_name, error_text, outline, verdict
 from migrate.parity.pictures import error_chart, heat_map, magnitude
 from migrate.parity.report import Layer, ParityReport
-from migrate.terminal import one_line
+from migrate.support.files import replacing
+from migrate.support.terminal import one_line
+from migrate.support.text import counted, listed
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _MAX_PICTURED = 24

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from migrate.parity.outline import display_name, error_text
 from migrate.parity.report import Layer
-from migrate.terminal import one_line
+from migrate.support.terminal import one_line
 
 # From negative, through zero, to positive.
 _COLOURS = torch.tensor(

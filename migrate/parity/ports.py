@@ -21,9 +21,8 @@ from torch import Tensor, nn
 
 from migrate.errors import MigrateError
 from migrate.loaders.tensor_files import load_tensors
-from migrate.loaders.wording import listed
-from migrate.parity.replay import describe_error
 from migrate.parity.sides import Wrapped, class_name, is_autograd_function
+from migrate.support.text import describe_error, listed
 
 _FORMS = "Give a converted folder, file.py:factory or package.module:factory."
 _STATE_KEYS = ("state_dict", "model_state_dict", "model")

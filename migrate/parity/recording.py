@@ -16,9 +16,7 @@ from rich.console import Console
 from safetensors.torch import save_file
 
 from migrate.errors import MigrateError, MigrateWarning
-from migrate.loaders.atomic import replacing
 from migrate.loaders.reading import load_file
-from migrate.loaders.wording import counted
 from migrate.loaders.writing import save
 from migrate.models import lua_value
 from migrate.parity.options import Options
@@ -27,7 +25,9 @@ from migrate.parity.stimuli import given_values, stimulus_for
 from migrate.shims.building import survey
 from migrate.shims.finding import find_model
 from migrate.shims.values import Value, is_table
-from migrate.terminal import one_line
+from migrate.support.files import replacing
+from migrate.support.terminal import one_line
+from migrate.support.text import counted
 
 _SCRIPTS = {".lua": "record_torch7.lua", ".py": "record_pytorch.py"}
 _LINES_SHOWN = 12

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from migrate.errors import MigrateError
-from migrate.loaders.wording import shortened
 from migrate.parity.nested import tensors_in
 from migrate.parity.storing import Stored
 from migrate.parity.trace import Call, Mask, Signal, Stimulus, Trace, Weight
 from migrate.shims.values import Value
+from migrate.support.text import shortened
 
 FORMAT_VERSION = 1
 _MAX_DEPTH = 32

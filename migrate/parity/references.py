@@ -13,7 +13,6 @@ from torch import nn
 from migrate.errors import MigrateError, MigrateWarning
 from migrate.loaders.objects import TorchObject
 from migrate.loaders.reading import load_file
-from migrate.loaders.wording import listed
 from migrate.models import lua_value
 from migrate.parity.cached import CachedEvidence, check_cached
 from migrate.parity.options import Options
@@ -25,6 +24,7 @@ from migrate.parity.trace import Stimulus
 from migrate.shims.base import Shim
 from migrate.shims.building import Built, build
 from migrate.shims.finding import find_model
+from migrate.support.text import listed
 
 SHIMS = "the Torch7 shims"
 

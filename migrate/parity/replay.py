@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from migrate.loaders.wording import counted, shortened
+from migrate.numerics.compare import Difference, compare, tolerance_for
 from migrate.parity.attempts import Attempt, in_place_of
 from migrate.parity.borrowing import intercepted
-from migrate.parity.differences import Difference, compare, tolerance_for
 from migrate.parity.dropout import ReusingMasks
 from migrate.parity.links import Link
 from migrate.parity.nested import tensors_in, with_tensors
@@ -26,6 +25,7 @@ from migrate.parity.survey import Plan
 from migrate.parity.trace import Signal, Trace
 from migrate.parity.weights import WeightPair
 from migrate.shims.values import Value
+from migrate.support.text import counted, describe_error
 
 # The `place` that is the model as a whole.
 MODEL = -1
@@ -89,10 +89,6 @@ class Replay:
         with self.side.running(self.trace.stimulus.train, one_pass.variant), torch.enable_grad():
             one_pass.run()
         return one_pass.results
-
-
-def describe_error(error: BaseException) -> str:
-    return shortened(f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}", 300)
 
 
 class _Gate(torch.autograd.Function):

@@ -7,8 +7,8 @@ from typing import Any
 
 from rich.console import Console
 
+from migrate.numerics.findings import Finding, finite_or_none
 from migrate.parity.cached import CachedEvidence
-from migrate.parity.findings import Finding, finite_or_none
 
 FORMAT_VERSION = 1
 

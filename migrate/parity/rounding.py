@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from migrate.parity.differences import Difference, compare
+from migrate.numerics.compare import Difference, compare
 from migrate.parity.replay import Aspect, Key, Observation, Replay, Results
 from migrate.parity.sides import Variant
 from migrate.parity.trace import Trace

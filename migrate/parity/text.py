@@ -3,11 +3,11 @@
 from rich.console import Console
 from rich.text import Text
 
-from migrate.loaders.wording import counted, listed
-from migrate.parity.findings import Finding
+from migrate.numerics.findings import Finding
 from migrate.parity.outline import Node, display_name, error_text, outline, verdict
 from migrate.parity.report import Layer, ParityReport
-from migrate.terminal import one_line
+from migrate.support.terminal import one_line
+from migrate.support.text import counted, listed
 
 # Layers that pass are summed up where a run of them would take more lines than this.
 _MAX_PASSING_LINES = 3

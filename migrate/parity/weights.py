@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from migrate.parity.differences import compare
+from migrate.numerics.compare import compare
 from migrate.parity.storing import sketch_distances, sketch_of
 from migrate.parity.trace import Call, Weight
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from safetensors.torch import save_file
 
 import migrate
-from migrate.parity.causes import likely_cause
+from migrate.numerics.causes import likely_cause
 from tests.replay import GOLDEN
 
 GROUPED = GOLDEN.parent / "scenarios" / "grouped-conv"

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from migrate.loaders.wording import counted, dimensions
-from migrate.parity.causes import likely_cause
-from migrate.parity.differences import Difference, gaps_between
+from migrate.loaders.describe import dimensions
+from migrate.numerics.causes import likely_cause
+from migrate.numerics.compare import Difference, gaps_between
+from migrate.support.text import counted
 
 _MAX_SIDE = 96
 

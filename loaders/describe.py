@@ -7,21 +7,7 @@ import torch
 
 from migrate.loaders.objects import IdentityKey, LuaFunction, TorchObject
 from migrate.loaders.tensors import is_storage
-
-MAX_TEXT = 60
-
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
-def listed(names: Sequence[str], limit: int = 5) -> str:
-    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + more
-
-
-def shortened(text: str, limit: int = MAX_TEXT) -> str:
-    return text if len(text) <= limit else text[: limit - 3] + "..."
+from migrate.support.text import MAX_TEXT, counted, shortened
 
 
 def type_name(dtype: torch.dtype) -> str:

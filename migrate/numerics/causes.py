@@ -7,8 +7,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from migrate.loaders.wording import counted, dimensions, type_name
-from migrate.parity.differences import gaps_between, scale_of
+from migrate.loaders.describe import dimensions, type_name
+from migrate.numerics.compare import gaps_between, scale_of
+from migrate.support.text import counted
 
 _MAX_SHIFT = 16
 _MAX_PERMUTED_RANK = 5

@@ -1,0 +1,1 @@
+"""Two tensors in, a verdict out. It serves convert, check and diff."""

@@ -1,0 +1,1 @@
+"""Leaves that every part may import. None of them imports torch."""
