@@ -204,7 +204,7 @@ def check(
     OLD is a .t7 or a recording. NEW is a converted folder, file.py:factory or
     package.module:factory.
     """
-    from migrate.parity.checking import run_check
+    from migrate.parity.check import run_check
     from migrate.parity.options import Options
     from migrate.plugins import load_plugins
     from migrate.support.terminal import spinner
@@ -236,7 +236,7 @@ def record(**options: Any) -> "Report":
 
     MODEL is a .t7, or old PyTorch code as file.py:factory or package.module:factory.
     """
-    from migrate.parity import recording
+    from migrate.parity import record as recording
 
     return recording.record(**options)
 
@@ -249,8 +249,8 @@ def record(**options: Any) -> "Report":
 @reporting
 def diff(a: Path, b: Path, tolerance: float | None, html: Path | None) -> "Report":
     """Compare two files of tensors, and say how B differs from A."""
-    from migrate.parity.diffing import diff_files
-    from migrate.parity.page import write_diff
+    from migrate.parity.diff import diff_files
+    from migrate.parity.report.html import write_diff
 
     report = diff_files(a, b, tolerance)
     if html:

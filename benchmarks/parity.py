@@ -19,7 +19,7 @@ from benchmarks import networks
 from benchmarks.memory import peak_private_mb
 
 TARGET = 1.0
-START = "import sys, torch, migrate.parity.checking; old, new, batch = sys.argv[1:]; "
+START = "import sys, torch, migrate.parity.check; old, new, batch = sys.argv[1:]; "
 IMAGES = "torch.randn(int(batch), 3, 224, 224)"
 PASS = f"; model.train()({IMAGES}).sum().backward()"
 PROGRAMS = {

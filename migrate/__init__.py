@@ -22,8 +22,8 @@ __all__ = [
 
 # Imported on first use: torch costs seconds, and `--help` and the codemod do without it.
 _HOMES = {
-    "assert_parity": "migrate.parity.checking",
-    "check": "migrate.parity.checking",
+    "assert_parity": "migrate.parity.check",
+    "check": "migrate.parity.check",
     "convert": "migrate.conversion.converting",
     "load_lua": "migrate.legacy",
     "load": "migrate.loaders.reading",
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from migrate.loaders.reading import load
     from migrate.loaders.writing import save
     from migrate.models import load_module
-    from migrate.parity.checking import assert_parity, check
+    from migrate.parity.check import assert_parity, check
 else:
 
     def __getattr__(name: str) -> Any:

@@ -15,7 +15,7 @@ from torch import Tensor
 from migrate.conversion.report import Verification
 from migrate.inputs.examples import Example, describe
 from migrate.inputs.probing import INPUT_ERRORS, call
-from migrate.parity.cached import check_cached
+from migrate.parity.sources.cached_outputs import check_cached
 from migrate.shims.base import Shim
 from migrate.shims.building import Built
 from migrate.shims.values import Value, is_table, leaves, mapped

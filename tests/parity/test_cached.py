@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import migrate
-from migrate.parity.cached import check_cached
+from migrate.parity.sources.cached_outputs import check_cached
 from migrate.shims.building import build
 from migrate.shims.finding import find_model
 from tests.converted import saved

@@ -1,0 +1,1 @@
+"""Runs a model under observation, and stores what it computed."""

@@ -1,0 +1,120 @@
+"""A model that runs in this process, and the variants in which it is run."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from migrate.parity.capture.borrowing import borrowed
+from migrate.parity.capture.nested import map_tensors, numbers_as_tensors
+from migrate.parity.capture.trace import Stimulus
+from migrate.shims.base import Shim
+from migrate.shims.values import Value, is_table
+
+# About eight times the spacing of float32 numbers.
+_NUDGE = 1e-6
+_CPU = torch.device("cpu")
+
+
+class Variant:
+    """What happens to every tensor on its way into a model."""
+
+    def __init__(self, *, wide: bool = False, nudge_seed: int | None = None) -> None:
+        self.wide = wide
+        self.is_repeatable = nudge_seed is None
+        self._noise = None if nudge_seed is None else torch.Generator().manual_seed(nudge_seed)
+
+    def __call__(self, tensor: Tensor) -> Tensor:
+        if not tensor.is_floating_point():
+            return tensor
+        if self._noise is not None:
+            factors = 1 + _NUDGE * torch.randn(tensor.shape, generator=self._noise)
+            # Whole numbers may be ids.
+            tensor = tensor.where(tensor == tensor.round(), tensor * factors.to(tensor))
+        return tensor.double() if self.wide else tensor
+
+
+@dataclass
+class Side:
+    module: nn.Module
+    device: torch.device = _CPU
+    # What is called in the module's place, such as its compiled form.
+    runner: Callable[..., Value] | None = None
+
+    @contextmanager
+    def running(self, train: bool, variant: Variant) -> Iterator[None]:
+        def change(tensor: Tensor) -> Tensor:
+            return variant(tensor).to(self.device)
+
+        is_gpu = self.device.type == "cuda"
+        settings = _on_gpu(self.module, self.device, train) if is_gpu else nullcontext()
+        with borrowed(self.module, train, change), settings:
+            yield
+
+    def placed(self, tensor: Tensor) -> Tensor:
+        """A private copy, on the model's device and in the type of its parameters."""
+        types = {p.dtype for p in self.module.parameters() if p.is_floating_point()}
+        dtype = types.pop() if len(types) == 1 and tensor.is_floating_point() else tensor.dtype
+        return tensor.detach().to(self.device, dtype, copy=True)
+
+    def call(self, x: Value, stimulus: Stimulus, variant: Variant) -> Value:
+        if stimulus.target is not None:
+            args = [x, map_tensors(lambda t: self.placed(variant(t)), stimulus.target)]
+        else:
+            is_spread = is_table(x) and not stimulus.is_for_criterion
+            args = x if is_spread and _takes_several(self.module) else [x]
+        run = self.module if self.runner is None else self.runner
+        return numbers_as_tensors(run(*args))
+
+
+class Wrapped(nn.Module):
+    """A function, or an autograd Function, as a module."""
+
+    def __init__(self, function: Any) -> None:
+        super().__init__()
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self.forward = function.apply if is_autograd_function(function) else function
+
+
+def is_autograd_function(value: Any) -> bool:
+    kind = value if isinstance(value, type) else type(value)
+    return issubclass(kind, torch.autograd.Function)
+
+
+def class_name(module: nn.Module) -> str:
+    return module.name if isinstance(module, Wrapped) else type(module).__name__
+
+
+def _takes_several(module: nn.Module) -> bool:
+    """Whether a list input is spread over the arguments."""
+    if isinstance(module, Shim):
+        return False
+    try:
+        parameters = inspect.signature(module.forward).parameters.values()
+    except ValueError:
+        return True
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return len(positional) > 1 or any(p.kind is p.VAR_POSITIONAL for p in parameters)
+
+
+@contextmanager
+def _on_gpu(module: nn.Module, device: torch.device, train: bool) -> Iterator[None]:
+    # TF32 keeps 10 bits of each factor, where the old runtimes kept 23.
+    switches = [(torch.backends.cudnn, "allow_tf32"), (torch.backends.cuda.matmul, "allow_tf32")]
+    # cuDNN's recurrent layers have a backward pass only in training mode.
+    if not train and any(isinstance(layer, nn.RNNBase) for layer in module.modules()):
+        switches.append((torch.backends.cudnn, "enabled"))
+    before = [getattr(*switch) for switch in switches]
+    try:
+        for owner, name in switches:
+            setattr(owner, name, False)
+        with torch.random.fork_rng(devices=[device]), torch.cuda.device(device):
+            torch.cuda.manual_seed(0)
+            yield
+    finally:
+        for (owner, name), value in zip(switches, before, strict=True):
+            setattr(owner, name, value)

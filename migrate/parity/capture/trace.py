@@ -1,0 +1,90 @@
+"""What one forward and backward pass of the old side computed, wherever it ran."""
+
+from dataclasses import dataclass, field
+
+from migrate.parity.capture.store import Stored
+from migrate.shims.values import Value
+
+
+@dataclass(eq=False)
+class Signal:
+    """A tensor that went into or out of a layer, and its gradient if that is known."""
+
+    value: Stored
+    gradient: Stored | None = None
+
+
+@dataclass(eq=False)
+class Weight:
+    """A parameter or a buffer."""
+
+    name: str
+    is_parameter: bool
+    value: Stored
+    # A parameter's gradient, or a buffer's value after a training pass.
+    result: Stored | None = None
+
+
+@dataclass(eq=False)
+class Call:
+    """One call of a layer or container."""
+
+    path: str
+    typename: str
+    inputs: list[Signal]
+    outputs: list[Signal] = field(default_factory=list)
+    weights: list[Weight] = field(default_factory=list)
+    is_leaf: bool = True
+    # Whether it drew random numbers that the new side cannot be given.
+    samples: bool = False
+
+    def drop_unexplained_gradients(self) -> None:
+        """An input's gradient can be checked only if that of the output is known."""
+        if not any(signal.gradient for signal in self.outputs):
+            for signal in self.inputs:
+                signal.gradient = None
+
+
+@dataclass(frozen=True)
+class Mask:
+    """What one dropout got, and which elements it kept."""
+
+    input: Stored
+    kept: Stored
+
+
+@dataclass(frozen=True)
+class Stimulus:
+    """What both sides are given."""
+
+    input: Value
+    # A criterion's second argument.
+    target: Value = None
+    train: bool = False
+    # A criterion takes a list as one argument, even if it has no target.
+    is_for_criterion: bool = False
+
+
+@dataclass(eq=False)
+class Trace:
+    stimulus: Stimulus
+    root: Call
+    # Everything below the root, in the order in which the calls ended.
+    calls: list[Call] = field(default_factory=list)
+    weights: list[Weight] = field(default_factory=list)
+    masks: list[Mask] = field(default_factory=list)
+    # True if another runtime computed it, whose kernels round in their own way.
+    is_recorded: bool = False
+
+    @property
+    def layers(self) -> list[Call]:
+        """The calls that a layer of the port may stand for."""
+        return self.calls or [self.root]
+
+    @property
+    def has_backward(self) -> bool:
+        return any(signal.gradient for signal in self.root.outputs)
+
+    @property
+    def samples(self) -> bool:
+        return any(call.samples for call in (self.root, *self.calls))

@@ -1,0 +1,175 @@
+"""Traces an old side that runs in this process: the shims, or any module."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.weak import WeakIdKeyDictionary
+
+from migrate.parity.capture.borrowing import intercepted
+from migrate.parity.capture.dropout import DrawingMasks
+from migrate.parity.capture.nested import map_tensors, tensors_in, with_tensors
+from migrate.parity.capture.runner import Side, Variant, class_name
+from migrate.parity.capture.store import Reloading, Spool, Stored
+from migrate.parity.capture.trace import Call, Signal, Stimulus, Trace, Weight
+from migrate.shims.base import Origin, Shim
+from migrate.shims.values import Value
+
+
+def trace_of(
+    side: Side, stimulus: Stimulus, spool: Spool, variant: Variant, *, whole: bool = False
+) -> Trace:
+    """One pass, forward and backward. `whole` leaves the model's insides and its dropout alone."""
+    with side.running(stimulus.train, variant), torch.enable_grad():
+        return _Tracer(side, spool, whole).run(stimulus, variant)
+
+
+def inner_modules(module: nn.Module) -> list[nn.Module]:
+    """The children that are layers. A parametrisation is a part of its layer."""
+    return [child for name, child in module.named_children() if name != "parametrizations"]
+
+
+class _Tracer:
+    def __init__(self, side: Side, spool: Spool, whole: bool) -> None:
+        self.side = side
+        self.spool = spool
+        self.whole = whole
+        self.paths = {} if whole else _layer_paths(side.module)
+        self.calls: list[Call] = []
+        self.reloading = Reloading()
+        self.kept = WeakIdKeyDictionary()
+        self.differentiable_inputs: list[Signal] = []
+        named = [*side.module.named_parameters(), *side.module.named_buffers()]
+        self.weights = {
+            tensor: Weight(name, isinstance(tensor, nn.Parameter), spool.keep(tensor))
+            for name, tensor in named
+            if tensor.is_floating_point()
+        }
+
+    def run(self, stimulus: Stimulus, variant: Variant) -> Trace:
+        model = self.side.module
+        leaves = [self.side.placed(variant(x)) for x in tensors_in(stimulus.input)]
+        root = Call("", _typename(model), [Signal(self.spool.keep(x)) for x in leaves])
+        for leaf in leaves:
+            leaf.requires_grad_(leaf.is_floating_point())
+        given = with_tensors(stimulus.input, [leaf.clone() for leaf in leaves])
+        dropouts, state = DrawingMasks(self.spool), torch.get_rng_state()
+        with intercepted(self.paths, self.visit), nullcontext() if self.whole else dropouts:
+            outputs = tensors_in(self.side.call(given, stimulus, variant))
+        root.samples = not self.whole and not torch.equal(state, torch.get_rng_state())
+        root.outputs = [Signal(self.keep(y)) for y in outputs]
+        root.weights = list(self.weights.values())
+        self.backward(root, leaves, outputs)
+        for weight in root.weights:
+            if stimulus.train and not weight.is_parameter:
+                weight.result = self.spool.keep(model.get_buffer(weight.name))
+        return Trace(stimulus, root, self.calls, root.weights, dropouts.masks)
+
+    def backward(self, root: Call, leaves: list[Tensor], outputs: list[Tensor]) -> None:
+        """Output gradients are random: that of a sum or a mean is zero through a softmax."""
+        generator = torch.Generator().manual_seed(1)
+        seeded = {}
+        for signal, y in zip(root.outputs, outputs, strict=True):
+            if y.requires_grad:
+                seed = torch.randn(y.shape, generator=generator) if y.dim() else torch.tensor(1.5)
+                signal.gradient = self.spool.keep(seed.to(y.dtype))
+                seeded[signal] = y, seed.to(y)
+        if not seeded:
+            return
+        parameters = [tensor for tensor in self.weights if tensor.requires_grad]
+        wanted = [*(leaf for leaf in leaves if leaf.requires_grad), *parameters]
+        ends, seeds = zip(*seeded.values(), strict=True)
+        found = torch.autograd.grad(ends, wanted, seeds, materialize_grads=True)
+        gradients = {tensor: self.spool.keep(g) for tensor, g in zip(wanted, found, strict=True)}
+        for signal, leaf in zip(root.inputs, leaves, strict=True):
+            signal.gradient = gradients.get(leaf)
+        for parameter in parameters:
+            self.weights[parameter].result = gradients[parameter]
+        for signal in self.differentiable_inputs:
+            signal.gradient = signal.gradient or _zeros(signal.value)
+        for call in self.calls:
+            call.drop_unexplained_gradients()
+
+    def visit(self, module: nn.Module, run: Callable[..., Value], args: Any, kwargs: Any) -> Value:
+        inputs = tensors_in((args, kwargs))
+        call = Call(self.paths[module], _typename(module), [Signal(self.keep(x)) for x in inputs])
+        call.is_leaf = not any(inner in self.paths for inner in inner_modules(module))
+        owned = [*module.parameters(call.is_leaf), *module.buffers(call.is_leaf)]
+        call.weights = [self.weights[tensor] for tensor in owned if tensor in self.weights]
+        if call.is_leaf:
+            state = torch.get_rng_state()
+            with self.reloading:
+                y = self.tapped(call, run, (args, kwargs), _tolerates_copy(module, args))
+            call.samples = not torch.equal(state, torch.get_rng_state())
+        else:
+            y = run(*args, **kwargs)
+            call.outputs = [Signal(self.keep(tensor)) for tensor in tensors_in(y)]
+        self.calls.append(call)
+        return y
+
+    def tapped(self, call: Call, run: Callable[..., Value], arguments: Any, copy_ok: bool) -> Value:
+        """Run on copies, whose gradients come from this layer alone."""
+        inputs = tensors_in(arguments)
+        copies = [x.clone() for x in inputs]
+        for signal, copy in zip(call.inputs, copies, strict=True):
+            self.watch(signal, copy)
+            self.reloading.offer(copy, signal.value.load)
+            self.differentiable_inputs += [signal] * copy.requires_grad
+        args, kwargs = with_tensors(arguments, copies)
+        y = run(*args, **kwargs)
+        originals = dict(zip(copies, inputs, strict=True))
+        handed_on = {copy for copy in tensors_in(y) if copy in originals and not copy._version}
+        for copy, original in originals.items():
+            if copy._version:
+                original.copy_(copy)
+        # Later layers may depend on getting the very tensor that this one was given.
+        y = y if copy_ok else map_tensors(lambda tensor: originals.get(tensor, tensor), y)
+        call.outputs = [Signal(self.keep(tensor)) for tensor in tensors_in(y)]
+        if handed_on and not copy_ok:
+            return y
+        for signal, tensor in zip(call.outputs, tensors_in(y), strict=True):
+            self.watch(signal, tensor)
+        return y
+
+    def watch(self, signal: Signal, tensor: Tensor) -> None:
+        """A hook on the tensor itself would, after a change in place, join those from before."""
+        position = tensor.output_nr
+
+        def note(gradients: tuple[Tensor | None, ...]) -> None:
+            if (gradient := gradients[position]) is not None:
+                signal.gradient = self.spool.keep(gradient)
+
+        if tensor.grad_fn is not None:
+            tensor.grad_fn.register_prehook(note)
+
+    def keep(self, tensor: Tensor) -> Stored:
+        """One layer's output is the next one's input, and is stored once."""
+        version, stored = self.kept.get(tensor, (None, None))
+        if version != tensor._version:
+            self.kept[tensor] = tensor._version, (stored := self.spool.keep(tensor))
+        assert isinstance(stored, Stored)
+        return stored
+
+
+def _tolerates_copy(module: nn.Module, args: tuple[Value, ...]) -> bool:
+    """Whether it may hand on a copy of its input. Shims track aliases, but not through lists."""
+    return isinstance(module, Shim) and module.sharing != "overwrites" and torch.is_tensor(args[0])
+
+
+def _zeros(like: Stored) -> Stored:
+    return Stored(lambda: torch.zeros_like(like.load()), like.shape)
+
+
+def _typename(module: nn.Module) -> str:
+    return module.origin.typename if isinstance(module, Shim) else class_name(module)
+
+
+def _layer_paths(model: nn.Module) -> dict[nn.Module, str]:
+    """Every layer below the model, by its Lua path if it has one."""
+    named = [(name, module) for name, module in model.named_modules() if module is not model]
+    if not isinstance(model, Shim):
+        return {module: name for name, module in named if "parametrizations" not in name}
+    shims = [module for _, module in named if isinstance(module, Shim)]
+    return {shim: shim.origin.path for shim in shims if shim.origin != Origin(type(shim).__name__)}

@@ -1,0 +1,141 @@
+"""`migrate diff`: compares two files of tensors."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from rich.console import Console
+from torch import Tensor
+
+from migrate.errors import MigrateError
+from migrate.loaders.describe import describe
+from migrate.loaders.objects import TorchObject
+from migrate.loaders.places import step_name
+from migrate.loaders.tensor_files import load_tensors
+from migrate.numerics.compare import check_tolerance, compare
+from migrate.numerics.findings import Finding, examine, finite_or_none
+from migrate.parity.report.text import show_finding
+from migrate.support.terminal import one_line
+from migrate.support.text import counted
+
+FORMAT_VERSION = 1
+_MAX_DETAILED = 20
+_WHOLE = "the tensor"
+
+
+@dataclass(frozen=True)
+class Entry:
+    # The path to it, such as "output/0". List positions count from 0.
+    name: str
+    error: float
+    finding: Finding | None = None
+
+
+@dataclass(frozen=True)
+class DiffReport:
+    old: Path
+    new: Path
+    entries: list[Entry]
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [entry.finding for entry in self.entries if entry.finding is not None]
+
+    @property
+    def exit_status(self) -> int:
+        return 1 if self.findings else 0
+
+    def verdict(self) -> str:
+        values, wrong = counted(len(self.entries), "value"), len(self.findings)
+        if wrong:
+            return f"Different: {wrong:,} of {values} {'differs' if wrong == 1 else 'differ'}."
+        error = max(entry.error for entry in self.entries)
+        if error:
+            return (
+                f"Same: rounding only, at most {error:.2g} of the largest magnitude, in {values}."
+            )
+        return f"Same: no difference in {values}."
+
+    def to_json(self) -> dict[str, Any]:
+        tensors = [
+            {
+                "name": entry.name,
+                "ok": entry.finding is None,
+                "error": finite_or_none(entry.error),
+                "finding": entry.finding and entry.finding.to_json(),
+            }
+            for entry in self.entries
+        ]
+        files = {"old": str(self.old), "new": str(self.new)}
+        return {
+            "format_version": FORMAT_VERSION,
+            "ok": not self.findings,
+            **files,
+            "tensors": tensors,
+        }
+
+    def show(self, console: Console) -> None:
+        console.print(one_line(f"{self.new} (new) against {self.old} (old)"))
+        for finding in self.findings[:_MAX_DETAILED]:
+            show_finding(finding, console)
+        if len(self.findings) > _MAX_DETAILED:
+            console.print("The others are in --format json.")
+        console.print(self.verdict(), style="bold red" if self.findings else "green")
+
+
+def diff_files(old: Path, new: Path, tolerance: float | None = None) -> DiffReport:
+    check_tolerance(tolerance)
+    olds, news = (dict(_leaves(load_tensors(path), "")) for path in (old, new))
+    for path, found in ((old, olds), (new, news)):
+        if not any(
+            _is_numeric(value) and torch.as_tensor(value).numel() for value in found.values()
+        ):
+            raise MigrateError(f"{path}: it holds no numbers to compare. Name a file of tensors.")
+    # A .npy cannot name its one tensor, and a .safetensors must.
+    if len(olds) == len(news) == 1:
+        news = dict(zip(olds, news.values(), strict=True))
+    entries = [_entry(name, olds, news, tolerance) for name in olds | news]
+    return DiffReport(old, new, entries)
+
+
+def _leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict | list | tuple):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            step = step if isinstance(step, str) else step_name(step)
+            yield from _leaves(item, f"{name}/{step}" if name else step)
+    else:
+        yield name, value
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, Tensor | float) or (isinstance(value, int) and abs(value) < 2**63)
+
+
+def _entry(name: str, olds: dict[str, Any], news: dict[str, Any], tolerance: float | None) -> Entry:
+    subject = name or _WHOLE
+    if name not in olds or name not in news:
+        problem = f"only the {'old' if name in olds else 'new'} file has it"
+        return Entry(name, torch.inf, Finding(subject, problem=problem))
+    old, new = olds[name], news[name]
+    if not (_is_numeric(old) and _is_numeric(new)):
+        is_plain = isinstance(old, str | bytes | int | None) and type(old) is type(new)
+        if is_plain and old == new:
+            return Entry(name, 0.0)
+        problem = f"{describe(new)}, not {describe(old)}"
+        if isinstance(old, TorchObject) or describe(old) == describe(new):
+            problem = f"{describe(old)}, which differs or cannot be compared"
+        return Entry(name, torch.inf, Finding(subject, problem=problem))
+    old, new = _as_tensor(old), _as_tensor(new)
+    # Torch7 has no 0-d tensors.
+    new = new.reshape(old.shape) if old.numel() == new.numel() == 1 else new
+    difference = compare(old, new, tolerance)
+    finding = None if difference.ok else examine(subject, old, new, difference)
+    return Entry(name, difference.error, finding)
+
+
+def _as_tensor(value: Tensor | float) -> Tensor:
+    if isinstance(value, Tensor):
+        return value.detach().to_dense()
+    return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else torch.long)

@@ -1,0 +1,1 @@
+"""Which new layer, tensor and weight stands for which old one."""

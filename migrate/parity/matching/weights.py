@@ -1,0 +1,94 @@
+"""Pairs the parameters and buffers of the two sides by their values."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from migrate.numerics.compare import compare
+from migrate.parity.capture.store import sketch_distances, sketch_of
+from migrate.parity.capture.trace import Call, Weight
+
+_SAME = 1e-6
+_SIMILAR = 0.15
+
+
+@dataclass(frozen=True)
+class WeightPair:
+    old: Weight
+    # The dotted name on the new side.
+    name: str
+    # The same numbers in another order, such as a transposed matrix or reordered gates.
+    is_rearranged: bool = False
+
+
+class WeightIndex:
+    def __init__(self, weights: list[Weight], model: nn.Module) -> None:
+        self._by_count: dict[int, list[Weight]] = defaultdict(list)
+        for weight in weights:
+            self._by_count[weight.value.shape.numel()].append(weight)
+        named = [*model.named_parameters(), *model.named_buffers()]
+        self._names = {
+            tensor: name for name, tensor in named if tensor.is_floating_point() and tensor.numel()
+        }
+        self._twins = {tensor: self._find_twins(tensor) for tensor in self._names}
+        # Ones and zeros are everywhere, and so identify nothing.
+        self._telling = {x for x in self._names if x.numel() == 1 or (x != x.flatten()[:1]).any()}
+
+    def owned(self, module: nn.Module) -> list[Tensor]:
+        return [x for x in (*module.parameters(), *module.buffers()) if x in self._names]
+
+    def twins(self, module: nn.Module) -> set[Weight]:
+        """The old weights that show which layer this module is."""
+        telling = [tensor for tensor in self.owned(module) if tensor in self._telling]
+        exact = {pair.old for tensor in telling for pair in self._twins[tensor]}
+        # Vectors, such as scales near 1, resemble each other too much.
+        return exact or {old for x in telling if x.dim() > 1 for old in self._near(x, _SIMILAR)}
+
+    def pairs(self, layers: list[tuple[nn.Module, Call]]) -> list[WeightPair]:
+        """Within each pair of layers, and then wherever only one old weight has the values."""
+        found: dict[Tensor, WeightPair] = {}
+        for module, call in layers:
+            for tensor in self.owned(module):
+                twins = [pair for pair in self._twins[tensor] if pair.old in call.weights]
+                named = [pair for pair in twins if short(pair.name) == short(pair.old.name)]
+                if choice := named or (twins if tensor in self._telling else []):
+                    found.setdefault(tensor, choice[0])
+        for tensor, twins in self._twins.items():
+            named = [pair for pair in twins if pair.name == pair.old.name]
+            if len(choice := named or (twins if tensor in self._telling else [])) == 1:
+                found.setdefault(tensor, choice[0])
+        return list(found.values())
+
+    def _like(self, tensor: Tensor) -> list[Weight]:
+        is_parameter = isinstance(tensor, nn.Parameter)
+        return [old for old in self._by_count[tensor.numel()] if old.is_parameter == is_parameter]
+
+    def _near(self, tensor: Tensor, distance: float) -> list[Weight]:
+        if not (olds := self._like(tensor)):
+            return []
+        gaps = sketch_distances(torch.stack([old.value.sketch for old in olds]), sketch_of(tensor))
+        return [old for old, gap in zip(olds, gaps.tolist(), strict=True) if gap < distance]
+
+    def _find_twins(self, tensor: Tensor) -> list[WeightPair]:
+        name, flat = self._names[tensor], tensor.detach().cpu().flatten()
+        near = self._near(tensor, 100 * _SAME)
+        same = [old for old in near if compare(old.value.load().flatten(), flat, _SAME).ok]
+        if same:
+            return [WeightPair(old, name) for old in same]
+        return [
+            WeightPair(old, name, True) for old in self._like(tensor) if _same_numbers(old, flat)
+        ]
+
+
+def short(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+def _same_numbers(old: Weight, flat: Tensor) -> bool:
+    values = old.value.load().flatten()
+    ends = (torch.stack(x.aminmax()) for x in (values, flat))
+    if not compare(next(ends), next(ends), _SAME).ok:
+        return False
+    return compare(values.sort().values, flat.sort().values, _SAME).ok

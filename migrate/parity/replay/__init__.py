@@ -1,0 +1,1 @@
+"""Runs the port on the old side's tensors, and decides which layer is at fault."""

@@ -1,0 +1,96 @@
+"""A parity report for the terminal."""
+
+from rich.console import Console
+from rich.text import Text
+
+from migrate.numerics.findings import Finding
+from migrate.parity.report import Layer, ParityReport
+from migrate.parity.report.tree import Node, display_name, error_text, outline, verdict
+from migrate.support.terminal import one_line
+from migrate.support.text import counted, listed
+
+# Layers that pass are summed up where a run of them would take more lines than this.
+_MAX_PASSING_LINES = 3
+_MAX_DETAILED = 10
+
+Row = tuple[str, str, str, str, str]
+
+
+def show_report(report: ParityReport, console: Console) -> None:
+    console.print(one_line(f"{report.new} against {report.old}"))
+    console.print(one_line(f"Reference: {report.reference}"))
+    console.print(one_line(f"Input {report.input}, {report.mode} mode, on {report.device}"))
+    console.print()
+    rows = _rows(outline(report.layers), "", report.shows_all)
+    for run in report.runs:
+        errors = error_text(run.error), error_text(run.gradient_error)
+        rows.append((run.title, "", *errors, "ok" if run.ok else "differs"))
+    _show_table([("layer", "legacy", "output", "gradient", ""), *rows], console)
+    for layer in report.faults[:_MAX_DETAILED]:
+        console.print()
+        place = f" at {layer.legacy_path}" if layer.legacy_path else ""
+        console.print(one_line(f"{display_name(layer)} ({layer.legacy}{place})"), style="bold red")
+        for finding in layer.findings:
+            show_finding(finding, console)
+    console.print()
+    if len(report.faults) > _MAX_DETAILED:
+        console.print("The details of the other layers are in --format json and --html.")
+    for side, names in (("new", report.unpaired_new), ("old", report.unpaired_old)):
+        if names:
+            console.print(one_line(f"Not paired on the {side} side: {listed(names, 10)}"))
+    for note in report.notes:
+        console.print(one_line(f"Note: {note}"))
+    console.print(one_line(verdict(report)), style="green" if report.ok else "bold red")
+
+
+def show_finding(finding: Finding, console: Console) -> None:
+    first, *details = finding.lines()
+    console.print(one_line(f"  {first}"))
+    for line in details:
+        console.print(one_line(f"    {line}"))
+
+
+def _rows(nodes: list[Node], indent: str, shows_all: bool) -> list[Row]:
+    rows: list[Row] = []
+    passing: list[Node] = []
+
+    def flush() -> None:
+        if len(passing) > _MAX_PASSING_LINES:
+            label = f"{indent}{passing[0].label} ... {passing[-1].label}"
+            rows.append(_summary(label, [layer for node in passing for layer in node.layers()]))
+        else:
+            rows.extend(_summary(indent + node.label, node.layers()) for node in passing)
+        passing.clear()
+
+    for node in nodes:
+        if not shows_all and all(layer.ok and not layer.is_random for layer in node.layers()):
+            passing.append(node)
+            continue
+        flush()
+        if node.layer is not None:
+            rows.append(_summary(indent + node.label, [node.layer]))
+        else:
+            rows.append((indent + node.label, "", "", "", ""))
+            rows += _rows(node.children, indent + "  ", shows_all)
+    flush()
+    return rows
+
+
+def _summary(label: str, layers: list[Layer]) -> Row:
+    forward = [layer.error for layer in layers if layer.error is not None]
+    backward = [layer.gradient_error for layer in layers if layer.gradient_error is not None]
+    what = layers[0].legacy if len(layers) == 1 else counted(len(layers), "layer")
+    status = "WRONG" if not layers[0].ok else "not compared" if layers[0].is_random else "ok"
+    errors = (error_text(max(found, default=None)) for found in (forward, backward))
+    return label, what, next(errors), next(errors), status
+
+
+def _show_table(rows: list[Row], console: Console) -> None:
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(len(row[column]) for row in cells) for column in range(4)]
+    styles = {"ok": "green", "WRONG": "bold red", "differs": "red", "not compared": "yellow"}
+    for *row, status in cells:
+        text = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        line = Text.assemble(f"{text}  ", (status, styles.get(status, "")))
+        line.rstrip()
+        console.print(line)

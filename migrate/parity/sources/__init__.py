@@ -1,0 +1,1 @@
+"""The two things that are compared, and what they are run on."""

@@ -1,0 +1,127 @@
+"""Loads the old side: a Torch7 model, a recording, or a module in this process."""
+
+import glob
+import os
+import warnings
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from migrate.errors import MigrateError, MigrateWarning
+from migrate.loaders.objects import TorchObject
+from migrate.loaders.reading import load_file
+from migrate.models import lua_value
+from migrate.parity.capture.runner import class_name
+from migrate.parity.capture.trace import Stimulus
+from migrate.parity.options import Options
+from migrate.parity.sources.cached_outputs import CachedEvidence, check_cached
+from migrate.parity.sources.inputs import given_stimulus, stimulus_for
+from migrate.parity.sources.port import as_module
+from migrate.parity.sources.recording import Recording, is_safetensors_file, read_recording
+from migrate.shims.base import Shim
+from migrate.shims.building import Built, build
+from migrate.shims.finding import find_model
+from migrate.support.text import listed
+
+SHIMS = "the Torch7 shims"
+
+
+@dataclass
+class Reference:
+    label: str
+    stimulus: Stimulus
+    # At least one of these two. With both, the module shows the layers that the recording lacks.
+    module: nn.Module | None = None
+    recording: Recording | None = None
+    cached: CachedEvidence | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def description(self) -> str:
+        """The evidence, strongest first."""
+        live = SHIMS if isinstance(self.module, Shim) else "the old module"
+        if self.cached and self.cached.confirmed:
+            share = f"{self.cached.confirmed} of {self.cached.total} layers"
+            live = f"{live}, with {share} confirmed by outputs cached in the file"
+        if self.recording is None:
+            return live
+        recorded = f"a recording from {self.recording.runtime}"
+        return f"{recorded}, and layer by layer {live}" if self.module is not None else recorded
+
+
+def load_reference(old: Any, options: Options) -> Reference:
+    if not isinstance(old, str | os.PathLike):
+        module = as_module(old, "OLD")
+        if isinstance(module, Shim) and options.target is None:
+            built = _as_built(module)
+            return Reference(class_name(module), stimulus_for(built, "OLD", options), module)
+        return Reference(class_name(module), given_stimulus(options, "OLD"), module)
+    path = Path(old)
+    if is_safetensors_file(path):
+        return _recorded(path, options)
+    built = _built(path, options.key)
+    reference = Reference(str(path), stimulus_for(built, str(path), options))
+    return _with_shims(reference, built)
+
+
+def _built(path: Path, key: str | None) -> Built:
+    found = find_model(lua_value(load_file(path)), key, str(path))
+    return build(found.source, str(path), warn=False)
+
+
+def _as_built(model: Shim) -> Built:
+    dtype = next((p.dtype for p in model.parameters()), torch.float32)
+    return Built(model, dtype, {model: TorchObject(model.origin.typename)}, [], [], False)
+
+
+def _with_shims(reference: Reference, built: Built) -> Reference:
+    cached = check_cached(built)
+    notes = [*reference.notes, *built.notes]
+    if cached and cached.contradicted:
+        warnings.warn(
+            f"{reference.label}: outputs cached in the file contradict the shims for "
+            f"{listed(cached.contradicted)}. Check against a recording too.",
+            MigrateWarning,
+            stacklevel=2,
+        )
+        notes.append(f"Cached outputs contradict the shims for {listed(cached.contradicted)}.")
+    return replace(reference, module=built.model, cached=cached, notes=notes)
+
+
+def _recorded(path: Path, options: Options) -> Reference:
+    recording = read_recording(path)
+    stimulus = recording.trace.stimulus
+    reference = Reference(str(path), stimulus, recording=recording)
+    is_other = Path(options.input_file or path).resolve() != path.resolve()
+    if (
+        is_other
+        or options.input_shapes
+        or options.example is not None
+        or options.target is not None
+    ):
+        raise MigrateError(
+            f"{path}: a recording has its own input. Leave out --input, --input-shape and "
+            "--target, or give the model as OLD."
+        )
+    lacks_layers = not (recording.trace.calls or recording.is_from_pytorch)
+    for model in _files_beside(path) if lacks_layers else ():
+        try:
+            built = _built(model, recording.metadata.get("key") or options.key)
+        except MigrateError:
+            if model.suffix == ".t7":
+                reference.notes.append(f"{model} cannot be run, so no layer can be named.")
+            continue
+        reference.stimulus = replace(stimulus, train=stimulus.train or options.train)
+        return _with_shims(reference, built)
+    if options.train and not stimulus.train:
+        raise MigrateError(f"{path}: it is of evaluation mode. Record it again with --train.")
+    return reference
+
+
+def _files_beside(path: Path) -> list[Path]:
+    """A recording without layers may lie next to its model, under the same name."""
+    found = path.parent.glob(f"{glob.escape(path.stem)}.*")
+    files = [file for file in found if file.stem == path.stem and file != path and file.is_file()]
+    return sorted(files, key=lambda file: (file.suffix != ".t7", file))
