@@ -24,7 +24,7 @@ import torch
 import migrate
 from benchmarks import networks
 from benchmarks.memory import peak_private_mb
-from migrate.conversion.verifying import imported
+from migrate.conversion.output.verify import imported
 
 REPEATS = 5
 INFERENCE_REPEATS = 60

@@ -24,7 +24,7 @@ __all__ = [
 _HOMES = {
     "assert_parity": "migrate.parity.check",
     "check": "migrate.parity.check",
-    "convert": "migrate.conversion.converting",
+    "convert": "migrate.conversion.convert",
     "load_lua": "migrate.legacy",
     "load": "migrate.loaders.reading",
     "load_module": "migrate.models",
@@ -32,7 +32,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from migrate.conversion.converting import convert
+    from migrate.conversion.convert import convert
     from migrate.legacy import load_lua
     from migrate.loaders.reading import load
     from migrate.loaders.writing import save

@@ -78,7 +78,7 @@ def convert_files(
     if options.input_file is not None and options.input_shapes:
         raise MigrateError("--input and --input-shape both give the input. Leave one out.")
     if len(files) == 1:
-        from migrate.conversion.converting import convert_file
+        from migrate.conversion.convert import convert_file
 
         return convert_file(files[0], out or Path(_folder_name(files[0])), options, progress)
     jobs = dict(zip(dict.fromkeys(files), _folders(list(dict.fromkeys(files)), out), strict=True))
@@ -145,7 +145,7 @@ def _use_threads(count: int) -> None:
 
 
 def _convert(file: Path, folder: Path, options: Options) -> Result:
-    from migrate.conversion.converting import convert_file
+    from migrate.conversion.convert import convert_file
 
     try:
         with warnings.catch_warnings(record=True) as caught:

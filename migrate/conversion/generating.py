@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from migrate.conversion.forward import function_form
-from migrate.conversion.interface import Interface, traced_call, untraced_call
-from migrate.conversion.ir import Block, Layer, Node, Program
-from migrate.conversion.literals import docstring_text
-from migrate.conversion.merging import fold_repeats, merge_blocks, splice_chains
-from migrate.conversion.naming import name_members
+from migrate.conversion.codegen.forward import function_form
+from migrate.conversion.codegen.module import Module, render
+from migrate.conversion.codegen.weights import WeightPlan, plan_weights
+from migrate.conversion.frontend.signature import Interface, traced_call, untraced_call
+from migrate.conversion.frontend.tracer import Tracer
+from migrate.conversion.ir.literals import docstring_text
+from migrate.conversion.ir.nodes import Block, Layer, Node, Program
 from migrate.conversion.options import Options
-from migrate.conversion.rendering import Module, render
-from migrate.conversion.renumbering import count_from_zero
-from migrate.conversion.structuring import as_block
-from migrate.conversion.tracing import Tracer
-from migrate.conversion.weights import WeightPlan, plan_weights
+from migrate.conversion.passes.merge import fold_repeats, merge_blocks, splice_chains
+from migrate.conversion.passes.names import name_members
+from migrate.conversion.passes.outline import as_block
+from migrate.conversion.passes.zero_based import count_from_zero
 from migrate.inputs.examples import Example
 from migrate.inputs.ids import input_guess
 from migrate.inputs.meta import on_meta

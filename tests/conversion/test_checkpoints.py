@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from migrate.conversion.checkpoints import convert_checkpoint
+from migrate.conversion.output.checkpoint import convert_checkpoint
 from migrate.errors import MigrateError
 from migrate.loaders import reading
 from migrate.loaders.objects import PickledObject

@@ -11,8 +11,9 @@ from torch.testing import assert_close
 
 import migrate
 from migrate.cli import main
-from migrate.conversion import batch, folders
-from migrate.conversion.weights import WeightPlan
+from migrate.conversion import batch
+from migrate.conversion.codegen.weights import WeightPlan
+from migrate.conversion.output import folder as folders
 from migrate.loaders.objects import TorchObject
 from migrate.shims.layers.linear import Linear
 from tests.converted import load_converted, saved

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 
-from migrate.conversion.data import convert_data, write_data
+from migrate.conversion.output.data import convert_data, write_data
 from migrate.errors import MigrateError
 from migrate.loaders import reading
 from migrate.loaders.objects import IdentityKey, LuaFunction, TorchObject

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from migrate.conversion.ir import Block, Layer, Parameter, Template
-from migrate.conversion.literals import literal
-from migrate.conversion.naming import RESERVED_VARIABLES, numbered
-from migrate.conversion.signatures import Hole
-from migrate.conversion.symbolic import default_arguments, same
+from migrate.conversion.ir.equivalence import Hole
+from migrate.conversion.ir.literals import default_arguments, literal, same
+from migrate.conversion.ir.nodes import Block, Layer, Parameter, Template
+from migrate.conversion.passes.names import RESERVED_VARIABLES, numbered
 
 # The value of a shortcut's literal in an instance that has no shortcut.
 ABSENT: Any = object()

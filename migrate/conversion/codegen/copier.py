@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
-from migrate.conversion.layers import CannotConvert
+from migrate.conversion.ir.layers import CannotConvert
 from migrate.shims.base import Criterion, Inline, Shim
 from migrate.shims.lowering import standalone
 from migrate.shims.registry import register

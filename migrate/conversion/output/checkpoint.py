@@ -4,9 +4,15 @@ import re
 from pathlib import Path
 from typing import Any
 
-from migrate.conversion.data import TYPE, convert_data, loading_lines, tensor_marker, write_data
+from migrate.conversion.output.data import (
+    TYPE,
+    convert_data,
+    loading_lines,
+    tensor_marker,
+    write_data,
+)
+from migrate.conversion.output.tensor_store import save_tensors
 from migrate.conversion.report import Written
-from migrate.conversion.tensor_store import save_tensors
 from migrate.errors import MigrateError
 from migrate.loaders.reading import LoadedFile
 from migrate.loaders.views import check_size, view_identity

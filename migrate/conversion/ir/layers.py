@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from migrate.conversion.ir import Chain, Layer, Node, transformed
+from migrate.conversion.ir.nodes import Chain, Layer, Node, transformed
 from migrate.errors import MigrateError
 from migrate.shims.base import Shim
 from migrate.shims.layers.containers import Sequential

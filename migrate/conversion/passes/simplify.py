@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from torch import nn
 
-from migrate.conversion.ir import Layer, Op, Operand, Program, Statement, Variable, variables
+from migrate.conversion.ir.nodes import Layer, Op, Operand, Program, Statement, Variable, variables
 
 # Their backward does not read their output, and their output is never their input.
 _SAFE_TO_OVERWRITE = (nn.Linear, nn.modules.conv._ConvNd, nn.modules.batchnorm._BatchNorm)

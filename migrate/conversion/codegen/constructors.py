@@ -5,11 +5,10 @@ import itertools
 import re
 from typing import Any
 
-from migrate.conversion.copying import Copier
-from migrate.conversion.ir import Chain, Layer, Node
-from migrate.conversion.literals import literal
-from migrate.conversion.signatures import Hole
-from migrate.conversion.symbolic import default_arguments, same
+from migrate.conversion.codegen.copier import Copier
+from migrate.conversion.ir.equivalence import Hole
+from migrate.conversion.ir.literals import default_arguments, literal, same
+from migrate.conversion.ir.nodes import Chain, Layer, Node
 from migrate.shims.memory import with_sharing
 
 # Fewer equal neighbours than this are written out.

@@ -9,8 +9,8 @@ from collections.abc import Hashable, Iterable
 
 from torch import nn
 
-from migrate.conversion.ir import Block, Chain, Layer, Node, Op, Statement, all_nodes, walk
-from migrate.conversion.signatures import Signatures
+from migrate.conversion.ir.equivalence import Signatures
+from migrate.conversion.ir.nodes import Block, Chain, Layer, Node, Op, Statement, all_nodes, walk
 
 MAX_NAME_LENGTH = 48
 # The first match in a class's name decides.

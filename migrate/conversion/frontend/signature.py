@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from migrate.conversion.ir import Op, Program, Scope, Statement, Variable
-from migrate.conversion.layers import untraced
-from migrate.conversion.naming import RESERVED_VARIABLES, identifier, numbered
-from migrate.conversion.simplifying import drop_unread, list_items
-from migrate.conversion.symbolic import default_arguments
+from migrate.conversion.ir.layers import untraced
+from migrate.conversion.ir.literals import default_arguments
+from migrate.conversion.ir.nodes import Op, Program, Scope, Statement, Variable
+from migrate.conversion.passes.names import RESERVED_VARIABLES, identifier, numbered
+from migrate.conversion.passes.simplify import drop_unread, list_items
 from migrate.inputs.examples import Example
 from migrate.loaders.describe import type_name
 from migrate.shims.base import Criterion

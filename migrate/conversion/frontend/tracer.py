@@ -9,10 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from migrate.conversion.ir import Node, Op, Program, Scope, Statement, Variable, transformed
-from migrate.conversion.layers import copied_layer, stock_layer, untraced
-from migrate.conversion.structuring import as_node
-from migrate.conversion.symbolic import FixedList, NotTraceable, OpenList, Traced, Untraceable
+from migrate.conversion.frontend.symbolic import (
+    FixedList,
+    NotTraceable,
+    OpenList,
+    Traced,
+    Untraceable,
+)
+from migrate.conversion.ir.layers import copied_layer, stock_layer, untraced
+from migrate.conversion.ir.nodes import Node, Op, Program, Scope, Statement, Variable, transformed
+from migrate.conversion.passes.outline import as_node
 from migrate.inputs.meta import ShapesOnly
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.lowering import Stock

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import torch
 import torch.nn.functional as F
 
-from migrate.conversion.ir import Op, Variable
+from migrate.conversion.ir.literals import default_arguments, same
+from migrate.conversion.ir.nodes import Op, Variable
 from migrate.shims.lowering import Stock, Symbolic
 from migrate.shims.values import Value
 
 if TYPE_CHECKING:
-    from migrate.conversion.tracing import Tracer
+    from migrate.conversion.frontend.tracer import Tracer
 
 _OPERATORS = {
     "add": "+",
@@ -206,20 +207,6 @@ def without_defaults(function: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
         for name, value in kwargs.items()
         if name not in defaults or isinstance(value, Symbolic) or not same(value, defaults[name])
     }
-
-
-@functools.cache
-def default_arguments(function: Any) -> dict[str, Any]:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:
-        return {}
-    return {p.name: p.default for p in parameters if p.default is not p.empty}
-
-
-def same(a: Any, b: Any) -> bool:
-    """Equal as arguments: 1 is 1.0, but not True."""
-    return isinstance(a, bool) == isinstance(b, bool) and bool(a == b)
 
 
 def _find_tracer(values: Value) -> Tracer:

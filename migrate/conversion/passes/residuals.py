@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from migrate.conversion.ir import (
+from migrate.conversion.ir.nodes import (
     Block,
     Chain,
     Layer,
@@ -13,7 +13,7 @@ from migrate.conversion.ir import (
     all_nodes,
     substitute,
 )
-from migrate.conversion.simplifying import count_reads
+from migrate.conversion.passes.simplify import count_reads
 
 # A longer main path stays an nn.Sequential.
 MAX_SPELLED_OUT = 12

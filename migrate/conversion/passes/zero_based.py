@@ -1,7 +1,7 @@
 """`--zero-based`: makes every layer that takes or gives ids count them from 0."""
 
-from migrate.conversion.ir import Node, Op, Operand, Program, Statement, Variable
-from migrate.conversion.layers import CannotConvert
+from migrate.conversion.ir.layers import CannotConvert
+from migrate.conversion.ir.nodes import Node, Op, Operand, Program, Statement, Variable
 from migrate.inputs.ids import input_guess
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.expectations import Guess, has_ids, item_of

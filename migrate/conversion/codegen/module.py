@@ -6,14 +6,23 @@ from dataclasses import dataclass
 
 import torch
 
-from migrate.conversion.class_names import class_names
-from migrate.conversion.constructors import Constructors
-from migrate.conversion.copying import Copier
-from migrate.conversion.forward import forward_body, function_form
-from migrate.conversion.interface import Interface
-from migrate.conversion.ir import Block, Chain, Layer, Op, Operand, Template, Variable, all_nodes
-from migrate.conversion.naming import numbered
-from migrate.conversion.weights import WeightPlan, attribute_path
+from migrate.conversion.codegen.constructors import Constructors
+from migrate.conversion.codegen.copier import Copier
+from migrate.conversion.codegen.forward import forward_body, function_form
+from migrate.conversion.codegen.weights import WeightPlan, attribute_path
+from migrate.conversion.frontend.signature import Interface
+from migrate.conversion.ir.nodes import (
+    Block,
+    Chain,
+    Layer,
+    Op,
+    Operand,
+    Template,
+    Variable,
+    all_nodes,
+)
+from migrate.conversion.passes.class_names import class_names
+from migrate.conversion.passes.names import numbered
 from migrate.shims.values import forget_within
 from migrate.support.python_source import formatted
 

@@ -7,7 +7,8 @@ from collections import Counter
 
 from torch import nn
 
-from migrate.conversion.ir import (
+from migrate.conversion.ir.equivalence import Signatures
+from migrate.conversion.ir.nodes import (
     Block,
     Chain,
     Layer,
@@ -18,9 +19,8 @@ from migrate.conversion.ir import (
     Statement,
     Variable,
 )
-from migrate.conversion.residuals import recognise_role
-from migrate.conversion.signatures import Signatures
-from migrate.conversion.simplifying import count_reads, simplify
+from migrate.conversion.passes.residuals import recognise_role
+from migrate.conversion.passes.simplify import count_reads, simplify
 from migrate.shims.layers.containers import Concat, Sequential
 from migrate.shims.layers.graph import Graph
 

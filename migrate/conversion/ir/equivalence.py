@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
-from migrate.conversion.ir import Block, Chain, Layer, Node, Statement, Variable, transformed
+from migrate.conversion.ir.nodes import Block, Chain, Layer, Node, Statement, Variable, transformed
 
 # A literal constructor argument of a module, by the module and the argument's name.
 Hole = tuple[Node, str]

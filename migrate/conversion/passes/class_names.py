@@ -4,8 +4,8 @@ from collections import Counter
 
 from torch import nn
 
-from migrate.conversion.ir import Block, Chain, Layer, Template, walk
-from migrate.conversion.residuals import projection
+from migrate.conversion.ir.nodes import Block, Chain, Layer, Template, walk
+from migrate.conversion.passes.residuals import projection
 
 
 def class_names(templates: list[Template]) -> list[str]:

@@ -6,10 +6,19 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from migrate.conversion.ir import Block, Layer, Node, Op, Operand, Statement, Variable, variables
-from migrate.conversion.literals import literal
-from migrate.conversion.naming import RESERVED_VARIABLES, identifier
-from migrate.conversion.simplifying import count_reads
+from migrate.conversion.ir.literals import literal
+from migrate.conversion.ir.nodes import (
+    Block,
+    Layer,
+    Node,
+    Op,
+    Operand,
+    Statement,
+    Variable,
+    variables,
+)
+from migrate.conversion.passes.names import RESERVED_VARIABLES, identifier
+from migrate.conversion.passes.simplify import count_reads
 
 # The longest expression that still fits a line beside its indentation and target.
 MAX_WIDTH = 72

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from migrate.conversion.ir import Block, Layer, walk
+from migrate.conversion.ir.nodes import Block, Layer, walk
 from migrate.shims.base import Shim
 
 

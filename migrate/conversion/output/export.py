@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from migrate.conversion.layers import CannotConvert
+from migrate.conversion.ir.layers import CannotConvert
+from migrate.conversion.output.verify import Expectation, as_arguments, repeatably, verify
 from migrate.conversion.report import Verification
-from migrate.conversion.verifying import Expectation, as_arguments, repeatably, verify
 from migrate.inputs.probing import INPUT_ERRORS
 from migrate.shims.values import Value, leaves, mapped
 

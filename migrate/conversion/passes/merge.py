@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from migrate.conversion.arguments import ABSENT, Column, describe_columns
-from migrate.conversion.ir import Block, Chain, Layer, Node, Template, all_nodes
-from migrate.conversion.residuals import drop_identity_shortcut, projection
-from migrate.conversion.signatures import Hole, Signatures, holes
+from migrate.conversion.ir.equivalence import Hole, Signatures, holes
+from migrate.conversion.ir.nodes import Block, Chain, Layer, Node, Template, all_nodes
+from migrate.conversion.passes.class_arguments import ABSENT, Column, describe_columns
+from migrate.conversion.passes.residuals import drop_identity_shortcut, projection
 
 # A plain chain gets a class once it would be written out this often.
 MIN_CHAIN_USES = 3

@@ -1,12 +1,14 @@
 """Values as Python source."""
 
+import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from migrate.conversion.layers import CannotConvert
+from migrate.conversion.ir.layers import CannotConvert
 
 
 def literal(value: Any, other: Callable[[Any], str] | None = None) -> str:
@@ -36,3 +38,17 @@ def literal(value: Any, other: Callable[[Any], str] | None = None) -> str:
 def docstring_text(text: str) -> str:
     """Text from a file, made harmless inside a docstring."""
     return "".join(char if char.isprintable() and char not in '\\"' else "?" for char in text)
+
+
+@functools.cache
+def default_arguments(function: Any) -> dict[str, Any]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        return {}
+    return {p.name: p.default for p in parameters if p.default is not p.empty}
+
+
+def same(a: Any, b: Any) -> bool:
+    """Equal as arguments: 1 is 1.0, but not True."""
+    return isinstance(a, bool) == isinstance(b, bool) and bool(a == b)

@@ -11,8 +11,8 @@ from typing import Any
 
 from torch import Tensor
 
+from migrate.conversion.output.tensor_store import RESERVED_NAME, save_tensors
 from migrate.conversion.report import Written
-from migrate.conversion.tensor_store import RESERVED_NAME, save_tensors
 from migrate.loaders.describe import describe, type_name
 from migrate.loaders.objects import IdentityKey, LuaFunction, PickledObject, TorchObject
 from migrate.loaders.reading import LoadedFile

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from migrate.conversion.checkpoints import convert_checkpoint
-from migrate.conversion.data import convert_data
-from migrate.conversion.folders import check_destination, staged
-from migrate.conversion.layers import CannotConvert
-from migrate.conversion.models import ModelConversion
+from migrate.conversion.ir.layers import CannotConvert
+from migrate.conversion.model import ModelConversion
 from migrate.conversion.options import Options
+from migrate.conversion.output.checkpoint import convert_checkpoint
+from migrate.conversion.output.data import convert_data
+from migrate.conversion.output.folder import check_destination, staged
 from migrate.conversion.report import REPORT_FILE, Conversion, Written
 from migrate.errors import MigrateError, MigrateWarning
 from migrate.loaders.reading import load_file

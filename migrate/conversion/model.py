@@ -5,14 +5,21 @@ from typing import Any
 
 from torch import nn
 
-from migrate.conversion.data import write_data
-from migrate.conversion.exporting import check_available, export
-from migrate.conversion.extras import gather_extras
 from migrate.conversion.generating import generate
-from migrate.conversion.layers import CannotConvert
+from migrate.conversion.ir.layers import CannotConvert
 from migrate.conversion.options import Options
+from migrate.conversion.output.data import write_data
+from migrate.conversion.output.export import check_available, export
+from migrate.conversion.output.extras import gather_extras
+from migrate.conversion.output.verify import (
+    SHIMS,
+    Expectation,
+    expect,
+    imported,
+    verify,
+    verify_cached,
+)
 from migrate.conversion.report import Verification, Written
-from migrate.conversion.verifying import SHIMS, Expectation, expect, imported, verify, verify_cached
 from migrate.inputs.examples import Example, choose_example, read_input
 from migrate.inputs.ids import input_from_zero, input_guess, output_from_zero
 from migrate.loaders.describe import type_name

@@ -1,0 +1,1 @@
+"""Traces shims into the IR."""

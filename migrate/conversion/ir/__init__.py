@@ -1,0 +1,1 @@
+"""The intermediate representation (IR) between shims and source code."""

@@ -1,0 +1,1 @@
+"""Writes a conversion's files, and verifies them."""
