@@ -125,7 +125,7 @@ html_option = click.option("--html", type=PATH, help="Also write the report as o
 def inspect(file: Path, key: str | None, plugins: tuple[Path, ...], full: bool) -> "Report":
     """Show a file's format, contents and layers."""
     from migrate.inspection import inspect_file
-    from migrate.plugins import load_plugins
+    from migrate.plugins.loader import load_plugins
 
     load_plugins(plugins)
     return inspect_file(file, key, full)
@@ -172,7 +172,7 @@ def convert(files: tuple[Path, ...], out: Path | None, **options: Any) -> "Repor
 @reporting
 def skeleton(file: Path, out: Path, key: str | None, force: bool) -> "Report":
     """Write a plug-in for a model's unknown layers, with only `forward` left to do."""
-    from migrate.skeleton import write_skeleton
+    from migrate.plugins.skeleton import write_skeleton
 
     return write_skeleton(file, out, key, force)
 
@@ -206,7 +206,7 @@ def check(
     """
     from migrate.parity.check import run_check
     from migrate.parity.options import Options
-    from migrate.plugins import load_plugins
+    from migrate.plugins.loader import load_plugins
     from migrate.support.terminal import spinner
 
     load_plugins(plugins)

@@ -22,7 +22,7 @@ import torchfile
 
 from benchmarks import t7_inputs
 from benchmarks.memory import private_mb
-from migrate.loaders.reading import load
+from migrate.loaders.load import load
 
 # "Linear" leaves room for caches and the garbage collector.
 TENFOLD_LIMIT = 15

@@ -5,7 +5,7 @@ import zipfile
 import zlib
 
 from migrate.loaders.content import Content, as_file, read_up_to
-from migrate.loaders.faults import CutShort, Damaged, Fault, quoted
+from migrate.loaders.errors import CutShort, Damaged, Fault, quoted
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ZIP_ERRORS = (

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from migrate.loaders.faults import Fault
+from migrate.loaders.errors import Fault
 from migrate.loaders.tensors import view_of
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]

@@ -9,7 +9,7 @@ import zlib
 from dataclasses import dataclass
 from typing import IO, TypeAlias
 
-from migrate.loaders.faults import CutShort, Damaged, Fault
+from migrate.loaders.errors import CutShort, Damaged, Fault
 from migrate.loaders.limits import expansion_limit
 
 # Both are writable and private, so tensors can lie over them and never change the file.

@@ -5,6 +5,12 @@ MAX_NESTING = 20_000
 
 MAX_DIMENSIONS = 64
 
+# Containers within containers. Modules are built and run by recursion.
+MAX_MODULE_DEPTH = 64
+
+# How deep in a file's tables models and weights are looked for.
+MAX_KEY_DEPTH = 32
+
 # For files of input tensors, which their users walk by recursion.
 MAX_TREE_DEPTH = 100
 

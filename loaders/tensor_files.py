@@ -13,12 +13,12 @@ import torch
 from migrate.loaders.archives import Zip, is_zip
 from migrate.loaders.arrays import ArrayViews
 from migrate.loaders.content import Content, Opened, open_content
-from migrate.loaders.faults import CutShort, Damaged, Fault, naming, quoted
-from migrate.loaders.foreign import is_safetensors
+from migrate.loaders.errors import CutShort, Damaged, Fault, naming, quoted
+from migrate.loaders.formats import is_safetensors
 from migrate.loaders.limits import MAX_TREE_DEPTH, expansion_limit
+from migrate.loaders.load import load_opened
 from migrate.loaders.objects import LuaFunction, TorchObject
-from migrate.loaders.reading import load_opened
-from migrate.loaders.unpickling import Cursor
+from migrate.loaders.pytorch.unpickler import Cursor
 
 _NPY_SIGNATURE = b"\x93NUMPY"
 

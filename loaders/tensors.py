@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from migrate.loaders.content import Content
-from migrate.loaders.faults import CutShort, Damaged
+from migrate.loaders.errors import CutShort, Damaged
 from migrate.loaders.limits import MAX_DIMENSIONS
 
 # The part of a class name that gives its element type, in Torch7 and in PyTorch.

@@ -25,17 +25,17 @@ _HOMES = {
     "assert_parity": "migrate.parity.check",
     "check": "migrate.parity.check",
     "convert": "migrate.conversion.convert",
-    "load_lua": "migrate.legacy",
-    "load": "migrate.loaders.reading",
+    "load_lua": "migrate.compat",
+    "load": "migrate.loaders.load",
     "load_module": "migrate.models",
-    "save": "migrate.loaders.writing",
+    "save": "migrate.loaders.t7.writer",
 }
 
 if TYPE_CHECKING:
+    from migrate.compat import load_lua
     from migrate.conversion.convert import convert
-    from migrate.legacy import load_lua
-    from migrate.loaders.reading import load
-    from migrate.loaders.writing import save
+    from migrate.loaders.load import load
+    from migrate.loaders.t7.writer import save
     from migrate.models import load_module
     from migrate.parity.check import assert_parity, check
 else:

@@ -3,12 +3,12 @@
 import os
 from typing import Any
 
-from migrate.loaders.reading import LoadedFile, load_file
-from migrate.loaders.torchfile_values import adopt
+from migrate.loaders.load import LoadedFile, load_file
+from migrate.loaders.t7.torchfile import adopt
 from migrate.shims.base import Shim
-from migrate.shims.building import build
-from migrate.shims.finding import find_model
+from migrate.shims.builder import build
 from migrate.shims.legacy_nn import as_lua
+from migrate.shims.lookup import find_model
 
 
 def load_module(source: Any, key: str | None = None) -> Shim:

@@ -13,8 +13,8 @@ from migrate.shims.values import Value, forget_within
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from migrate.shims.expectations import Guess
     from migrate.shims.fields import Fields
+    from migrate.shims.input_hints import Guess
     from migrate.shims.lowering import Stock
 
 # How a layer's output relates to its input's memory in Torch7. See memory.py.

@@ -12,7 +12,7 @@ from migrate.loaders.views import is_expanded
 
 if TYPE_CHECKING:
     from migrate.shims.base import Shim
-    from migrate.shims.building import Builder
+    from migrate.shims.builder import Builder
 
 Module = TypeVar("Module", bound=nn.Module)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from migrate.codemods.edits import Edit
+from migrate.codemods.editing.spans import Edit
 
 
 @dataclass(frozen=True)

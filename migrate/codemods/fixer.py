@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from migrate.codemods.edits import Edit, apply, with_line_ends_of
-from migrate.codemods.file import Age, File
+from migrate.codemods.context import Age, File
+from migrate.codemods.editing.imports import drop_orphans, used_imports
+from migrate.codemods.editing.spans import Edit, apply, with_line_ends_of
 from migrate.codemods.findings import Match
-from migrate.codemods.imports import drop_orphans, used_imports
 from migrate.codemods.index.module import Module, syntax_error
 from migrate.codemods.index.project import Project
 from migrate.codemods.registry import Rule

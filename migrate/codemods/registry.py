@@ -8,7 +8,7 @@ from functools import cache
 from importlib import import_module
 from textwrap import dedent
 
-from migrate.codemods.file import Age, File
+from migrate.codemods.context import Age, File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.project import Project
 from migrate.codemods.versions import Python

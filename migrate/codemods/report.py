@@ -12,7 +12,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from migrate.codemods.file import Age
+from migrate.codemods.context import Age
 from migrate.codemods.findings import Finding
 from migrate.codemods.source import Source
 from migrate.codemods.versions import Python, TorchVersion

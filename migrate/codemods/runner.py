@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from migrate.codemods import dating, registry, versions, workers
+from migrate.codemods import registry, version_detection, versions, workers
 from migrate.codemods.discovery import Tree, discover
 from migrate.codemods.findings import Finding
 from migrate.codemods.fixer import Fixer
@@ -85,7 +85,7 @@ def _rewrite(
     if UNREADABLE in rules:
         report.findings += [finding for finding in skipped if finding.path in tree.targets]
     project = Project(tree.root, {path: source.text for path, source in sources.items()})
-    ages = dating.ages(project, list(sources.values()), version)
+    ages = version_detection.ages(project, list(sources.values()), version)
     fixer = Fixer(project, ages, rules, unsafe_fixes)
     _apply_rules(fixer, sources, [source for source in sources.values() if source.is_target])
     if OLD_FUNCTION in rules:

@@ -6,7 +6,7 @@ import tokenize
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from migrate.codemods.edits import Edit, apply, in_order, offset_before, split_lines
+from migrate.codemods.editing.spans import Edit, apply, in_order, offset_before, split_lines
 from migrate.codemods.findings import Finding
 
 _SUPPRESSION = re.compile(r"#\s*migrate:\s*ignore(-file)?(?:\[([^\]]*)\])?(?![\w\[-])")

@@ -16,10 +16,10 @@ from migrate.conversion.output.data import convert_data
 from migrate.conversion.output.folder import check_destination, staged
 from migrate.conversion.report import REPORT_FILE, Conversion, Written
 from migrate.errors import MigrateError, MigrateWarning
-from migrate.loaders.reading import load_file
+from migrate.loaders.load import load_file
 from migrate.models import lua_value
-from migrate.plugins import load_plugins
-from migrate.shims.finding import find_modules
+from migrate.plugins.loader import load_plugins
+from migrate.shims.lookup import find_modules
 from migrate.support.terminal import Progress, silent
 
 

@@ -17,11 +17,11 @@ from migrate.conversion.passes.names import name_members
 from migrate.conversion.passes.outline import as_block
 from migrate.conversion.passes.zero_based import count_from_zero
 from migrate.inputs.examples import Example
-from migrate.inputs.ids import input_guess
 from migrate.inputs.meta import on_meta
+from migrate.inputs.zero_based import input_guess
 from migrate.shims.base import Criterion, Shim
-from migrate.shims.building import Built
-from migrate.shims.expectations import has_ids
+from migrate.shims.builder import Built
+from migrate.shims.input_hints import has_ids
 from migrate.support.text import listed
 
 

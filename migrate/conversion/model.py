@@ -21,11 +21,11 @@ from migrate.conversion.output.verify import (
 )
 from migrate.conversion.report import Verification, Written
 from migrate.inputs.examples import Example, choose_example, read_input
-from migrate.inputs.ids import input_from_zero, input_guess, output_from_zero
+from migrate.inputs.zero_based import input_from_zero, input_guess, output_from_zero
 from migrate.loaders.describe import type_name
 from migrate.shims.base import Criterion
-from migrate.shims.building import build
-from migrate.shims.finding import find_model
+from migrate.shims.builder import build
+from migrate.shims.lookup import find_model
 from migrate.shims.values import leaves
 from migrate.support.terminal import Progress
 

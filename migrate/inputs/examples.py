@@ -10,12 +10,12 @@ from torch import Tensor
 
 from migrate.errors import MigrateError
 from migrate.inputs.meta import on_meta
-from migrate.inputs.probing import EndlessTables, probe
 from migrate.inputs.search import filled, find_input, shaped_like
+from migrate.inputs.trial import EndlessTables, probe
 from migrate.loaders.tensor_files import load_tensors
 from migrate.shims.base import Criterion
-from migrate.shims.building import Built
-from migrate.shims.expectations import Guess
+from migrate.shims.builder import Built
+from migrate.shims.input_hints import Guess
 from migrate.shims.values import Value, is_table, leaves, mapped
 
 # No tensor of a trial run may be larger, since a small file could ask for any size.

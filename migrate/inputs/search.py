@@ -13,10 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from migrate.inputs.probing import Outcome, probe
+from migrate.inputs.trial import Outcome, probe
 from migrate.loaders.objects import TorchObject
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Expected, Guess, item_of
+from migrate.shims.input_hints import Expected, Guess, item_of
 from migrate.shims.values import Value, is_table, leaves, mapped
 
 BATCH = 2

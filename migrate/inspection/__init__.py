@@ -7,12 +7,12 @@ from migrate.errors import MigrateError
 from migrate.inspection.contents import outline
 from migrate.inspection.layers import Model, lua_model, pickled_model
 from migrate.inspection.report import Inspection, Weights
-from migrate.loaders.places import follow
-from migrate.loaders.reading import load_file
+from migrate.loaders.keys import follow
+from migrate.loaders.load import load_file
+from migrate.loaders.pytorch.state_dicts import Finder, is_pickled_module
 from migrate.loaders.views import check_size, view_identity
 from migrate.models import lua_value
-from migrate.shims.finding import find_modules, is_module
-from migrate.state_dicts import Finder, is_pickled_module
+from migrate.shims.lookup import find_modules, is_module
 
 __all__ = ["inspect_file"]
 

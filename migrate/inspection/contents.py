@@ -9,11 +9,12 @@ from typing import Any
 from torch import Tensor
 
 from migrate.loaders.describe import describe
+from migrate.loaders.keys import entries, joined, step_name
+from migrate.loaders.limits import MAX_KEY_DEPTH
 from migrate.loaders.objects import LuaFunction, TorchObject
-from migrate.loaders.places import entries, joined, step_name
+from migrate.loaders.pytorch.state_dicts import is_pickled_module
 from migrate.loaders.views import is_expanded
-from migrate.shims.finding import MAX_KEY_DEPTH, is_module
-from migrate.state_dicts import is_pickled_module
+from migrate.shims.lookup import is_module
 from migrate.support.text import shortened
 
 MAX_ROWS = 80

@@ -9,16 +9,16 @@ from torch import Tensor, nn
 
 from migrate.errors import MigrateError
 from migrate.inputs.examples import choose_example
-from migrate.inputs.probing import probe
+from migrate.inputs.trial import probe
 from migrate.loaders.describe import dimensions, type_name
 from migrate.loaders.objects import PickledObject, TorchObject
+from migrate.loaders.pytorch.state_dicts import own_parameters
 from migrate.loaders.views import check_size, is_expanded, view_identity
+from migrate.plugins.field_roles import Role, parameters_of, roles
 from migrate.shims.base import Shim
-from migrate.shims.building import Built, Placeholder, Problem, survey
-from migrate.shims.finding import modules_within
-from migrate.state_dicts import own_parameters
+from migrate.shims.builder import Built, Placeholder, Problem, survey
+from migrate.shims.lookup import modules_within
 from migrate.support.text import listed, shortened
-from migrate.unknown_layers import Role, parameters_of, roles
 
 
 @dataclass

@@ -12,7 +12,7 @@ from rich.console import Console
 from migrate.inspection.contents import Row
 from migrate.inspection.layers import Layer, Model
 from migrate.loaders.describe import dimensions
-from migrate.loaders.reading import LoadedFile
+from migrate.loaders.load import LoadedFile
 from migrate.support.terminal import one_line
 from migrate.support.text import counted, listed, shortened
 

@@ -18,7 +18,7 @@ from migrate.parity.options import Options, StrPath
 from migrate.parity.report import ParityReport
 from migrate.parity.sources.port import Port, opened_port, read_state, with_state
 from migrate.parity.sources.reference import Reference, load_reference
-from migrate.plugins import load_plugins
+from migrate.plugins.loader import load_plugins
 from migrate.support.terminal import Progress, silent
 
 

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from migrate.errors import MigrateError
 from migrate.loaders.describe import describe
+from migrate.loaders.keys import step_name
 from migrate.loaders.objects import TorchObject
-from migrate.loaders.places import step_name
 from migrate.loaders.tensor_files import load_tensors
 from migrate.numerics.compare import check_tolerance, compare
 from migrate.numerics.findings import Finding, examine, finite_or_none

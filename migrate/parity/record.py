@@ -16,14 +16,14 @@ from rich.console import Console
 from safetensors.torch import save_file
 
 from migrate.errors import MigrateError, MigrateWarning
-from migrate.loaders.reading import load_file
-from migrate.loaders.writing import save
+from migrate.loaders.load import load_file
+from migrate.loaders.t7.writer import save
 from migrate.models import lua_value
 from migrate.parity.options import Options
 from migrate.parity.sources.inputs import given_values, stimulus_for
 from migrate.parity.sources.recording import is_safetensors_file, read_recording
-from migrate.shims.building import survey
-from migrate.shims.finding import find_model
+from migrate.shims.builder import survey
+from migrate.shims.lookup import find_model
 from migrate.shims.values import Value, is_table
 from migrate.support.files import replacing
 from migrate.support.terminal import one_line

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.criteria.reduction import read_reduction
-from migrate.shims.expectations import Guess, item_of, merged
 from migrate.shims.fields import Fields, Unsupported, as_list
+from migrate.shims.input_hints import Guess, item_of, merged
 from migrate.shims.layers.containers import expected_by
 from migrate.shims.registry import register
 from migrate.shims.values import Table, Value, leaves, mapped

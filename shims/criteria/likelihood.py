@@ -13,8 +13,8 @@ from migrate.shims.criteria.reduction import (
     paired_with,
     read_reduction,
 )
-from migrate.shims.expectations import Guess, shaped
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Guess, shaped
 from migrate.shims.registry import register
 
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from migrate.shims.base import Criterion, Shim
-from migrate.shims.expectations import Guess, shaped
 from migrate.shims.fields import Fields
+from migrate.shims.input_hints import Guess, shaped
 
 # Stands in for the number of classes in guesses, where a criterion takes any.
 SOME_CLASSES = 5

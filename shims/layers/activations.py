@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from migrate.shims.base import Inline, Shim
-from migrate.shims.expectations import Guess, freed, merged, shaped
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Guess, freed, merged, shaped
 from migrate.shims.lowering import Stock, sizes
 from migrate.shims.registry import register
 from migrate.shims.values import Value

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from migrate.shims.base import Inline, Shim
-from migrate.shims.expectations import Guess
 from migrate.shims.fields import Fields
+from migrate.shims.input_hints import Guess
 from migrate.shims.registry import register
 from migrate.shims.values import Table
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from migrate.shims.base import Inline, Sharing, Shim
-from migrate.shims.expectations import Expected, Guess, shaped
 from migrate.shims.fields import Fields, Unsupported, as_list
+from migrate.shims.input_hints import Expected, Guess, shaped
 from migrate.shims.lowering import Stock
 from migrate.shims.registry import register
 from migrate.shims.values import Value, batch_axis

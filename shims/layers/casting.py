@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from migrate.loaders.objects import LuaFunction
-from migrate.loaders.t7_parser import TENSOR_CLASSES
+from migrate.loaders.t7.parser import TENSOR_CLASSES
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields, Unsupported
 from migrate.shims.layers.tables import Identity

@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from migrate.shims.aliasing import Container, Memory
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Guess, freed, item_of, merged, shaped
 from migrate.shims.fields import Fields
+from migrate.shims.input_hints import Guess, freed, item_of, merged, shaped
 from migrate.shims.lowering import standalone
-from migrate.shims.memory import Container, Memory
 from migrate.shims.registry import register
 from migrate.shims.values import Table, Value
 

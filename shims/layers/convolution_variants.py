@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Guess, shaped
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Guess, shaped
 from migrate.shims.layers.convolution import Convolution
 from migrate.shims.layers.windows import counted, padding_of, per_axis, with_planes
 from migrate.shims.lowering import Stock, compact

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 import torch
 from torch import nn
 
+from migrate.shims.aliasing import Container, Memory, weak_reference
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Expected, Guess, freed, shaped
 from migrate.shims.fields import Fields, Unsupported, as_list
+from migrate.shims.input_hints import Expected, Guess, freed, shaped
 from migrate.shims.layers.axes import axis_from_one, with_axis
 from migrate.shims.layers.casting import cast_layer, named_dtype
 from migrate.shims.layers.containers import Sequential, expected_by
 from migrate.shims.lowering import sizes
-from migrate.shims.memory import Container, Memory, weak_reference
 from migrate.shims.registry import register
 from migrate.shims.values import Value
 

@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from migrate.shims.base import Inline, Shim
-from migrate.shims.expectations import Expected, Guess, shaped
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Expected, Guess, shaped
 from migrate.shims.layers.casting import cast_layer
 from migrate.shims.layers.containers import Sequential
 from migrate.shims.registry import register

@@ -5,11 +5,11 @@ from typing import Any
 
 from torch import nn
 
+from migrate.shims.aliasing import Container, Memory
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Guess, item_of, merged
 from migrate.shims.fields import Fields, Unsupported, as_list
+from migrate.shims.input_hints import Guess, item_of, merged
 from migrate.shims.layers.containers import expected_by
-from migrate.shims.memory import Container, Memory
 from migrate.shims.registry import register
 from migrate.shims.values import Value, is_table
 

@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Guess, shaped
 from migrate.shims.fields import Fields, Unsupported, as_list
+from migrate.shims.input_hints import Guess, shaped
 from migrate.shims.layers.containers import Sequential
 from migrate.shims.layers.linear import Linear
 from migrate.shims.lowering import Stock

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from migrate.shims.base import Inline, Shim
-from migrate.shims.expectations import Guess, item_of, shaped
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Guess, item_of, shaped
 from migrate.shims.layers.axes import axis_from_one
 from migrate.shims.layers.tables import MAX_GUESSED_ITEMS
 from migrate.shims.registry import register

@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Guess, merged, shaped
 from migrate.shims.fields import Fields, Unsupported, as_list
+from migrate.shims.input_hints import Guess, merged, shaped
 from migrate.shims.layers.containers import Sequential
 from migrate.shims.layers.pointwise import sqrt_flat_at_zero
 from migrate.shims.registry import register

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Expected, Guess, shaped
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Expected, Guess, shaped
 from migrate.shims.layers.casting import cast_to
 from migrate.shims.lowering import Stock
 from migrate.shims.registry import register

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from torch import nn
 
+from migrate.shims.aliasing import Container
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Guess
 from migrate.shims.fields import Fields
+from migrate.shims.input_hints import Guess
 from migrate.shims.layers.containers import expected_by
-from migrate.shims.memory import Container
 from migrate.shims.registry import register
 from migrate.shims.values import Table, forget_within
 

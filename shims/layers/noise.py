@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Guess, merged, shaped
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Guess, merged, shaped
 from migrate.shims.lowering import Stock
 from migrate.shims.registry import register
 from migrate.shims.values import Value

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from migrate.shims.base import Inline, Shim
-from migrate.shims.expectations import Guess, merged, shaped
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Guess, merged, shaped
 from migrate.shims.layers.containers import Sequential
 from migrate.shims.lowering import Stock
 from migrate.shims.registry import register

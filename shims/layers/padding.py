@@ -4,8 +4,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Guess
 from migrate.shims.fields import Fields
+from migrate.shims.input_hints import Guess
 from migrate.shims.layers.windows import resized
 from migrate.shims.lowering import Stock, compact
 from migrate.shims.registry import register

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from migrate.shims.base import Inline, Shim
-from migrate.shims.expectations import Guess, shaped
 from migrate.shims.fields import Fields
+from migrate.shims.input_hints import Guess, shaped
 from migrate.shims.lowering import standalone
 from migrate.shims.registry import register
 

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Guess
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Guess
 from migrate.shims.layers.windows import axes_of, dilation_of, is_cudnn, per_axis, resized
 from migrate.shims.lowering import Stock, compact
 from migrate.shims.registry import register

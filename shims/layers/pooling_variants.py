@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Expected, Guess, freed, shaped
 from migrate.shims.fields import Fields, Unsupported, as_list
+from migrate.shims.input_hints import Expected, Guess, freed, shaped
 from migrate.shims.layers.containers import Sequential
 from migrate.shims.layers.pooling import AveragePooling
 from migrate.shims.layers.windows import counted, per_axis, resized, with_planes

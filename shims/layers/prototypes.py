@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Guess, shaped
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Guess, shaped
 from migrate.shims.registry import register
 
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from migrate.shims.base import Inline, Shim
-from migrate.shims.expectations import Guess, freed
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Guess, freed
 from migrate.shims.layers.axes import axis_from_one, with_axis
 from migrate.shims.registry import register
 from migrate.shims.values import Value, batch_axis

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Expected, Guess, merged, shaped
 from migrate.shims.fields import Fields
+from migrate.shims.input_hints import Expected, Guess, merged, shaped
 from migrate.shims.registry import register
 from migrate.shims.values import Value
 

@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from migrate.shims.base import Inline, Shim
-from migrate.shims.expectations import Expected, Guess, freed, shaped
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Expected, Guess, freed, shaped
 from migrate.shims.layers.axes import axis_from_one, from_either_end, of_rank, with_axis
 from migrate.shims.registry import register
 from migrate.shims.values import Table

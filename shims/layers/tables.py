@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from migrate.shims.base import Inline, Shim
-from migrate.shims.expectations import Expected, Guess, freed, item_of, shaped
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Expected, Guess, freed, item_of, shaped
 from migrate.shims.lowering import Symbolic
 from migrate.shims.registry import register
 from migrate.shims.values import Table, Value, batch_axis, is_table, leaves

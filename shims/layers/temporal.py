@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Expected, Guess, freed, shaped
 from migrate.shims.fields import Fields
+from migrate.shims.input_hints import Expected, Guess, freed, shaped
 from migrate.shims.layers.windows import counted, is_cudnn
 from migrate.shims.lowering import Stock
 from migrate.shims.registry import register

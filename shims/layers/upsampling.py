@@ -4,8 +4,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from migrate.shims.base import Inline, Shim
-from migrate.shims.expectations import Expected, Guess
 from migrate.shims.fields import Fields
+from migrate.shims.input_hints import Expected, Guess
 from migrate.shims.layers.windows import counted, resized, with_planes
 from migrate.shims.lowering import Stock, compact
 from migrate.shims.registry import register

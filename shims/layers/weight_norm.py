@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from migrate.loaders.objects import TorchObject
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Guess, shaped
 from migrate.shims.fields import Fields, Unsupported, as_list
+from migrate.shims.input_hints import Guess, shaped
 from migrate.shims.layers.axes import axis_from_one
 from migrate.shims.layers.containers import Sequential
 from migrate.shims.layers.convolution import Convolution, FullConvolution

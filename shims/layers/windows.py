@@ -1,7 +1,7 @@
 """What layers that slide a window over images or volumes share: their fields and their input."""
 
-from migrate.shims.expectations import Expected, Guess, freed, shaped
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Expected, Guess, freed, shaped
 
 # One number for each of (time,) height and width.
 Sizes = tuple[int, ...]

@@ -2,12 +2,12 @@
 
 import torch
 
+from migrate.shims.aliasing import Memory
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Guess
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Guess
 from migrate.shims.layers.containers import Sequential, expected_by
 from migrate.shims.layers.decorators import decorated
-from migrate.shims.memory import Memory
 from migrate.shims.registry import register
 from migrate.shims.values import Value, is_table
 

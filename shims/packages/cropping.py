@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Guess, freed, merged, shaped
 from migrate.shims.fields import Fields, Unsupported, as_list
+from migrate.shims.input_hints import Guess, freed, merged, shaped
 from migrate.shims.registry import register
 
 

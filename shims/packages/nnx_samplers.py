@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from migrate.shims.base import Inline, Shim
-from migrate.shims.expectations import Guess
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Guess
 from migrate.shims.layers.adaptive_pooling import max_between
 from migrate.shims.layers.pooling import AveragePooling
 from migrate.shims.layers.upsampling import UpSampling

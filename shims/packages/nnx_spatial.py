@@ -5,14 +5,14 @@ from collections.abc import Iterable
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from migrate.shims.aliasing import Container, Memory
 from migrate.shims.base import Inline, Shim
-from migrate.shims.expectations import Expected, Guess, freed, shaped
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Expected, Guess, freed, shaped
 from migrate.shims.layers.containers import expected_by
 from migrate.shims.layers.convolution import Convolution
 from migrate.shims.layers.windows import counted
 from migrate.shims.lowering import Stock, compact
-from migrate.shims.memory import Container, Memory
 from migrate.shims.registry import register
 from migrate.shims.values import Value
 

@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from migrate.shims.base import Inline, Shim
-from migrate.shims.expectations import Expected, Guess, shaped
 from migrate.shims.fields import Fields
+from migrate.shims.input_hints import Expected, Guess, shaped
 from migrate.shims.layers.windows import counted
 from migrate.shims.registry import register
 from migrate.shims.values import Table

@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from migrate.shims.base import Inline, Shim
-from migrate.shims.expectations import Guess, freed, merged, shaped
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Guess, freed, merged, shaped
 from migrate.shims.layers.gradient_only import change_gradient
 from migrate.shims.layers.tables import SelectTable
 from migrate.shims.lowering import Stock, standalone

@@ -7,8 +7,8 @@ from functools import partial
 from torch import Tensor, nn
 
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Guess, shaped
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Guess, shaped
 from migrate.shims.recurrent.state import detached, run_rnn, warn_of_saved_state
 from migrate.shims.recurrent.stock import call_stock
 from migrate.shims.registry import register

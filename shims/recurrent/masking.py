@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Guess, shaped
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Guess, shaped
 from migrate.shims.layers.containers import expected_by
 from migrate.shims.lowering import Stock
 from migrate.shims.recurrent.inner import inner_module, keeps_state, modules_below

@@ -8,11 +8,10 @@ from torch import Tensor, nn
 
 from migrate.loaders.objects import TorchObject
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Guess, item_of
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Guess, item_of
 from migrate.shims.layers.containers import Sequential, expected_by
 from migrate.shims.recurrent.cells import standard_cell
-from migrate.shims.recurrent.guesses import expected_sequence, expected_step
 from migrate.shims.recurrent.inner import (
     check_state_is_not_overwritten,
     children_of,
@@ -21,6 +20,7 @@ from migrate.shims.recurrent.inner import (
     keeps_state,
     modules_below,
 )
+from migrate.shims.recurrent.input_hints import expected_sequence, expected_step
 from migrate.shims.recurrent.standard_sequencers import standard_sequencer
 from migrate.shims.recurrent.state import (
     Remembering,

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from migrate.loaders.objects import TorchObject
 from migrate.shims.base import Inline, Shim
-from migrate.shims.expectations import Guess, shaped
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Guess, shaped
 from migrate.shims.layers.containers import Sequential
 from migrate.shims.recurrent.gates import stacked_sizes, stacked_weights
 from migrate.shims.recurrent.inner import children_of, inner_module, is_plain

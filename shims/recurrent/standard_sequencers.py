@@ -6,10 +6,10 @@ import torch
 from torch import nn
 
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Guess, shaped
 from migrate.shims.fields import Fields
+from migrate.shims.input_hints import Guess, shaped
 from migrate.shims.recurrent.cells import StandardCell
-from migrate.shims.recurrent.guesses import expected_sequence
+from migrate.shims.recurrent.input_hints import expected_sequence
 from migrate.shims.recurrent.masking import run_rnn_masked
 from migrate.shims.recurrent.state import Remembering, detached, run_rnn, warn_of_saved_state
 from migrate.shims.recurrent.stock import call_stock

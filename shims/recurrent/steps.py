@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Guess, item_of, shaped
 from migrate.shims.fields import Fields, Unsupported, as_list
+from migrate.shims.input_hints import Guess, item_of, shaped
 from migrate.shims.layers.containers import expected_by
 from migrate.shims.recurrent.cells import lstm_cell
 from migrate.shims.recurrent.inner import check_state_is_not_overwritten, inner_module

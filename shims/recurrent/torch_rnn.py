@@ -4,15 +4,15 @@ from typing import cast
 
 from torch import Tensor, nn
 
+from migrate.shims.aliasing import Memory
 from migrate.shims.base import Shim
-from migrate.shims.expectations import Expected, Guess, shaped
 from migrate.shims.fields import Fields, Unsupported, as_list
+from migrate.shims.input_hints import Expected, Guess, shaped
 from migrate.shims.layers.containers import Sequential
 from migrate.shims.layers.linear import Linear
 from migrate.shims.lowering import Stock
-from migrate.shims.memory import Memory
 from migrate.shims.recurrent.gates import stacked_sizes, stacked_weights
-from migrate.shims.recurrent.guesses import expected_with_states
+from migrate.shims.recurrent.input_hints import expected_with_states
 from migrate.shims.recurrent.state import (
     detached,
     given_states,

@@ -9,7 +9,7 @@ from torch import nn
 
 from migrate.conversion.output.checkpoint import convert_checkpoint
 from migrate.errors import MigrateError
-from migrate.loaders import reading
+from migrate.loaders import load as loading
 from migrate.loaders.objects import PickledObject
 from tests.conversion.data_reader import read_data
 
@@ -30,7 +30,7 @@ def out(tmp_path):
 def convert(tmp_path, out):
     def run(value, key=None):
         torch.save(value, tmp_path / "old.pth", _use_new_zipfile_serialization=False)
-        written = convert_checkpoint(reading.load_file(tmp_path / "old.pth"), out, "old.pth", key)
+        written = convert_checkpoint(loading.load_file(tmp_path / "old.pth"), out, "old.pth", key)
         assert set(written.files) == {path.name for path in out.iterdir()}
         return written
 
@@ -113,7 +113,7 @@ def test_a_file_without_weights_is_data(convert, out):
 
 
 def test_embedded_source_is_written_as_text(out):
-    loaded = reading.load_file(GOOD / "py2_whole_module.pth")
+    loaded = loading.load_file(GOOD / "py2_whole_module.pth")
     convert_checkpoint(loaded, out, "old.pth", None)
     text = (out / "source.txt").read_text()
     assert text.startswith("# __main__.")
@@ -133,4 +133,4 @@ def test_modules_without_end_are_refused(depth, out):
     for _ in range(depth):
         module = PickledObject("Net", {"_parameters": {}, "_modules": {"a": module, "b": module}})
     with pytest.raises(MigrateError, match="refused"):
-        convert_checkpoint(reading.LoadedFile(module, "", True, 99), out, "old.pth", None)
+        convert_checkpoint(loading.LoadedFile(module, "", True, 99), out, "old.pth", None)

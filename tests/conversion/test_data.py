@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from migrate.conversion.output.data import convert_data, write_data
 from migrate.errors import MigrateError
-from migrate.loaders import reading
+from migrate.loaders import load as loading
 from migrate.loaders.objects import IdentityKey, LuaFunction, TorchObject
 from migrate.loaders.tensors import is_storage
 from tests.conversion.data_reader import read_data
@@ -69,7 +69,7 @@ def round_trip(value, folder):
     "name", sorted({path.name for path in GOOD.iterdir()} - {"tensor_expanded_huge.t7"})
 )
 def test_every_good_file_comes_back(name, tmp_path):
-    loaded = reading.load_file(GOOD / name)
+    loaded = loading.load_file(GOOD / name)
     written = convert_data(loaded, tmp_path, name)
     assert set(written.files) == {path.name for path in tmp_path.iterdir()}
     assert_same(loaded.value, read_data(tmp_path, "data"))
@@ -165,7 +165,7 @@ def test_a_modest_expansion_is_written_out(tmp_path):
 
 
 def test_the_usage_lines_run(tmp_path):
-    loaded = reading.LoadedFile({"mean": torch.ones(3), "n": 2}, "Torch7 binary", False, 100)
+    loaded = loading.LoadedFile({"mean": torch.ones(3), "n": 2}, "Torch7 binary", False, 100)
     names = {"FOLDER": str(tmp_path)}
     exec("\n".join(convert_data(loaded, tmp_path, "in.t7").usage), names)
     assert names["data"]["n"] == 2

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import migrate
-from migrate.loaders.reading import load_file
+from migrate.loaders.load import load_file
 from tests.loaders.builders import BAD, FORMATS, GOOD
 
 GOOD_CASES = json.loads((FORMATS / "good.json").read_text("utf-8"))

@@ -7,8 +7,8 @@ import torchfile
 
 import migrate
 from migrate.loaders.objects import IdentityKey
+from migrate.loaders.t7.torchfile import adopt
 from migrate.loaders.tensors import is_storage
-from migrate.loaders.torchfile_values import adopt
 from tests.loaders.builders import BAD, GOOD, GOOD_TORCH7, assert_same
 
 # Those of the plain files that torchfile reads correctly.

@@ -7,8 +7,8 @@ import torch
 
 import migrate
 from migrate.parity.sources.cached_outputs import check_cached
-from migrate.shims.building import build
-from migrate.shims.finding import find_model
+from migrate.shims.builder import build
+from migrate.shims.lookup import find_model
 from tests.converted import saved
 from tests.lua import linear, lua, sequential
 from tests.replay import GOLDEN

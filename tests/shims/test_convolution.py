@@ -7,7 +7,7 @@ from torch import nn
 
 import migrate
 from migrate.errors import MigrateError, MigrateWarning
-from migrate.shims.expectations import shaped
+from migrate.shims.input_hints import shaped
 from tests.lua import lua, sequential
 
 

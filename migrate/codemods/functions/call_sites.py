@@ -2,8 +2,8 @@
 
 import ast
 
-from migrate.codemods.editing import Editor
-from migrate.codemods.edits import Edit
+from migrate.codemods.editing.editor import Editor
+from migrate.codemods.editing.spans import Edit
 from migrate.codemods.functions.uses import Built
 from migrate.codemods.index.callers import bind
 from migrate.codemods.index.module import last_name, literal

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from migrate.codemods.file import File
+from migrate.codemods.context import File
 from migrate.codemods.functions import call_sites
 from migrate.codemods.functions.classes import CONTEXT_API, Class, inputs_of
 from migrate.codemods.functions.plan import (

@@ -2,7 +2,7 @@
 
 import ast
 
-from migrate.codemods.file import File
+from migrate.codemods.context import File
 from migrate.codemods.index.flow import origins
 from migrate.codemods.index.module import is_name, last_name, literal
 

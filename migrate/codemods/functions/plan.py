@@ -4,8 +4,8 @@ import ast
 from dataclasses import dataclass, field
 from enum import Enum
 
-from migrate.codemods.editing import is_plain
-from migrate.codemods.file import File
+from migrate.codemods.context import File
+from migrate.codemods.editing.editor import is_plain
 from migrate.codemods.functions import gradients
 from migrate.codemods.functions.classes import (
     CONTEXT_API,

@@ -7,9 +7,10 @@ from functools import cache, partial
 from pathlib import Path
 
 from migrate.codemods import workers
+from migrate.codemods.context import File
 from migrate.codemods.discovery import Tree
-from migrate.codemods.edits import Edit, apply, with_line_ends_of
-from migrate.codemods.file import File
+from migrate.codemods.editing.imports import used_imports
+from migrate.codemods.editing.spans import Edit, apply, with_line_ends_of
 from migrate.codemods.findings import Match
 from migrate.codemods.fixer import Fixer, is_suppressed, orphan_edits, record
 from migrate.codemods.functions import call_sites
@@ -25,7 +26,6 @@ from migrate.codemods.functions.classes import (
 )
 from migrate.codemods.functions.plan import Form, Plan
 from migrate.codemods.functions.uses import Built, Uses, find_uses
-from migrate.codemods.imports import used_imports
 from migrate.codemods.index.module import Module, syntax_error
 from migrate.codemods.registry import Rule
 from migrate.codemods.source import Source

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import libcst as cst
 
 from migrate.codemods.functions.classes import CONTEXT_API, inputs_of
+from migrate.codemods.functions.cst_helpers import is_name, with_prologue
 from migrate.codemods.functions.gradients import SEVERAL
 from migrate.codemods.functions.plan import Form, Plan, is_set_first
-from migrate.codemods.functions.syntax import is_name, with_prologue
 from migrate.codemods.index.callers import defaults
 from migrate.codemods.index.module import last_name, positional
 from migrate.codemods.index.tensors import words

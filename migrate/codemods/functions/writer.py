@@ -5,13 +5,11 @@ from collections.abc import Sequence
 
 import libcst as cst
 
-from migrate.codemods.edits import Edit, between
-from migrate.codemods.file import File
+from migrate.codemods.context import File
+from migrate.codemods.editing.spans import Edit, between
 from migrate.codemods.functions import adapter
 from migrate.codemods.functions.classes import FUNCTION, INPLACE_FUNCTION, inputs_of
-from migrate.codemods.functions.plan import Form, Plan
-from migrate.codemods.functions.static import Passes
-from migrate.codemods.functions.syntax import (
+from migrate.codemods.functions.cst_helpers import (
     block,
     body_of,
     called_method,
@@ -22,6 +20,8 @@ from migrate.codemods.functions.syntax import (
     statement,
     with_prologue,
 )
+from migrate.codemods.functions.plan import Form, Plan
+from migrate.codemods.functions.static import Passes
 
 _ONCE = "torch.autograd.function.once_differentiable"
 

@@ -8,7 +8,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import TypeVar, cast
 
-from migrate.codemods.edits import split_lines
+from migrate.codemods.editing.spans import split_lines
 
 N = TypeVar("N", bound=ast.AST)
 

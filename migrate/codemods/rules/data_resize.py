@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Iterator
 
-from migrate.codemods.editing import is_plain
-from migrate.codemods.edits import Edit
-from migrate.codemods.file import File
+from migrate.codemods.context import File
+from migrate.codemods.editing.editor import is_plain
+from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
 from migrate.codemods.registry import Example, if_old, rule
 

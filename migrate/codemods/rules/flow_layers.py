@@ -4,8 +4,8 @@ import ast
 from collections.abc import Iterator
 from textwrap import indent
 
-from migrate.codemods.edits import Edit
-from migrate.codemods.file import File
+from migrate.codemods.context import File
+from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
 from migrate.codemods.functions.classes import Class, function_classes, inputs_of, is_static
 from migrate.codemods.index.callers import defaults

@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from migrate.codemods.file import File
+from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.functions.classes import FUNCTION
 from migrate.codemods.registry import Example, always, rule

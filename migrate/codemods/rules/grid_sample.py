@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from migrate.codemods.file import File, keyword
+from migrate.codemods.context import File, keyword
 from migrate.codemods.findings import Match
 from migrate.codemods.registry import Example, rule, unless_current
 from migrate.codemods.versions import ASK_FOR_VERSION

@@ -4,10 +4,10 @@ import ast
 from collections.abc import Iterator
 
 from migrate.codemods import python2
-from migrate.codemods.edits import Edit
-from migrate.codemods.file import File
+from migrate.codemods.context import File
+from migrate.codemods.editing.imports import without
+from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
-from migrate.codemods.imports import without
 from migrate.codemods.index.module import bound_name
 from migrate.codemods.registry import Example, if_python_2, rule
 from migrate.codemods.versions import Python

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from migrate.codemods.edits import Edit
-from migrate.codemods.file import Division, File, keyword
+from migrate.codemods.context import Division, File, keyword
+from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import definitions, uses
 from migrate.codemods.index.module import last_name, literal

@@ -4,8 +4,8 @@ import ast
 import re
 from collections.abc import Iterator
 
-from migrate.codemods.edits import Edit
-from migrate.codemods.file import File
+from migrate.codemods.context import File
+from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import origins
 from migrate.codemods.index.project import Definition

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from migrate.codemods.editing import is_plain
-from migrate.codemods.edits import Edit
-from migrate.codemods.file import File, Operation
+from migrate.codemods.context import File, Operation
+from migrate.codemods.editing.editor import is_plain
+from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import bind
 from migrate.codemods.index.module import is_name, literal

@@ -3,8 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from migrate.codemods.edits import Edit
-from migrate.codemods.file import File
+from migrate.codemods.context import File
+from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
 from migrate.codemods.functions import gradients
 from migrate.codemods.functions.classes import Class, function_classes, is_old_style

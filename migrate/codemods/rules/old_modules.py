@@ -4,8 +4,8 @@ import ast
 from collections.abc import Iterator
 
 from migrate.codemods import python2
-from migrate.codemods.edits import Edit, between
-from migrate.codemods.file import File
+from migrate.codemods.context import File
+from migrate.codemods.editing.spans import Edit, between
 from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import definitions, uses
 from migrate.codemods.index.module import bound_name, last_name

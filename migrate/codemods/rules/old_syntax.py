@@ -4,7 +4,7 @@ import ast
 import re
 
 from migrate.codemods import python2
-from migrate.codemods.edits import Edit, between
+from migrate.codemods.editing.spans import Edit, between
 from migrate.codemods.findings import Finding
 from migrate.codemods.index.module import Module, syntax_error
 from migrate.codemods.registry import Example, register

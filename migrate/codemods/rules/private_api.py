@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from migrate.codemods import python2
-from migrate.codemods.file import File
+from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.registry import Example, rule, unless_current
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from migrate.codemods.file import File
+from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.registry import Example, always, rule
 

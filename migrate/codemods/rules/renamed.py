@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 
 from migrate.codemods import python2
-from migrate.codemods.edits import Edit
-from migrate.codemods.file import File
+from migrate.codemods.context import File
+from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
 from migrate.codemods.index.module import last_name
 from migrate.codemods.index.tensors import words

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from migrate.codemods.file import File, Operation
+from migrate.codemods.context import File, Operation
 from migrate.codemods.findings import Match
 from migrate.codemods.index.module import last_name
 from migrate.codemods.registry import Example, rule, unless_current

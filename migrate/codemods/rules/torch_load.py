@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from migrate.codemods.file import File, keyword
+from migrate.codemods.context import File, keyword
 from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import origins, uses
 from migrate.codemods.index.module import last_name

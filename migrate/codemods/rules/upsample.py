@@ -3,8 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from migrate.codemods.editing import is_plain
-from migrate.codemods.file import File, keyword
+from migrate.codemods.context import File, keyword
+from migrate.codemods.editing.editor import is_plain
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import bind
 from migrate.codemods.index.flow import origins

@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from migrate.codemods.file import File
+from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import bind, is_argument_of
 from migrate.codemods.index.flow import assigned_value, definitions, is_changed_in_place

@@ -4,9 +4,9 @@ import ast
 import re
 from collections.abc import Iterator
 
-from migrate.codemods.editing import is_plain
-from migrate.codemods.edits import Edit
-from migrate.codemods.file import File, keyword
+from migrate.codemods.context import File, keyword
+from migrate.codemods.editing.editor import is_plain
+from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
 from migrate.codemods.index.module import is_name, last_name, literal
 from migrate.codemods.index.project import Definition

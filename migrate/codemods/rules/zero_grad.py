@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from migrate.codemods.file import File
+from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.project import Definition
 from migrate.codemods.registry import Example, if_old, rule

@@ -9,7 +9,7 @@ from migrate.conversion.codegen.copier import Copier
 from migrate.conversion.ir.equivalence import Hole
 from migrate.conversion.ir.literals import default_arguments, literal, same
 from migrate.conversion.ir.nodes import Chain, Layer, Node
-from migrate.shims.memory import with_sharing
+from migrate.shims.aliasing import with_sharing
 
 # Fewer equal neighbours than this are written out.
 MIN_RUN = 3

@@ -14,8 +14,8 @@ from migrate.conversion.passes.simplify import drop_unread, list_items
 from migrate.inputs.examples import Example
 from migrate.loaders.describe import type_name
 from migrate.shims.base import Criterion
-from migrate.shims.building import Built, widened
-from migrate.shims.expectations import Expected, Guess, item_of
+from migrate.shims.builder import Built, widened
+from migrate.shims.input_hints import Expected, Guess, item_of
 from migrate.shims.values import Value, is_table
 
 MAX_DESCRIBED_INPUTS = 8

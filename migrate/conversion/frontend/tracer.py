@@ -20,9 +20,9 @@ from migrate.conversion.ir.layers import copied_layer, stock_layer, untraced
 from migrate.conversion.ir.nodes import Node, Op, Program, Scope, Statement, Variable, transformed
 from migrate.conversion.passes.outline import as_node
 from migrate.inputs.meta import ShapesOnly
+from migrate.shims.aliasing import Container
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.lowering import Stock
-from migrate.shims.memory import Container
 from migrate.shims.values import Value, is_table, mapped
 
 _SPLITTERS = ("unbind", "split", "chunk")

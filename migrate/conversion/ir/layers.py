@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from migrate.conversion.ir.nodes import Chain, Layer, Node, transformed
 from migrate.errors import MigrateError
+from migrate.shims.aliasing import Container
 from migrate.shims.base import Shim
 from migrate.shims.layers.containers import Sequential
 from migrate.shims.lowering import Stock
-from migrate.shims.memory import Container
 
 
 class CannotConvert(MigrateError):

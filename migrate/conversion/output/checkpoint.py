@@ -14,9 +14,9 @@ from migrate.conversion.output.data import (
 from migrate.conversion.output.tensor_store import save_tensors
 from migrate.conversion.report import Written
 from migrate.errors import MigrateError
-from migrate.loaders.reading import LoadedFile
+from migrate.loaders.load import LoadedFile
+from migrate.loaders.pytorch.state_dicts import WRAPPER_PREFIX, Finder, StateDict, is_pickled_module
 from migrate.loaders.views import check_size, view_identity
-from migrate.state_dicts import WRAPPER_PREFIX, Finder, StateDict, is_pickled_module
 from migrate.support.files import replacing
 from migrate.support.terminal import one_line, printable
 from migrate.support.text import counted, listed

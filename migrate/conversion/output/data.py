@@ -14,11 +14,11 @@ from torch import Tensor
 from migrate.conversion.output.tensor_store import RESERVED_NAME, save_tensors
 from migrate.conversion.report import Written
 from migrate.loaders.describe import describe, type_name
+from migrate.loaders.load import LoadedFile
 from migrate.loaders.objects import IdentityKey, LuaFunction, PickledObject, TorchObject
-from migrate.loaders.reading import LoadedFile
 from migrate.loaders.tensors import is_storage
 from migrate.loaders.views import view_identity
-from migrate.shims.finding import is_module
+from migrate.shims.lookup import is_module
 from migrate.support.files import replacing
 from migrate.support.text import counted
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from migrate.conversion.ir.layers import CannotConvert
 from migrate.conversion.output.verify import Expectation, as_arguments, repeatably, verify
 from migrate.conversion.report import Verification
-from migrate.inputs.probing import INPUT_ERRORS
+from migrate.inputs.trial import INPUT_ERRORS
 from migrate.shims.values import Value, leaves, mapped
 
 # A batch of one would be baked in. Verifying at another size shows that this one is not.

@@ -3,8 +3,8 @@
 from typing import Any
 
 from migrate.loaders.objects import LuaFunction, TorchObject
-from migrate.shims.building import Built
-from migrate.shims.finding import Found, find_modules
+from migrate.shims.builder import Built
+from migrate.shims.lookup import Found, find_modules
 
 # Buffers and bookkeeping of containers. The rest of their fields is the author's.
 _PLUMBING = {

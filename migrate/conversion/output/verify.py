@@ -14,10 +14,10 @@ from torch import Tensor
 
 from migrate.conversion.report import Verification
 from migrate.inputs.examples import Example, describe
-from migrate.inputs.probing import INPUT_ERRORS, call
+from migrate.inputs.trial import INPUT_ERRORS, call
 from migrate.parity.sources.cached_outputs import check_cached
 from migrate.shims.base import Shim
-from migrate.shims.building import Built
+from migrate.shims.builder import Built
 from migrate.shims.values import Value, is_table, leaves, mapped
 
 # Of the largest magnitude in the tensor. Both sides run the same kernels, nearly always.

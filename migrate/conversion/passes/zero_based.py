@@ -2,9 +2,9 @@
 
 from migrate.conversion.ir.layers import CannotConvert
 from migrate.conversion.ir.nodes import Node, Op, Operand, Program, Statement, Variable
-from migrate.inputs.ids import input_guess
+from migrate.inputs.zero_based import input_guess
 from migrate.shims.base import Criterion, Shim
-from migrate.shims.expectations import Guess, has_ids, item_of
+from migrate.shims.input_hints import Guess, has_ids, item_of
 from migrate.shims.values import Value, leaves
 
 

@@ -17,9 +17,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 from migrate.inputs.meta import ShapesOnly, on_meta
 from migrate.numerics.compare import compare
 from migrate.parity.capture.borrowing import borrowed, intercepted
+from migrate.shims.aliasing import Container
 from migrate.shims.base import Criterion, Shim
-from migrate.shims.building import Built
-from migrate.shims.memory import Container
+from migrate.shims.builder import Built
 from migrate.shims.values import Value, leaves, mapped
 
 # Half precision and cuDNN's fast kernels miss the usual tolerance, but not this one.

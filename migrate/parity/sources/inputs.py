@@ -11,14 +11,14 @@ from torch import Tensor
 
 from migrate.errors import MigrateError
 from migrate.inputs.examples import choose_example, describe, read_input
-from migrate.inputs.probing import INPUT_ERRORS, call
+from migrate.inputs.trial import INPUT_ERRORS, call
 from migrate.loaders.tensor_files import load_tensors
 from migrate.parity.capture.borrowing import borrowed
 from migrate.parity.capture.nested import numbers_as_tensors, tensors_in
 from migrate.parity.capture.trace import Stimulus
 from migrate.parity.options import Options
 from migrate.shims.base import Criterion
-from migrate.shims.building import Built
+from migrate.shims.builder import Built
 from migrate.shims.values import Value, is_table, mapped
 
 _TENSOR_SUFFIXES = (".t7", ".npy", ".npz", ".pt", ".pth", ".safetensors")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from migrate.errors import MigrateError
-from migrate.inputs.ids import input_from_zero, input_guess, output_from_zero
+from migrate.inputs.zero_based import input_from_zero, input_guess, output_from_zero
 from migrate.parity.capture.store import Stored
 from migrate.parity.capture.trace import Trace
 from migrate.parity.sources.reference import Reference

@@ -11,8 +11,8 @@ import torch
 from torch import nn
 
 from migrate.errors import MigrateError, MigrateWarning
+from migrate.loaders.load import load_file
 from migrate.loaders.objects import TorchObject
-from migrate.loaders.reading import load_file
 from migrate.models import lua_value
 from migrate.parity.capture.runner import class_name
 from migrate.parity.capture.trace import Stimulus
@@ -22,8 +22,8 @@ from migrate.parity.sources.inputs import given_stimulus, stimulus_for
 from migrate.parity.sources.port import as_module
 from migrate.parity.sources.recording import Recording, is_safetensors_file, read_recording
 from migrate.shims.base import Shim
-from migrate.shims.building import Built, build
-from migrate.shims.finding import find_model
+from migrate.shims.builder import Built, build
+from migrate.shims.lookup import find_model
 from migrate.support.text import listed
 
 SHIMS = "the Torch7 shims"

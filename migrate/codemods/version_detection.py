@@ -1,0 +1,246 @@
+"""Decides which PyTorch and Python each file was written for: by option, pin or the code."""
+
+import ast
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from migrate.codemods import python2, versions
+from migrate.codemods.context import Age, File, imports_future
+from migrate.codemods.functions.classes import defines_old_function
+from migrate.codemods.index.module import is_name
+from migrate.codemods.index.project import Project
+from migrate.codemods.scalar_reads import scalar_reads
+from migrate.codemods.source import Source
+from migrate.codemods.versions import CURRENT, Python, Release, TorchVersion
+
+# A name stands for itself, and for everything inside it if it ends with a dot.
+_GONE_IN = {
+    "1.0": "torch.utils.ffi. torch.legacy. torch.utils.serialization.",
+    "1.2": "torch.gesv torch.potrf torch.potrs torch.trtrs torch.pstrf torch.btrifact",
+    "1.3": "torch._thnn.",
+}
+_NEW_IN = {
+    "0.2": "torch.nn.Upsample torch.nn.functional.upsample torch.optim.lr_scheduler. keepdim=",
+    "0.4": "torch.no_grad torch.set_grad_enabled torch.device torch.tensor .item .requires_grad_",
+    "0.4.1": "torch.nn.functional.interpolate torch.as_tensor",
+    "1.2": "torch.bool .bool torch.optim.AdamW torch.nn.Flatten torch.utils.tensorboard.",
+    "1.5": (
+        "torch.inference_mode torch.autocast torch.compile torch.amp. torch.cuda.amp. torch.fx. "
+        "torch.linalg. torch.special. torch.func. torch.vmap torch.nn.SiLU torch.backends.mps. "
+        "torch.nn.functional.silu torch.nn.functional.scaled_dot_product_attention "
+        "torch.serialization.add_safe_globals set_to_none= rounding_mode= weights_only="
+    ),
+}
+_CLUE_WORDS = {"volatile", "retain_variables", "Function", "InplaceFunction"} | {
+    re.findall(r"\w+", name)[-1]
+    for names in (*_GONE_IN.values(), *_NEW_IN.values())
+    for name in names.split()
+}
+_OLD_NAMES = (*python2.BUILTINS, *python2.DICT_METHODS, *python2.MODULES, "has_key")
+_MAY_SHOW_3 = re.compile(
+    r"""\b[rR]?[fF][rR]?['"]|->|:=|super\(\)|\bprint\(|nonlocal|yield from|async |python3"""
+    r"|(?:^|[(,])\s*[\w.]+: *[A-Za-z]",
+    re.MULTILINE,
+)
+_CALLS_VARIABLE = re.compile(
+    r"""^[^#'"\n]*\b(autograd|ag)\.Variable\("""
+    r"|^\s*from torch\.autograd\S* import (.*\bVariable as |(?s:.*)\bVariable\()",
+    re.MULTILINE,
+)
+_ONLY_IN_3 = (ast.JoinedStr, ast.AnnAssign, ast.Nonlocal, ast.YieldFrom, ast.AsyncFunctionDef)
+
+
+@dataclass(frozen=True, order=True)
+class Clue:
+    release: Release
+    what: str
+
+
+@dataclass
+class Clues:
+    oldest: list[Clue]
+    newest: list[Clue]
+    hints: list[Clue]  # like `newest`, but any sign of a later release outweighs them
+    is_python_2: bool
+
+
+def ages(project: Project, sources: list[Source], given: TorchVersion | None) -> dict[Path, Age]:
+    """Files under one pin are dated together; a folder with its own pin is dated apart."""
+
+    @cache
+    def pinned_by(folder: Path) -> tuple[Path, TorchVersion] | None:
+        if pin := versions.from_pin(folder):
+            return folder, pin
+        return None if folder == project.root else pinned_by(folder.parent)
+
+    groups: dict[tuple[Path, TorchVersion] | None, list[Source]] = defaultdict(list)
+    for source in sources:
+        groups[pinned_by(source.path.parent)].append(source)
+    result: dict[Path, Age] = {}
+    for pin, group in groups.items():
+        if any(source.is_target for source in group):
+            result |= _date(project, group, given or (pin[1] if pin else TorchVersion()))
+    return result
+
+
+def _date(project: Project, sources: list[Source], known: TorchVersion) -> dict[Path, Age]:
+    words = _OLD_NAMES if known.is_exact else (*_OLD_NAMES, *_CLUE_WORDS)
+    witnesses = list(filter(_tells_the_age, sources))
+    telling = {path for word in words for path in project.mentions(word)}
+    worth_reading = [s for s in witnesses if s.history or s.path in telling or ".data[0]" in s.text]
+    # Not in workers: they would throw away the trees that the rules need next.
+    clues = [_clues(project, source) for source in worth_reading]
+    twos = {s.path for s, found in zip(worth_reading, clues, strict=True) if found.is_python_2}
+    wraps = any("Variable" in s.text and _CALLS_VARIABLE.search(s.text) for s in witnesses)
+    torch = known if known.is_exact else _narrowed(known, clues, wraps_in_variable=wraps)
+    if torch.is_current:  # a stray `xrange` or `has_key` there proves nothing
+        twos = {source.path for source in sources if source.was_python_2}
+    pythons = _pythons(project, sources, twos, torch)
+    return {source.path: Age(torch, pythons[source.path]) for source in sources}
+
+
+def _tells_the_age(source: Source) -> bool:
+    """A converted model or an ignored file, such as our recorder, is no part of the old code."""
+    is_converted = source.text.partition("\n")[0].endswith(", converted from Torch7.")
+    return not (is_converted or source.suppresses("any rule"))
+
+
+def _clues(project: Project, source: Source) -> Clues:
+    file = File(project, project.module(source.path), {})
+    place = os.path.relpath(source.path)
+    used = _used_names(file)
+    oldest = [
+        Clue(versions.parse_release(release), f"`{name}` in {place}")
+        for release, name in _among(_NEW_IN, used)
+    ]
+    newest = [
+        Clue(versions.just_before(versions.parse_release(release)), f"{what} in {place}")
+        for release, what in _dead_idioms(file, used)
+    ]
+    is_python_2 = source.was_python_2 or any(
+        next(search(file), None)
+        for search in (python2.old_builtins, python2.old_dict_calls, python2.old_module_imports)
+    )
+    if source.history and "torch" in source.text:
+        newest.append(Clue(versions.just_before(CURRENT), f"the syntax of {place}"))
+    reads_loss = next(scalar_reads(file, by_name=True), None)
+    hints = [Clue((0, 3, 99), f"`.data[0]` in {place}")] if reads_loss else []
+    return Clues(oldest, newest, hints, is_python_2)
+
+
+def _used_names(file: File) -> set[str]:
+    """Dotted names, `.method` for each method called, and `keyword=` for each keyword passed."""
+    module = file.module
+    used = {f"{keyword.arg}=" for keyword in module.nodes(ast.keyword)}
+    used |= {f".{c.func.attr}" for c in module.nodes(ast.Call) if isinstance(c.func, ast.Attribute)}
+    for alias in module.nodes(ast.alias):
+        target = file.project.bound_by(module, alias)
+        if isinstance(target, str) and target.startswith("torch"):
+            used |= {target, alias.name}
+            for node in module.named(alias.asname or alias.name.partition(".")[0]):
+                dotted, inner = target, node
+                while isinstance(outer := module.parent(inner), ast.Attribute):
+                    dotted, inner = f"{dotted}.{outer.attr}", outer
+                used.add(dotted)
+    return used
+
+
+def _among(table: dict[str, str], used: set[str]) -> Iterator[tuple[str, str]]:
+    for release, names in table.items():
+        for name in names.split():
+            if name in used or (name[-1] == "." and any(f"{u}.".startswith(name) for u in used)):
+                yield release, name.rstrip(".")
+
+
+def _dead_idioms(file: File, used: set[str]) -> Iterator[tuple[str, str]]:
+    yield from ((release, f"`{name}`") for release, name in _among(_GONE_IN, used))
+    calls = file.calls("torch.autograd.Variable")
+    if any(keyword.arg == "volatile" for call, _ in calls for keyword in call.keywords):
+        yield "0.4", "`volatile=`"
+    if "retain_variables=" in used:
+        yield "0.4", "`retain_variables=`"
+    if next(scalar_reads(file, by_name=False), None):
+        yield "0.4", "`.data[0]`"
+    if defines_old_function(file.project, file.module):
+        yield "1.3", "an old-style Function"  # they have warned since then
+
+
+def _narrowed(known: TorchVersion, clues: list[Clues], *, wraps_in_variable: bool) -> TorchVersion:
+    lower = max((c for found in clues for c in found.oldest), default=None, key=lambda c: c.release)
+    oldest = max(known.oldest, lower.release) if lower else known.oldest
+    oldest = min(oldest, known.newest)
+    uppers = [clue for found in clues for clue in found.newest]
+    uppers += [clue for found in clues for clue in found.hints if clue.release >= oldest]
+    uppers.sort()
+    newest = min([known.newest, *(clue.release for clue in uppers if clue.release >= oldest)])
+    reasons = [known.reason] if known.is_given else []
+    reasons += [lower.what] if lower and oldest > known.oldest else []
+    reasons += [uppers[0].what] if uppers and uppers[0].release < known.newest else []
+    if uppers and uppers[0].release < oldest:  # half ported, so either age may hold
+        oldest = max(known.oldest, (*uppers[0].release[:2], 0))
+    looks_old = bool(uppers) or wraps_in_variable
+    if looks_old and not reasons:
+        reasons = ["it uses `Variable`"]
+    reason = " and ".join(reasons) or known.reason
+    return replace(known, oldest=oldest, newest=newest, reason=reason, looks_old=looks_old)
+
+
+def _pythons(
+    project: Project, sources: list[Source], twos: set[Path], torch: TorchVersion
+) -> dict[Path, Python]:
+    """A Python 2 file can be valid Python 3, so files that do not say go with their project."""
+    paths = [source.path for source in sources]
+    if not twos and not (torch.is_old and any(_imports_sibling(project, path) for path in paths)):
+        return dict.fromkeys(paths, Python.THREE)
+    signs = [_sign_of_3(project, source) for source in sources]
+    own = {
+        path: Python.TWO if path in twos and sign is not Python.THREE else sign
+        for path, sign in zip(paths, signs, strict=True)
+    }
+    votes = Counter(own.values())
+    if torch.is_current or votes[Python.THREE] > votes[Python.TWO]:
+        rest = Python.THREE
+    elif twos and not votes[Python.THREE] and votes[Python.EITHER] < votes[Python.TWO]:
+        rest = Python.TWO
+    else:
+        rest = Python.EITHER
+    return {
+        path: rest if sign is None or (sign is Python.EITHER and rest is Python.THREE) else sign
+        for path, sign in own.items()
+    }
+
+
+def _imports_sibling(project: Project, path: Path) -> bool:
+    imported = re.findall(r"(?m)^\s*(?:from|import) +(\w+)", project.texts[path])
+    if not any(project.file_of(path.parent / name) for name in imported):
+        return False
+    imports = python2.sibling_imports(project, project.module(path))
+    return any(not python2.is_standard(name) for _, name in imports) and python2.runs_in_package(
+        project, path
+    )
+
+
+def _sign_of_3(project: Project, source: Source) -> Python | None:
+    """THREE for syntax that Python 2 lacks; EITHER for `print(a, b)`, which it would garble."""
+    if not _MAY_SHOW_3.search(source.text):
+        return None
+    module = project.module(source.path)
+    calls = module.nodes(ast.Call)
+    prints = [call for call in calls if is_name(call.func, "print")]
+    if imports_future(module, "print_function") or source.was_python_2:
+        prints = []
+    if (
+        any(module.nodes(kind) for kind in (*_ONLY_IN_3, ast.NamedExpr))
+        or any(argument.annotation for argument in module.nodes(ast.arg))
+        or any(function.returns for function in module.nodes(ast.FunctionDef))
+        or any(is_name(call.func, "super") and not call.args for call in calls)
+        or any(call.keywords for call in prints)
+        or re.match(r"#!.*python3", module.text)
+    ):
+        return Python.THREE
+    return Python.EITHER if any(len(call.args) > 1 for call in prints) else None

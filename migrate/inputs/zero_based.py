@@ -1,0 +1,30 @@
+"""Moves a Torch7 model's inputs and outputs to the numbering of a `--zero-based` conversion."""
+
+from torch import Tensor
+
+from migrate.shims.base import Criterion, Shim
+from migrate.shims.input_hints import Expected, Guess, has_ids
+from migrate.shims.values import Value, is_table, mapped
+
+
+def input_guess(shim: Shim | None) -> Guess:
+    if isinstance(shim, Criterion) and shim.takes_labels and not has_ids(shim.expects(None)):
+        return [None, Expected(ids=1)]
+    return None if shim is None else shim.expects(None)
+
+
+def input_from_zero(value: Value, guess: Guess) -> Value:
+    """The original's input, as the renumbered model takes it."""
+    if isinstance(guess, list) and is_table(value):
+        # A guess about a list of any length has alike items.
+        guesses = guess + guess[-1:] * len(value)
+        return [input_from_zero(*pair) for pair in zip(value, guesses, strict=False)]
+    return mapped(lambda ids: ids - 1, value) if has_ids(guess) else value
+
+
+def output_from_zero(value: Value, model: Shim) -> Value:
+    if not any(getattr(module, "gives_ids", False) for module in model.modules()):
+        return value
+    return mapped(
+        lambda y: y - 1 if isinstance(y, Tensor) and not y.is_floating_point() else y, value
+    )

@@ -1,0 +1,1 @@
+"""Old compiled ops, in plain torch."""
