@@ -39,7 +39,8 @@ class StatefulLSTM(Shim):
         self.state: tuple[Tensor, Tensor] | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        y, (h, c) = self.lstm(x, self.state)
+        # cuDNN has a backward pass only in training mode, which changes nothing else here.
+        y, (h, c) = self.lstm.train()(x, self.state)
         self.state = h.detach(), c.detach()
         return y  # type: ignore[no-any-return]
 
@@ -60,7 +61,8 @@ class StatefulRNN(Shim):
         self.state: Tensor | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        y, h = self.rnn(x, self.state)
+        # cuDNN has a backward pass only in training mode, which changes nothing else here.
+        y, h = self.rnn.train()(x, self.state)
         self.state = h.detach()
         return y  # type: ignore[no-any-return]
 

@@ -325,3 +325,12 @@ def test_in_place_layers_on_the_old_side_keep_their_own_gradients():
     ]
     old = chain(*layers, nn.Dropout(), nn.Linear(8, 2))
     assert migrate.assert_parity(old, copy.deepcopy(old), torch.randn(3, 2, 2, 2)).layers[1].ok
+
+
+def test_an_id_out_of_range_is_a_mismatch_that_leaves_the_device_usable(device):
+    table = nn.Embedding(5, 3)
+    port = chain(nn.Identity(), copy.deepcopy(table))
+    port[0].forward = lambda ids: ids + 1
+    report = migrate.check(chain(table), port, torch.tensor([[0, 4]]), device=device)
+    assert not report.ok
+    assert torch.ones(2, device=device).sum().item() == 2

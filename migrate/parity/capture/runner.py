@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from migrate.parity.capture.borrowing import borrowed
+from migrate.parity.capture.devices import IndexGuard, full_precision, on_gpu
 from migrate.parity.capture.nested import map_tensors, numbers_as_tensors
 from migrate.parity.capture.trace import Stimulus
 from migrate.shims.base import Shim
@@ -51,8 +52,10 @@ class Side:
             return variant(tensor).to(self.device)
 
         is_gpu = self.device.type == "cuda"
-        settings = _on_gpu(self.module, self.device, train) if is_gpu else nullcontext()
-        with borrowed(self.module, train, change), settings:
+        settings = on_gpu(self.module, self.device, train) if is_gpu else nullcontext()
+        # Compiled code cannot run under a guard, and has passed as eager code by then.
+        guard = IndexGuard() if is_gpu and self.runner is None else nullcontext()
+        with borrowed(self.module, train, change), full_precision(), settings, guard:
             yield
 
     def placed(self, tensor: Tensor) -> Tensor:
@@ -99,22 +102,3 @@ def _takes_several(module: nn.Module) -> bool:
         return True
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     return len(positional) > 1 or any(p.kind is p.VAR_POSITIONAL for p in parameters)
-
-
-@contextmanager
-def _on_gpu(module: nn.Module, device: torch.device, train: bool) -> Iterator[None]:
-    # TF32 keeps 10 bits of each factor, where the old runtimes kept 23.
-    switches = [(torch.backends.cudnn, "allow_tf32"), (torch.backends.cuda.matmul, "allow_tf32")]
-    # cuDNN's recurrent layers have a backward pass only in training mode.
-    if not train and any(isinstance(layer, nn.RNNBase) for layer in module.modules()):
-        switches.append((torch.backends.cudnn, "enabled"))
-    before = [getattr(*switch) for switch in switches]
-    try:
-        for owner, name in switches:
-            setattr(owner, name, False)
-        with torch.random.fork_rng(devices=[device]), torch.cuda.device(device):
-            torch.cuda.manual_seed(0)
-            yield
-    finally:
-        for (owner, name), value in zip(switches, before, strict=True):
-            setattr(owner, name, value)
