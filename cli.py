@@ -157,11 +157,11 @@ def convert(files: tuple[Path, ...], out: Path | None, **options: Any) -> "Repor
     gets its own folder inside the one given with -o.
     """
     from migrate.conversion.batch import convert_files
-    from migrate.conversion.options import Options
+    from migrate.conversion.options import ConvertOptions
     from migrate.support.terminal import spinner
 
     with spinner() as progress:
-        return convert_files(files, out, Options(**options), progress)
+        return convert_files(files, out, ConvertOptions(**options), progress)
 
 
 @main.command()
@@ -205,13 +205,13 @@ def check(
     package.module:factory.
     """
     from migrate.parity.check import run_check
-    from migrate.parity.options import Options
+    from migrate.parity.options import CheckOptions
     from migrate.plugins.loader import load_plugins
     from migrate.support.terminal import spinner
 
     load_plugins(plugins)
     with spinner() as progress:
-        report = run_check(old, new, Options(shows_all=full, **options), progress)
+        report = run_check(old, new, CheckOptions(shows_all=full, **options), progress)
     if html:
         report.write_html(html)
     return report

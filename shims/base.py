@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
     from migrate.shims.fields import Fields
-    from migrate.shims.input_hints import Guess
+    from migrate.shims.input_hints import InputHint
     from migrate.shims.lowering import Stock
 
 # How a layer's output relates to its input's memory in Torch7. See memory.py.
@@ -78,8 +78,8 @@ class Shim(nn.Module):
         """
         return self.stock()
 
-    def expects(self, after: Guess) -> Guess:
-        """Guess the batched input from the guess about the output. Running it tests the guess."""
+    def expects(self, after: InputHint) -> InputHint:
+        """A hint about the batched input, from that about the output. A trial run tests it."""
         return after
 
     def overwriting(self, inplace: bool) -> Self:
@@ -123,6 +123,6 @@ class Criterion(Shim):
     # Whether the target is a tensor of class labels that count from 1.
     takes_labels = False
 
-    def expects(self, after: Guess) -> Guess:
-        """Guess `[input, target]`."""
+    def expects(self, after: InputHint) -> InputHint:
+        """A hint about `[input, target]`."""
         return None

@@ -204,7 +204,7 @@ def _reused_layers(model: Shim) -> list[Shim]:
     ]
 
 
-def survey(source: TorchObject, file: str, *, copy: bool = False) -> Built:
+def build_partially(source: TorchObject, file: str, *, copy: bool = False) -> Built:
     """Build what can be built. Without `copy` the weights stay views of the file."""
     builder = Builder(file, torch.float32)
     model = builder.build(source, "")
@@ -236,7 +236,7 @@ def survey(source: TorchObject, file: str, *, copy: bool = False) -> Built:
 
 def build(source: TorchObject, file: str, *, copy: bool = True, warn: bool = True) -> Built:
     """Build the whole model in evaluation mode, or list all that is not supported."""
-    built = survey(source, file, copy=copy)
+    built = build_partially(source, file, copy=copy)
     if built.problems:
         raise UnsupportedModel(file, built.problems)
     for note in built.notes if warn else []:

@@ -1,4 +1,4 @@
-"""Guesses about a layer's input, from which the converter finds an input for the whole model."""
+"""Hints about a layer's input, from which the converter finds an input for the whole model."""
 
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -14,7 +14,7 @@ class Expected:
     ids: int | None = None
 
 
-Guess: TypeAlias = "Expected | list[Guess] | None"
+InputHint: TypeAlias = "Expected | list[InputHint] | None"
 
 # Bounds the work on models that double their tables at every layer.
 MAX_TABLE_DEPTH = 6
@@ -25,25 +25,25 @@ def shaped(*shape: int | None, ids: int | None = None) -> Expected:
     return Expected(shape, ids)
 
 
-def has_ids(guess: Guess) -> bool:
-    return any(map(has_ids, guess)) if isinstance(guess, list) else bool(guess and guess.ids)
+def has_ids(hint: InputHint) -> bool:
+    return any(map(has_ids, hint)) if isinstance(hint, list) else bool(hint and hint.ids)
 
 
-def item_of(guess: Guess, index: int) -> Guess:
-    return guess[index] if isinstance(guess, list) and index < len(guess) else None
+def item_of(hint: InputHint, index: int) -> InputHint:
+    return hint[index] if isinstance(hint, list) and index < len(hint) else None
 
 
-def freed(guess: Guess, *axes: int) -> Guess:
-    """The guess without its sizes on these axes, for a layer that changes them."""
-    if not isinstance(guess, Expected) or not guess.shape:
-        return guess
-    rank = len(guess.shape)
+def freed(hint: InputHint, *axes: int) -> InputHint:
+    """The hint without its sizes on these axes, for a layer that changes them."""
+    if not isinstance(hint, Expected) or not hint.shape:
+        return hint
+    rank = len(hint.shape)
     free = {axis % rank for axis in axes if -rank <= axis < rank}
-    shape = tuple(None if axis in free else size for axis, size in enumerate(guess.shape))
-    return Expected(shape, guess.ids)
+    shape = tuple(None if axis in free else size for axis, size in enumerate(hint.shape))
+    return Expected(shape, hint.ids)
 
 
-def merged(first: Guess, second: Guess, depth: int = 0) -> Guess:
+def merged(first: InputHint, second: InputHint, depth: int = 0) -> InputHint:
     """What two readers of one value expect together. Where they differ, the surer one wins."""
     if first is None or second is None or first is second or depth > MAX_TABLE_DEPTH:
         return second if first is None else first

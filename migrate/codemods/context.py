@@ -11,7 +11,7 @@ from migrate.codemods.editing.imports import Imports, without
 from migrate.codemods.editing.spans import Edit
 from migrate.codemods.index.flow import definitions
 from migrate.codemods.index.inference import Inference
-from migrate.codemods.index.module import Module, bound_name, last_name
+from migrate.codemods.index.module import ParsedModule, bound_name, last_name
 from migrate.codemods.index.project import Project
 from migrate.codemods.index.values import Value
 from migrate.codemods.versions import Python, TorchVersion
@@ -23,7 +23,7 @@ class Age:
     python: Python = Python.THREE
 
 
-def floors(ages: Mapping[Path, Age], module: Module) -> bool | None:
+def floors(ages: Mapping[Path, Age], module: ParsedModule) -> bool | None:
     """Whether `/` between integers gave an integer in a file; None if that is open."""
     python = ages[module.path].python if module.path in ages else Python.THREE
     if python is Python.THREE or imports_future(module, "division"):
@@ -35,7 +35,7 @@ class File(Editor):
     def __init__(
         self,
         project: Project,
-        module: Module,
+        module: ParsedModule,
         ages: Mapping[Path, Age],
         inference: Inference | None = None,
     ) -> None:
@@ -190,7 +190,7 @@ def keyword(call: ast.Call, name: str | None) -> ast.expr | None:
     return next((k.value for k in call.keywords if k.arg == name), None)
 
 
-def imports_future(module: Module, feature: str) -> bool:
+def imports_future(module: ParsedModule, feature: str) -> bool:
     return any(
         statement.module == "__future__" and feature in (alias.name for alias in statement.names)
         for statement in module.nodes(ast.ImportFrom)

@@ -9,7 +9,7 @@ from migrate.codemods.context import Age, File
 from migrate.codemods.editing.imports import drop_orphans, used_imports
 from migrate.codemods.editing.spans import Edit, apply, with_line_ends_of
 from migrate.codemods.findings import Match
-from migrate.codemods.index.module import Module, syntax_error
+from migrate.codemods.index.module import ParsedModule, syntax_error
 from migrate.codemods.index.project import Project
 from migrate.codemods.registry import Rule
 from migrate.codemods.source import Source
@@ -28,7 +28,7 @@ class Fixer:
     rules: Sequence[Rule]
     unsafe_fixes: bool
 
-    def file(self, module: Module) -> File:
+    def file(self, module: ParsedModule) -> File:
         return File(self.project, module, self.ages)
 
     def rules_for(self, source: Source) -> Iterator[Rule]:
@@ -45,7 +45,7 @@ class Fixer:
                 if not passes_left or not self._apply(source, file, found):
                     self._finish(source, file, found, once_used)
                     break
-            module, inference = Module(source.path, source.text), file.inference
+            module, inference = ParsedModule(source.path, source.text), file.inference
         return source
 
     def _check(self, source: Source, file: File) -> Found:
@@ -109,7 +109,7 @@ def _compatible(file: File, fixes: Found) -> tuple[Found, list[Edit]]:
     return chosen, with_line_ends_of(file.module.text, edits)
 
 
-def is_suppressed(source: Source, module: Module, rule: Rule, match: Match) -> bool:
+def is_suppressed(source: Source, module: ParsedModule, rule: Rule, match: Match) -> bool:
     start, end = module.span(match.node)
     statement = module.statement(match.node)
     if hasattr(statement, "body"):
@@ -117,7 +117,7 @@ def is_suppressed(source: Source, module: Module, rule: Rule, match: Match) -> b
     return source.suppresses(rule.code, start, end, *module.span(statement))
 
 
-def record(source: Source, module: Module, rule: Rule, match: Match, *, fixed: bool) -> None:
+def record(source: Source, module: ParsedModule, rule: Rule, match: Match, *, fixed: bool) -> None:
     offset = module.span(match.node)[0]
     notable = match.notable or match.unsafe
     source.findings.append(

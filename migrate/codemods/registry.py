@@ -16,7 +16,7 @@ from migrate.errors import MigrateError
 
 Check = Callable[[File], Iterator[Match]]
 # A file has to hold one of these for a rule to look at it.
-Needles = Collection[str] | Callable[[Project], Collection[str]]
+Prefilter = Collection[str] | Callable[[Project], Collection[str]]
 
 _RULES: dict[str, "Rule"] = {}
 
@@ -57,7 +57,7 @@ class Rule:
     example: Example
     check: Check | None = None  # None for a rule that the runner applies as a step of its own
     when: Callable[[Age], bool] = always
-    needles: Needles = ()
+    prefilter: Prefilter = ()
 
     @property
     def summary(self) -> str:
@@ -65,8 +65,8 @@ class Rule:
 
     def can_match(self, text: str, age: Age, project: Project) -> bool:
         """Decided on the text alone, so that a file no rule can match is never indexed."""
-        needles = self.needles(project) if callable(self.needles) else self.needles
-        return self.when(age) and any(needle in text for needle in needles)
+        prefilter = self.prefilter(project) if callable(self.prefilter) else self.prefilter
+        return self.when(age) and any(word in text for word in prefilter)
 
 
 def register(code: str, explanation: str, example: Example, *, module: str) -> Rule:
@@ -81,13 +81,13 @@ def register(code: str, explanation: str, example: Example, *, module: str) -> R
 
 
 def rule(
-    code: str, example: Example, *, when: Callable[[Age], bool], needles: Needles
+    code: str, example: Example, *, when: Callable[[Age], bool], prefilter: Prefilter
 ) -> Callable[[Check], Check]:
     """Register a function that checks one file. Its docstring is the rule's explanation."""
 
     def decorate(check: Check) -> Check:
         described = register(code, check.__doc__ or "", example, module=check.__module__)
-        _RULES[code] = replace(described, check=check, when=when, needles=needles)
+        _RULES[code] = replace(described, check=check, when=when, prefilter=prefilter)
         return check
 
     return decorate

@@ -1,4 +1,4 @@
-"""The steps of a run: read, mend the syntax, date the code, apply the rules, write."""
+"""The steps of a run: read, mend the syntax, detect the versions, apply the rules, write."""
 
 import gc
 import os

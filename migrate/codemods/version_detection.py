@@ -70,7 +70,7 @@ class Clues:
 
 
 def ages(project: Project, sources: list[Source], given: TorchVersion | None) -> dict[Path, Age]:
-    """Files under one pin are dated together; a folder with its own pin is dated apart."""
+    """Files under one pin get one version. A folder with its own pin gets its own."""
 
     @cache
     def pinned_by(folder: Path) -> tuple[Path, TorchVersion] | None:
@@ -84,11 +84,11 @@ def ages(project: Project, sources: list[Source], given: TorchVersion | None) ->
     result: dict[Path, Age] = {}
     for pin, group in groups.items():
         if any(source.is_target for source in group):
-            result |= _date(project, group, given or (pin[1] if pin else TorchVersion()))
+            result |= _detect(project, group, given or (pin[1] if pin else TorchVersion()))
     return result
 
 
-def _date(project: Project, sources: list[Source], known: TorchVersion) -> dict[Path, Age]:
+def _detect(project: Project, sources: list[Source], known: TorchVersion) -> dict[Path, Age]:
     words = _OLD_NAMES if known.is_exact else (*_OLD_NAMES, *_CLUE_WORDS)
     witnesses = list(filter(_tells_the_age, sources))
     telling = {path for word in words for path in project.mentions(word)}

@@ -11,7 +11,7 @@ from migrate.shims.values import Value, is_table, leaves, mapped
 
 
 @dataclass(frozen=True)
-class Call:
+class RecordedCall:
     input: Value
     output: Value
 
@@ -23,12 +23,12 @@ def untracked(value: Value) -> Value:
 
 def record(
     root: nn.Module, layers: Iterable[nn.Module], x: Value, *target: Value
-) -> dict[nn.Module, Call]:
+) -> dict[nn.Module, RecordedCall]:
     """Run `root`, and return the last call of each of `layers`."""
-    calls: dict[nn.Module, Call] = {}
+    calls: dict[nn.Module, RecordedCall] = {}
 
     def note(layer: nn.Module, arguments: tuple[Value, ...], output: Value) -> None:
-        calls[layer] = Call(arguments[0], output)
+        calls[layer] = RecordedCall(arguments[0], output)
 
     hooks = [layer.register_forward_hook(note) for layer in layers]
     try:
@@ -55,7 +55,7 @@ def is_same(first: Value, second: Value) -> bool:
     return type(first) is type(second) and bool(first == second)
 
 
-def gradients(call: Call, grad_output: Value, wanted: Sequence[Value]) -> dict[int, Tensor]:
+def gradients(call: RecordedCall, grad_output: Value, wanted: Sequence[Value]) -> dict[int, Tensor]:
     """The gradient of each tensor in `wanted` that has one, by the tensor's id."""
     pairs = [pair for pair in _paired(call.output, grad_output) if _is_tracked(pair[0])]
     sources = list({id(x): x for x in leaves(wanted) if _is_tracked(x)}.values())
@@ -66,7 +66,7 @@ def gradients(call: Call, grad_output: Value, wanted: Sequence[Value]) -> dict[i
     return {id(x): grad for x, grad in zip(sources, found, strict=True) if grad is not None}
 
 
-def input_gradient(call: Call, found: dict[int, Tensor]) -> Value:
+def input_gradient(call: RecordedCall, found: dict[int, Tensor]) -> Value:
     def gradient(x: Value) -> Value:
         if not isinstance(x, Tensor):
             return 0
@@ -75,7 +75,7 @@ def input_gradient(call: Call, found: dict[int, Tensor]) -> Value:
     return mapped(gradient, call.input)
 
 
-def shared_tensors(calls: Iterable[Call], output: Value) -> set[int]:
+def shared_tensors(calls: Iterable[RecordedCall], output: Value) -> set[int]:
     """The ids of tensors with several readers, whose gradient is the sum of all of theirs."""
     readers = Counter(map(id, leaves(output)))
     for call in calls:

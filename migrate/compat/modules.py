@@ -33,25 +33,27 @@ _EDITABLE = ("Sequential", "Concat", "DepthConcat", "ConcatTable", "ParallelTabl
 _TYPES = {"Float": torch.float32, "Double": torch.float64, "Half": torch.float16}
 
 
-def adapter_class(typename: str, shim: Shim) -> type[Module]:
+def adapter_class(typename: str, shim: Shim) -> type[LuaModule]:
     holds_layers = bool(shim._modules) or isinstance(shim, aliasing.Container)
-    base = Loss if isinstance(shim, Criterion) else Container if holds_layers else Module
+    base = (
+        LuaCriterion if isinstance(shim, Criterion) else LuaContainer if holds_layers else LuaModule
+    )
     return _named_class(typename.rpartition(".")[2], base)
 
 
 @functools.cache
-def _named_class(name: str, base: type[Module]) -> type[Module]:
+def _named_class(name: str, base: type[LuaModule]) -> type[LuaModule]:
     """Scripts tell layers apart by `type(layer).__name__`."""
     return type(name if name.isidentifier() else "Module", (base,), {"__module__": __name__})
 
 
-class Module:
+class LuaModule:
     """A layer with Lua's interface. Tensors go in and come out without autograd."""
 
     _attributes: Attributes
-    _call: autograd.Call | None
+    _call: autograd.RecordedCall | None
     # The calls of the layers inside, from this one's last pass.
-    _inner: dict[Module, autograd.Call]
+    _inner: dict[LuaModule, autograd.RecordedCall]
     output: Value
 
     def __init__(self, source: TorchObject, shim: Shim, translator: Translator) -> None:
@@ -69,7 +71,7 @@ class Module:
         if name == "gradInput":
             raise MigrateError(
                 f"{self._shim.origin}: other layers read its input too, so its share of the "
-                "gradient was not kept. Call its own `backward` to get it."
+                "gradient was not kept. RecordedCall its own `backward` to get it."
             )
         return self._shim.training if name == "train" else self._attributes.get(name)
 
@@ -156,13 +158,13 @@ class Module:
             step = learningRate * steps.get(parameter, 1)
             parameter.data.sub_(gradient_of(parameter), alpha=step)
 
-    def training(self) -> Module:
+    def training(self) -> LuaModule:
         return self._change(lambda shim: shim.train())
 
-    def evaluate(self) -> Module:
+    def evaluate(self) -> LuaModule:
         return self._change(lambda shim: shim.eval())
 
-    def forget(self) -> Module:
+    def forget(self) -> LuaModule:
         return self._change(lambda shim: shim.forget())
 
     def type(self, type: Any = None, tensorCache: Any = None) -> Any:
@@ -185,10 +187,10 @@ class Module:
     def cuda(self) -> Any:
         return self.type("torch.cuda.FloatTensor")
 
-    def clone(self) -> Module:
+    def clone(self) -> LuaModule:
         return copy.deepcopy(self)
 
-    def clearState(self) -> Module:
+    def clearState(self) -> LuaModule:
         for layer in self._layers():
             empty = torch.empty(0)
             vars(layer).update(_call=None, _inner={}, output=empty, gradInput=empty)
@@ -198,10 +200,10 @@ class Module:
         """This module and all inside it, each before its children."""
         found = [self]
         for child in self._children():
-            found += child.listModules() if isinstance(child, Module) else [child]
+            found += child.listModules() if isinstance(child, LuaModule) else [child]
         return found
 
-    def findModules(self, kind: Any) -> tuple[list[Any], list[Module | None]]:
+    def findModules(self, kind: Any) -> tuple[list[Any], list[LuaModule | None]]:
         """The modules of a class, or of a name such as 'nn.ReLU', and the container of each."""
         parents = {id(child): layer for layer in self._layers() for child in layer._children()}
         found = [
@@ -220,20 +222,20 @@ class Module:
     def _children(self) -> list[Any]:
         return []
 
-    def _layers(self) -> list[Module]:
-        return [layer for layer in self.listModules() if isinstance(layer, Module)]
+    def _layers(self) -> list[LuaModule]:
+        return [layer for layer in self.listModules() if isinstance(layer, LuaModule)]
 
     def _synchronize(self) -> None:
         self._attributes.check_unchanged()
 
-    def _synchronized(self) -> list[Module]:
+    def _synchronized(self) -> list[LuaModule]:
         """The layers, once their shims reflect what the script did to them."""
         layers = self._layers()
         for layer in layers:
             layer._synchronize()
         return layers
 
-    def _change(self, change: Callable[[Shim], object]) -> Module:
+    def _change(self, change: Callable[[Shim], object]) -> LuaModule:
         self._synchronized()
         change(self._shim)
         return self
@@ -244,7 +246,7 @@ class Module:
 
     def _holdings(self) -> Iterator[tuple[Tensor, Any]]:
         """Each layer's parameters, with the memory that their gradients had in the file."""
-        children = [child for child in self._children() if isinstance(child, Module)]
+        children = [child for child in self._children() if isinstance(child, LuaModule)]
         # The others are clones, which Lua's MapTable knew to skip.
         for child in children[: 1 if self.torch_typename() == "nn.MapTable" else None]:
             yield from child._holdings()
@@ -256,7 +258,7 @@ class Module:
     def _run(self, input: Value, *target: Value) -> Value:
         layers = self._synchronized()
         unknown = [
-            item.torch_typename() for item in self.listModules() if not isinstance(item, Module)
+            item.torch_typename() for item in self.listModules() if not isinstance(item, LuaModule)
         ]
         unknown += [s.origin.typename for s in self._shim.modules() if isinstance(s, Placeholder)]
         if unknown:
@@ -275,20 +277,20 @@ class Module:
             vars(layer)["_inner"] = {item: ran[item] for item in layer._layers()[1:] if item in ran}
         return self.output
 
-    def _call_on(self, input: Value) -> autograd.Call:
+    def _call_on(self, input: Value) -> autograd.RecordedCall:
         if self._call is not None and autograd.is_same(self._call.input, input):
             return self._call
         # Torch7 mixes such an input with what its layers kept, which is right for a lone layer.
         if self._call is not None and self._shim._modules:
             raise MigrateError(
                 f"{self._shim.origin}: backward got another input than the last forward. "
-                "Call forward on this input first."
+                "RecordedCall forward on this input first."
             )
         self.forward(input)
         assert self._call is not None
         return self._call
 
-    def _hand_out(self, call: autograd.Call, found: dict[int, Tensor]) -> None:
+    def _hand_out(self, call: autograd.RecordedCall, found: dict[int, Tensor]) -> None:
         """Give each layer its `gradInput`, where autograd has not added others' to it."""
         ends = [inner for layer, inner in self._inner.items() if not layer._children()]
         shared, trunk = autograd.shared_tensors(ends, call.output), self._trunk()
@@ -301,13 +303,13 @@ class Module:
             if is_own or layer is self:
                 vars(layer)["gradInput"] = autograd.input_gradient(inner, found)
 
-    def _trunk(self) -> set[Module]:
+    def _trunk(self) -> set[LuaModule]:
         """The layers that all of the gradient passes through."""
         is_chain = type(self._shim) is containers.Sequential
         return {self}.union(*(child._trunk() for child in self._children() if is_chain))
 
 
-class Container(Module):
+class LuaContainer(LuaModule):
     """A layer with `modules`. Positions count from 0, as they did in the old port."""
 
     modules: list[Any]
@@ -343,11 +345,11 @@ class Container(Module):
     def size(self) -> int:
         return len(self.modules)
 
-    def add(self, module: Module) -> Container:
+    def add(self, module: LuaModule) -> LuaContainer:
         self.modules.append(module)
         return self
 
-    def insert(self, module: Module, index: int | None = None) -> None:
+    def insert(self, module: LuaModule, index: int | None = None) -> None:
         self.modules.insert(len(self.modules) if index is None else index, module)
 
     def remove(self, index: int = -1) -> None:
@@ -357,12 +359,12 @@ class Container(Module):
         """A shim may hold only the weights of some children, which then are mere records."""
         if self._built_with is None:
             return self.modules
-        return [child for child in self.modules if isinstance(child, Module)]
+        return [child for child in self.modules if isinstance(child, LuaModule)]
 
     def _synchronize(self) -> None:
         super()._synchronize()
         if self._built_with is None:
-            shims = [child._shim for child in self.modules if isinstance(child, Module)]
+            shims = [child._shim for child in self.modules if isinstance(child, LuaModule)]
             self._shim._modules = {str(index): shim for index, shim in enumerate(shims)}
         elif list(map(id, self.modules)) != list(map(id, self._built_with)):
             raise MigrateError(
@@ -371,7 +373,7 @@ class Container(Module):
             )
 
 
-class Loss(Module):
+class LuaCriterion(LuaModule):
     """A criterion, whose `forward` gives a Python number."""
 
     def forward(self, input: Value, target: Value = None) -> Value:

@@ -12,7 +12,7 @@ from migrate.errors import MigrateWarning
 from migrate.loaders.objects import IdentityKey, TdsHash, TdsVec, TorchObject
 from migrate.loaders.views import view_identity
 from migrate.shims.base import Shim
-from migrate.shims.builder import Placeholder, UnsupportedModel, survey
+from migrate.shims.builder import Placeholder, UnsupportedModel, build_partially
 from migrate.shims.lookup import is_module
 
 _TAKE_IDS = ("LookupTable", "LookupTableMaskZero", "Index")
@@ -83,7 +83,7 @@ class Translator:
         self._made[id(value)] = value, ours
 
     def _build(self, source: TorchObject) -> None:
-        built = survey(source, self.file)
+        built = build_partially(source, self.file)
         # A problem that left no placeholder, such as a broken tie, would go unnoticed later.
         has_place = sum(isinstance(shim, Placeholder) for shim in built.sources)
         if len(built.problems) > (has_place if self._unknown_classes else 0):

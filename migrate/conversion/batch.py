@@ -13,7 +13,7 @@ from typing import Any
 
 from rich.console import Console
 
-from migrate.conversion.options import Options
+from migrate.conversion.options import ConvertOptions
 from migrate.conversion.report import Conversion
 from migrate.errors import MigrateError
 from migrate.support.process import usable_cores
@@ -73,7 +73,7 @@ class Batch:
 
 
 def convert_files(
-    files: Sequence[Path], out: Path | None, options: Options, progress: Progress
+    files: Sequence[Path], out: Path | None, options: ConvertOptions, progress: Progress
 ) -> Report:
     if options.input_file is not None and options.input_shapes:
         raise MigrateError("--input and --input-shape both give the input. Leave one out.")
@@ -109,7 +109,7 @@ def memory_budget() -> int:
 
 
 def _in_parallel(
-    jobs: dict[Path, Path], options: Options, workers: int, budget: int
+    jobs: dict[Path, Path], options: ConvertOptions, workers: int, budget: int
 ) -> Iterator[Result]:
     waiting = deque(sorted(jobs, key=_size, reverse=True))
     running: dict[Future[Result], tuple[Path, ProcessPoolExecutor]] = {}
@@ -144,7 +144,7 @@ def _use_threads(count: int) -> None:
     os.environ.setdefault("OMP_NUM_THREADS", str(count))
 
 
-def _convert(file: Path, folder: Path, options: Options) -> Result:
+def _convert(file: Path, folder: Path, options: ConvertOptions) -> Result:
     from migrate.conversion.convert import convert_file
 
     try:

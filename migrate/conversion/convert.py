@@ -10,7 +10,7 @@ from typing import Any
 
 from migrate.conversion.ir.layers import CannotConvert
 from migrate.conversion.model import ModelConversion
-from migrate.conversion.options import Options
+from migrate.conversion.options import ConvertOptions
 from migrate.conversion.output.checkpoint import convert_checkpoint
 from migrate.conversion.output.data import convert_data
 from migrate.conversion.output.folder import check_destination, staged
@@ -39,7 +39,7 @@ def convert(
     tensor, or nested lists of tensors and numbers. A mismatch raises MigrateError, and a result
     that could not be verified gives a MigrateWarning.
     """
-    options = Options(key, example, force=force, verify=verify, zero_based=zero_based)
+    options = ConvertOptions(key, example, force=force, verify=verify, zero_based=zero_based)
     conversion = convert_file(Path(path), Path(out), options)
     for note in conversion.written.notes:
         warnings.warn(f"{path}: {note}", MigrateWarning, stacklevel=2)
@@ -55,7 +55,7 @@ def convert(
 
 
 def convert_file(
-    path: Path, folder: Path, options: Options, progress: Progress = silent
+    path: Path, folder: Path, options: ConvertOptions, progress: Progress = silent
 ) -> Conversion:
     check_destination(folder, options.force)
     load_plugins(options.plugins)
@@ -71,7 +71,7 @@ def convert_file(
     return conversion
 
 
-def _prepare(path: Path, options: Options, progress: Progress) -> Callable[[Path], Written]:
+def _prepare(path: Path, options: ConvertOptions, progress: Progress) -> Callable[[Path], Written]:
     loaded = load_file(path)
     root = lua_value(loaded)
     if find_modules(root) or (options.key is not None and not loaded.is_pytorch):

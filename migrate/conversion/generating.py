@@ -5,20 +5,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from migrate.conversion.codegen.forward import function_form
-from migrate.conversion.codegen.module import Module, render
+from migrate.conversion.codegen.module import ModelFile, render
 from migrate.conversion.codegen.weights import WeightPlan, plan_weights
 from migrate.conversion.frontend.signature import Interface, traced_call, untraced_call
 from migrate.conversion.frontend.tracer import Tracer
 from migrate.conversion.ir.literals import docstring_text
 from migrate.conversion.ir.nodes import Block, Layer, Node, Program
-from migrate.conversion.options import Options
+from migrate.conversion.options import ConvertOptions
 from migrate.conversion.passes.merge import fold_repeats, merge_blocks, splice_chains
 from migrate.conversion.passes.names import name_members
 from migrate.conversion.passes.outline import as_block
 from migrate.conversion.passes.zero_based import count_from_zero
-from migrate.inputs.examples import Example
+from migrate.inputs.examples import ExampleInput
 from migrate.inputs.meta import on_meta
-from migrate.inputs.zero_based import input_guess
+from migrate.inputs.zero_based import input_hint
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.builder import Built
 from migrate.shims.input_hints import has_ids
@@ -34,7 +34,9 @@ class Generated:
     notes: list[str]
 
 
-def generate(built: Built, example: Example | None, title: str, options: Options) -> Generated:
+def generate(
+    built: Built, example: ExampleInput | None, title: str, options: ConvertOptions
+) -> Generated:
     notes: list[str] = []
     program, interface = _program(built, example, notes, first_id=0 if options.zero_based else 1)
     if options.zero_based:
@@ -48,12 +50,12 @@ def generate(built: Built, example: Example | None, title: str, options: Options
     notes += _unused_weights(built.model, weights)
     heading = f"{docstring_text(title)}, converted from Torch7."
     docstring = "\n".join([heading, "", *interface.description, ""])
-    source = render(Module(root, templates, interface, weights, built.dtype, docstring))
+    source = render(ModelFile(root, templates, interface, weights, built.dtype, docstring))
     return Generated(source, weights, list(_layer_calls(root, "")), notes)
 
 
 def _program(
-    built: Built, example: Example | None, notes: list[str], first_id: int
+    built: Built, example: ExampleInput | None, notes: list[str], first_id: int
 ) -> tuple[Program, Interface]:
     if example is not None and not isinstance(built.model, Criterion):
         tracer = Tracer()
@@ -62,9 +64,9 @@ def _program(
         if example.rank_is_known or not tracer.depends_on_rank:
             notes += tracer.notes
             return program, traced_call(program, example, tracer.depends_on_rank, first_id)
-    guess = input_guess(built.model)
-    program, interface = untraced_call(built, guess)
-    if has_ids(guess):
+    hint = input_hint(built.model)
+    program, interface = untraced_call(built, hint)
+    if has_ids(hint):
         interface.description.append(f"Ids and labels count from {first_id}.")
     return program, interface
 

@@ -7,7 +7,7 @@ from torch import nn
 
 from migrate.conversion.generating import generate
 from migrate.conversion.ir.layers import CannotConvert
-from migrate.conversion.options import Options
+from migrate.conversion.options import ConvertOptions
 from migrate.conversion.output.data import write_data
 from migrate.conversion.output.export import check_available, export
 from migrate.conversion.output.extras import gather_extras
@@ -20,8 +20,8 @@ from migrate.conversion.output.verify import (
     verify_cached,
 )
 from migrate.conversion.report import Verification, Written
-from migrate.inputs.examples import Example, choose_example, read_input
-from migrate.inputs.zero_based import input_from_zero, input_guess, output_from_zero
+from migrate.inputs.examples import ExampleInput, choose_example, read_input
+from migrate.inputs.zero_based import input_from_zero, input_hint, output_from_zero
 from migrate.loaders.describe import type_name
 from migrate.shims.base import Criterion
 from migrate.shims.builder import build
@@ -40,7 +40,7 @@ USAGE = [
 class ModelConversion:
     """Constructing it does all that can refuse the model, before `write` touches the disk."""
 
-    def __init__(self, root: Any, path: Path, options: Options, progress: Progress) -> None:
+    def __init__(self, root: Any, path: Path, options: ConvertOptions, progress: Progress) -> None:
         self.root = root
         self.file = str(path)
         self.options = options
@@ -86,7 +86,7 @@ class ModelConversion:
         notes = [*self.built.notes, *self.generated.notes]
         return Written("model", summary, files, USAGE, notes, verifications, details)
 
-    def _example(self) -> Example | None:
+    def _example(self) -> ExampleInput | None:
         is_criterion = isinstance(self.built.model, Criterion)
         if self.options.input_file is not None:
             given = read_input(self.options.input_file, with_target=is_criterion)
@@ -119,5 +119,5 @@ class ModelConversion:
         found = expect(model, self.example)
         if isinstance(found, str) or not self.options.zero_based:
             return found
-        shifted = input_from_zero(found.input, input_guess(model))
+        shifted = input_from_zero(found.input, input_hint(model))
         return Expectation(shifted, output_from_zero(found.output, model))

@@ -6,7 +6,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Options:
+class ConvertOptions:
     key: str | None = None
     example: Any = None
     input_file: Path | None = None

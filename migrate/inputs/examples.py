@@ -11,11 +11,11 @@ from torch import Tensor
 from migrate.errors import MigrateError
 from migrate.inputs.meta import on_meta
 from migrate.inputs.search import filled, find_input, shaped_like
-from migrate.inputs.trial import EndlessTables, probe
+from migrate.inputs.trial import EndlessTables, trial_run
 from migrate.loaders.tensor_files import load_tensors
 from migrate.shims.base import Criterion
 from migrate.shims.builder import Built
-from migrate.shims.input_hints import Guess
+from migrate.shims.input_hints import InputHint
 from migrate.shims.values import Value, is_table, leaves, mapped
 
 # No tensor of a trial run may be larger, since a small file could ask for any size.
@@ -23,10 +23,10 @@ MAX_ELEMENTS = 1 << 29
 
 
 @dataclass(frozen=True)
-class Example:
+class ExampleInput:
     # Meta tensors where only the shapes are known. A criterion's is [input, target].
     value: Value
-    guess: Guess
+    hint: InputHint
     rank_is_known: bool = True
     # False if some layer's shapes depend on the values.
     runs_on_meta: bool = True
@@ -34,7 +34,7 @@ class Example:
 
     def tensors(self, *, positive: bool = False) -> Value:
         """The value, with seeded random numbers where it has none."""
-        return filled(self.value, self.guess, positive=positive)
+        return filled(self.value, self.hint, positive=positive)
 
 
 def describe(value: Value) -> str:
@@ -61,7 +61,7 @@ def read_input(path: Path, *, with_target: bool = False) -> Value:
 
 def choose_example(
     built: Built, file: str, given: Value = None, shapes: Sequence[tuple[int, ...]] = ()
-) -> Example | None:
+) -> ExampleInput | None:
     """The given tensors, else tensors of the given shapes, else what the search finds."""
     try:
         if given is not None or shapes:
@@ -69,35 +69,37 @@ def choose_example(
         found = find_input(built.model, built.sources[built.model], built.dtype)
         if found is None:
             return None
-        fits = probe(built.model, found.example).largest_tensor <= MAX_ELEMENTS
-        return Example(found.example, found.guess, found.rank_is_known, fits_in_memory=fits)
+        fits = trial_run(built.model, found.example).largest_tensor <= MAX_ELEMENTS
+        return ExampleInput(found.example, found.hint, found.rank_is_known, fits_in_memory=fits)
     except EndlessTables as error:
         raise MigrateError(
             f"{file}: refused, because {error}. No working model does; get another copy."
         ) from None
 
 
-def _checked(built: Built, file: str, given: Value, shapes: Sequence[tuple[int, ...]]) -> Example:
-    model, guess = built.model, built.model.expects(None)
+def _checked(
+    built: Built, file: str, given: Value, shapes: Sequence[tuple[int, ...]]
+) -> ExampleInput:
+    model, hint = built.model, built.model.expects(None)
     if any(math.prod(shape) > MAX_ELEMENTS for shape in shapes):
         raise MigrateError(
             f"--input-shape asks for over {MAX_ELEMENTS:,} elements. Give a smaller one."
         )
     if given is None:
         sizes = [torch.Size(shape) for shape in shapes]
-        given = shaped_like(sizes if len(sizes) > 1 else sizes[0], guess, built.dtype)
+        given = shaped_like(sizes if len(sizes) > 1 else sizes[0], hint, built.dtype)
     given = _as_example(given, "the example")
     if next(model.parameters(), None) is not None:
         given = mapped(lambda x: _in_type(x, built.dtype), given)
     if isinstance(model, Criterion) and not (is_table(given) and len(given) == 2):
         raise MigrateError(f"{file}: it holds a criterion. Give both an input and a target.")
-    outcome = probe(model, on_meta(given))
+    outcome = trial_run(model, on_meta(given))
     if outcome.failure is None:
-        return Example(given, guess, fits_in_memory=outcome.largest_tensor <= MAX_ELEMENTS)
-    example = Example(given, guess, runs_on_meta=False)
+        return ExampleInput(given, hint, fits_in_memory=outcome.largest_tensor <= MAX_ELEMENTS)
+    example = ExampleInput(given, hint, runs_on_meta=False)
     sizes_asked = [x.numel() for x in leaves(given) if isinstance(x, Tensor)]
     if max([outcome.largest_tensor, *sizes_asked]) <= MAX_ELEMENTS:
-        outcome = probe(model, example.tensors())
+        outcome = trial_run(model, example.tensors())
     if outcome.failure is not None:
         raise MigrateError(
             f"{file}: the model does not accept the input {describe(given)}, which fails in "

@@ -1,6 +1,6 @@
 """Works out an input that a model accepts.
 
-The layers' guesses give the number of inputs, their ranks and their fixed sizes. The free sizes
+The layers' hints give the number of inputs, their ranks and their fixed sizes. The free sizes
 are then found by trial runs on shapes alone.
 """
 
@@ -13,10 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from migrate.inputs.trial import Outcome, probe
+from migrate.inputs.trial import Outcome, trial_run
 from migrate.loaders.objects import TorchObject
 from migrate.shims.base import Shim
-from migrate.shims.input_hints import Expected, Guess, item_of
+from migrate.shims.input_hints import Expected, InputHint, item_of
 from migrate.shims.values import Value, is_table, leaves, mapped
 
 BATCH = 2
@@ -41,56 +41,56 @@ Sizes = tuple[int, ...]
 class FoundInput:
     # Meta tensors.
     example: Value
-    guess: Guess
+    hint: InputHint
     # False if no layer fixes the rank, so that it was merely one that works.
     rank_is_known: bool
 
 
 def find_input(model: Shim, source: TorchObject, dtype: torch.dtype) -> FoundInput | None:
-    guess = model.expects(None)
-    if len(list(itertools.islice(leaves(guess), MAX_INPUTS + 1))) > MAX_INPUTS:
+    hint = model.expects(None)
+    if len(list(itertools.islice(leaves(hint), MAX_INPUTS + 1))) > MAX_INPUTS:
         return None
-    for example in _cached_inputs(source, guess, dtype):
-        if probe(model, example).failure is None:
-            return FoundInput(example, guess, rank_is_known=True)
-    known = [bool(item and item.shape) for item in leaves(guess)]
+    for example in _cached_inputs(source, hint, dtype):
+        if trial_run(model, example).failure is None:
+            return FoundInput(example, hint, rank_is_known=True)
+    known = [bool(item and item.shape) for item in leaves(hint)]
     search = _Search(model, dtype)
     # A model may fold samples into its batch on purpose, or take no batch at all.
     for strict, batched in ((True, True), (False, True), (False, False)):
         for rank in _RANKS_IF_UNKNOWN[: 1 if all(known) else None]:
-            example = search.run(mapped(_completion(guess, rank, batched), guess), strict)
+            example = search.run(mapped(_completion(hint, rank, batched), hint), strict)
             if example is not None:
-                return FoundInput(example, guess, any(known))
+                return FoundInput(example, hint, any(known))
     return None
 
 
-def shaped_like(shapes: Value, guess: Guess, dtype: torch.dtype) -> Value:
-    """Meta tensors of these `torch.Size`s, which are whole numbers where the guess has ids."""
+def shaped_like(shapes: Value, hint: InputHint, dtype: torch.dtype) -> Value:
+    """Meta tensors of these `torch.Size`s, which are whole numbers where the hint has ids."""
     if not isinstance(shapes, torch.Size):
-        return [shaped_like(item, item_of(guess, i), dtype) for i, item in enumerate(shapes)]
-    has_ids = isinstance(guess, Expected) and guess.ids is not None
+        return [shaped_like(item, item_of(hint, i), dtype) for i, item in enumerate(shapes)]
+    has_ids = isinstance(hint, Expected) and hint.ids is not None
     return torch.empty(shapes, dtype=torch.long if has_ids else dtype, device="meta")
 
 
-def filled(example: Value, guess: Guess, *, positive: bool = False) -> Value:
+def filled(example: Value, hint: InputHint, *, positive: bool = False) -> Value:
     """The example with seeded random values in place of its meta tensors."""
     generator = torch.Generator().manual_seed(0)
 
-    def fill(x: Value, guess: Guess) -> Value:
+    def fill(x: Value, hint: InputHint) -> Value:
         if is_table(x):
-            return [fill(item, item_of(guess, i) or item_of(guess, 0)) for i, item in enumerate(x)]
+            return [fill(item, item_of(hint, i) or item_of(hint, 0)) for i, item in enumerate(x)]
         if not (isinstance(x, Tensor) and x.is_meta):
             return x
         if not x.is_floating_point():
-            highest = guess.ids if isinstance(guess, Expected) and guess.ids else 1
+            highest = hint.ids if isinstance(hint, Expected) and hint.ids else 1
             return torch.randint(1, highest + 1, x.shape, generator=generator)
         draw = torch.rand if positive else torch.randn
         return draw(x.shape, generator=generator, dtype=x.dtype)
 
-    return fill(example, guess)
+    return fill(example, hint)
 
 
-def _cached_inputs(source: TorchObject, guess: Guess, dtype: torch.dtype) -> Iterator[Value]:
+def _cached_inputs(source: TorchObject, hint: InputHint, dtype: torch.dtype) -> Iterator[Value]:
     """A model saved without clearState() remembers its last input, or that input's gradient."""
     try:
         cached = source["innode"]["data"]["input"][0]
@@ -101,13 +101,13 @@ def _cached_inputs(source: TorchObject, guess: Guess, dtype: torch.dtype) -> Ite
     usable = all(isinstance(x, Tensor) and 0 < x.numel() <= MAX_INPUT_ELEMENTS for x in tensors)
     if not usable or len(tensors) > MAX_INPUTS or all(x.dim() == 1 for x in tensors):
         return
-    batched_ranks = [len(item.shape) if item else 0 for item in leaves(guess)]
+    batched_ranks = [len(item.shape) if item else 0 for item in leaves(hint)]
     if [x.dim() for x in tensors] == batched_ranks:
-        yield shaped_like(mapped(lambda x: torch.Size((BATCH, *x.shape[1:])), cached), guess, dtype)
-    yield shaped_like(mapped(lambda x: x.shape, cached), guess, dtype)
+        yield shaped_like(mapped(lambda x: torch.Size((BATCH, *x.shape[1:])), cached), hint, dtype)
+    yield shaped_like(mapped(lambda x: x.shape, cached), hint, dtype)
 
 
-def _completion(guess: Guess, rank: int, batched: bool) -> Callable[[Expected | None], Expected]:
+def _completion(hint: InputHint, rank: int, batched: bool) -> Callable[[Expected | None], Expected]:
     """Gives each input a rank and a batch size."""
 
     def complete(item: Expected | None) -> Expected:
@@ -200,7 +200,7 @@ class _Search:
             is_spent = self.calls_left <= 0 or self.trials_left <= 0
             if is_spent or self.largest_input(sizes) > MAX_META_ELEMENTS:
                 return Outcome("the search gave up")
-            self.outcomes[sizes] = probe(self.model, self.example(sizes), strict=self.strict)
+            self.outcomes[sizes] = trial_run(self.model, self.example(sizes), strict=self.strict)
             self.calls_left -= self.outcomes[sizes].layer_calls
             self.trials_left -= 1
         return self.outcomes[sizes]

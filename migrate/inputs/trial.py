@@ -52,7 +52,7 @@ def call(model: nn.Module, example: Value) -> Value:
     return model(*example) if isinstance(model, Criterion) else model(example)
 
 
-def probe(model: Shim, example: Value, *, strict: bool = False) -> Outcome:
+def trial_run(model: Shim, example: Value, *, strict: bool = False) -> Outcome:
     """Run on a real or meta example.
 
     `strict` also fails where a layer would fold surplus elements into the batch axis.

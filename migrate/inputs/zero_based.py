@@ -3,23 +3,23 @@
 from torch import Tensor
 
 from migrate.shims.base import Criterion, Shim
-from migrate.shims.input_hints import Expected, Guess, has_ids
+from migrate.shims.input_hints import Expected, InputHint, has_ids
 from migrate.shims.values import Value, is_table, mapped
 
 
-def input_guess(shim: Shim | None) -> Guess:
+def input_hint(shim: Shim | None) -> InputHint:
     if isinstance(shim, Criterion) and shim.takes_labels and not has_ids(shim.expects(None)):
         return [None, Expected(ids=1)]
     return None if shim is None else shim.expects(None)
 
 
-def input_from_zero(value: Value, guess: Guess) -> Value:
+def input_from_zero(value: Value, hint: InputHint) -> Value:
     """The original's input, as the renumbered model takes it."""
-    if isinstance(guess, list) and is_table(value):
-        # A guess about a list of any length has alike items.
-        guesses = guess + guess[-1:] * len(value)
-        return [input_from_zero(*pair) for pair in zip(value, guesses, strict=False)]
-    return mapped(lambda ids: ids - 1, value) if has_ids(guess) else value
+    if isinstance(hint, list) and is_table(value):
+        # A hint about a list of any length has alike items.
+        hints = hint + hint[-1:] * len(value)
+        return [input_from_zero(*pair) for pair in zip(value, hints, strict=False)]
+    return mapped(lambda ids: ids - 1, value) if has_ids(hint) else value
 
 
 def output_from_zero(value: Value, model: Shim) -> Value:

@@ -6,7 +6,7 @@ from typing import Any
 from migrate.errors import MigrateError
 from migrate.inspection.contents import outline
 from migrate.inspection.layers import Model, lua_model, pickled_model
-from migrate.inspection.report import Inspection, Weights
+from migrate.inspection.report import Inspection, StateDictSummary
 from migrate.loaders.keys import follow
 from migrate.loaders.load import load_file
 from migrate.loaders.pytorch.state_dicts import Finder, is_pickled_module
@@ -47,7 +47,7 @@ def _below(outer: str | None, inner: str) -> str:
     return ".".join(filter(None, (outer, inner)))
 
 
-def _weights(value: Any, key: str | None, file: str, models: list[Model]) -> list[Weights]:
+def _weights(value: Any, key: str | None, file: str, models: list[Model]) -> list[StateDictSummary]:
     """The state dicts. Whole modules go to `models` instead."""
     weights, finder = [], Finder(file)
     for state in Finder(file).everywhere(value):
@@ -56,5 +56,7 @@ def _weights(value: Any, key: str | None, file: str, models: list[Model]) -> lis
             models.append(pickled_model(_below(key, state.key), finder.modules(state.source)))
             continue
         sizes = {view_identity(tensor): tensor.numel() for tensor in state.tensors.values()}
-        weights.append(Weights(_below(key, state.key), len(state.tensors), sum(sizes.values())))
+        weights.append(
+            StateDictSummary(_below(key, state.key), len(state.tensors), sum(sizes.values()))
+        )
     return weights

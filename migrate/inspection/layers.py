@@ -9,20 +9,20 @@ from torch import Tensor, nn
 
 from migrate.errors import MigrateError
 from migrate.inputs.examples import choose_example
-from migrate.inputs.trial import probe
+from migrate.inputs.trial import trial_run
 from migrate.loaders.describe import dimensions, type_name
 from migrate.loaders.objects import PickledObject, TorchObject
 from migrate.loaders.pytorch.state_dicts import own_parameters
 from migrate.loaders.views import check_size, is_expanded, view_identity
 from migrate.plugins.field_roles import Role, parameters_of, roles
 from migrate.shims.base import Shim
-from migrate.shims.builder import Built, Placeholder, Problem, survey
+from migrate.shims.builder import Built, Placeholder, Problem, build_partially
 from migrate.shims.lookup import modules_within
 from migrate.support.text import listed, shortened
 
 
 @dataclass
-class Layer:
+class LayerRow:
     path: str
     depth: int
     typename: str
@@ -41,7 +41,7 @@ class Layer:
 class Model:
     key: str
     kind: Literal["torch7", "pytorch"]
-    layers: list[Layer]
+    layers: list[LayerRow]
     dtype: str | None
     outputs_cached: bool = False
     # The input for which output shapes were worked out, if the file has none cached.
@@ -56,7 +56,7 @@ class Model:
 
 def lua_model(key: str, source: TorchObject, file: str) -> Model:
     _check_weights(source, file)
-    built = survey(source, file)
+    built = build_partially(source, file)
     tree = _Tree(built)
     tree.add(built.model, "", 0)
     cached = any(layer.output for layer in tree.layers)
@@ -78,18 +78,18 @@ def _trace_outputs(built: Built, tree: "_Tree", file: str) -> str | None:
 
     for shim in tree.first_rows:
         shim.register_forward_hook(note)
-    probe(built.model, example.value)
+    trial_run(built.model, example.value)
     return shape_text(example.value)
 
 
 def pickled_model(key: str, modules: Iterable[tuple[tuple[str, ...], PickledObject]]) -> Model:
-    layers: list[Layer] = []
+    layers: list[LayerRow] = []
     # The layers above the current one, each with the parameters that it has counted.
-    above: list[tuple[Layer, set[Any]]] = []
+    above: list[tuple[LayerRow, set[Any]]] = []
     types = set()
     for path, module in modules:
         own = own_parameters(module)
-        layers.append(Layer(".".join(path), len(path), module.typename, shapes=_shapes(own)))
+        layers.append(LayerRow(".".join(path), len(path), module.typename, shapes=_shapes(own)))
         above = [entry for entry in above if entry[0].depth < len(path) or _wraps(entry[0], path)]
         above.append((layers[-1], set()))
         for tensor in own.values():
@@ -100,7 +100,7 @@ def pickled_model(key: str, modules: Iterable[tuple[tuple[str, ...], PickledObje
     return Model(key, "pytorch", layers, ", ".join(sorted(types)) or None)
 
 
-def _wraps(layer: Layer, path: tuple[str, ...]) -> bool:
+def _wraps(layer: LayerRow, path: tuple[str, ...]) -> bool:
     """DataParallel and its module have one path."""
     return layer.path == ".".join(path)
 
@@ -127,10 +127,10 @@ def _check_weights(root: TorchObject, file: str) -> None:
 
 class _Tree:
     def __init__(self, built: Built) -> None:
-        self.layers: list[Layer] = []
+        self.layers: list[LayerRow] = []
         self._sources = built.sources
         self._shims = {source: shim for shim, source in built.sources.items()}
-        self.first_rows: dict[Shim, Layer] = {}
+        self.first_rows: dict[Shim, LayerRow] = {}
         self._sizes: dict[Shim, dict[Any, int]] = {}
 
     def add(self, shim: Shim, path: str, depth: int) -> dict[Any, int]:
@@ -138,7 +138,7 @@ class _Tree:
         source, supported = self._sources[shim], not isinstance(shim, Placeholder)
         own = _own_parameters(shim, self._sources) if supported else parameters_of(source)
         output = shape_text(source.get("output"))
-        layer = Layer(path, depth, source.typename, shim.origin.name, _shapes(own), 0, output)
+        layer = LayerRow(path, depth, source.typename, shim.origin.name, _shapes(own), 0, output)
         layer.supported = supported
         self.layers.append(layer)
         if shim in self.first_rows:

@@ -10,7 +10,7 @@ from typing import Any
 from rich.console import Console
 
 from migrate.inspection.contents import Row
-from migrate.inspection.layers import Layer, Model
+from migrate.inspection.layers import LayerRow, Model
 from migrate.loaders.describe import dimensions
 from migrate.loaders.load import LoadedFile
 from migrate.support.terminal import one_line
@@ -24,7 +24,7 @@ NO_SHIM = "there is no shim for this class"
 
 
 @dataclass(frozen=True)
-class Weights:
+class StateDictSummary:
     """A state dict."""
 
     key: str
@@ -39,7 +39,7 @@ class Inspection:
     contents: list[Row]
     models: list[Model]
     models_left_out: int
-    weights: list[Weights]
+    weights: list[StateDictSummary]
     full: bool
     exit_status: int = 0
 
@@ -87,7 +87,7 @@ class Inspection:
         if is_cut and not self.full:
             yield from ["", "Some rows are left out. --key narrows the view, and --all shows all."]
 
-    def _model(self, model: Model, shown: list[Layer]) -> Iterator[str]:
+    def _model(self, model: Model, shown: list[LayerRow]) -> Iterator[str]:
         top = model.layers[0]
         facts = [top.typename, counted(len(model.layers), "module")]
         facts.append(counted(top.parameters, "parameter") + f" ({model.dtype})" * bool(model.dtype))
@@ -160,7 +160,7 @@ def _contents(rows: list[Row]) -> Iterator[str]:
             unfinished += [row] * bool(row.left_out and row.children)
 
 
-def _abridged(layers: list[Layer], room: int) -> list[Layer]:
+def _abridged(layers: list[LayerRow], room: int) -> list[LayerRow]:
     """The levels of the tree that fit, or else both ends of its first level."""
     for depth in range(max(layer.depth for layer in layers), 0, -1):
         shown = [layer for layer in layers if layer.depth <= depth]
@@ -174,7 +174,7 @@ def _abridged(layers: list[Layer], room: int) -> list[Layer]:
     return shown if len(shown) <= room else shown[: room // 3] + shown[-(room // 6) :]
 
 
-def _table(layers: list[Layer], shown: list[Layer]) -> Iterator[str]:
+def _table(layers: list[LayerRow], shown: list[LayerRow]) -> Iterator[str]:
     cells = [("path", "class", "parameters", "output", "own parameters"), *map(_cells, shown)]
     columns = [column for column in zip(*cells, strict=True) if any(column[1:])]
     lines = ["  " + "  ".join(row).rstrip() for row in zip(*map(_aligned, columns), strict=True)]
@@ -194,7 +194,7 @@ def _aligned(column: Sequence[str]) -> list[str]:
     return [align(cell, width) for cell in column]
 
 
-def _cells(layer: Layer) -> tuple[str, ...]:
+def _cells(layer: LayerRow) -> tuple[str, ...]:
     name = shortened(layer.typename.removeprefix("torch.nn.modules."))
     name += f" ({shortened(layer.name, 30)})" if layer.name else ""
     name += "" if layer.supported else " [not supported]"

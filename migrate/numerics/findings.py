@@ -26,7 +26,7 @@ class Planes:
 
 
 @dataclass(frozen=True)
-class Finding:
+class TensorFinding:
     # Which tensor, such as "output" or "gradient of weight".
     subject: str
     # The least tolerance that would pass. Infinite if none would.
@@ -81,7 +81,7 @@ class Finding:
         }
 
 
-def examine(subject: str, old: Tensor, new: Tensor, difference: Difference) -> Finding:
+def examine(subject: str, old: Tensor, new: Tensor, difference: Difference) -> TensorFinding:
     tolerance = difference.tolerance
     common: dict[str, Any] = {
         "error": difference.error,
@@ -93,10 +93,10 @@ def examine(subject: str, old: Tensor, new: Tensor, difference: Difference) -> F
     }
     if old.shape != new.shape:
         problem = f"its shape is {dimensions(new.shape)}, not {dimensions(old.shape)}"
-        return Finding(subject, problem=problem, planes=_planes(old, new, (0,) * 8), **common)
+        return TensorFinding(subject, problem=problem, planes=_planes(old, new, (0,) * 8), **common)
     gaps = gaps_between(old, new)
     worst = tuple(map(int, torch.unravel_index(gaps.argmax(), gaps.shape))) if gaps.dim() else ()
-    return Finding(
+    return TensorFinding(
         subject,
         wrong=int((gaps > tolerance * difference.scale).sum()),
         worst_index=worst,

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from migrate.errors import MigrateError
 from migrate.numerics.compare import check_tolerance
-from migrate.parity.capture.store import Spool
+from migrate.parity.capture.store import TensorStore
 from migrate.parity.comparison import Comparison
-from migrate.parity.options import Options, StrPath
+from migrate.parity.options import CheckOptions, StrPath
 from migrate.parity.report import ParityReport
 from migrate.parity.sources.port import Port, opened_port, read_state, with_state
 from migrate.parity.sources.reference import Reference, load_reference
@@ -47,7 +47,7 @@ def check(
     """
     load_plugins([Path(plugin) for plugin in plugins])
     is_file = isinstance(input, str | os.PathLike)
-    options = Options(
+    options = CheckOptions(
         input_file=input if is_file else None,
         example=None if is_file else input,
         input_shapes=input_shapes,
@@ -72,11 +72,13 @@ def assert_parity(old: Any, new: Any, input: Any = None, **options: Any) -> Pari
     return report
 
 
-def run_check(old: Any, new: Any, options: Options, progress: Progress = silent) -> ParityReport:
+def run_check(
+    old: Any, new: Any, options: CheckOptions, progress: Progress = silent
+) -> ParityReport:
     check_tolerance(options.tolerance)
     _check_device(options.device)
     progress("Loading the port")
-    with opened_port(new) as port, closing(Spool()) as spool, torch.inference_mode(False):
+    with opened_port(new) as port, closing(TensorStore()) as store, torch.inference_mode(False):
         progress("Loading the old side")
         reference = load_reference(old, replace(options, key=options.key or port.key))
         if options.weights is not None:
@@ -84,7 +86,7 @@ def run_check(old: Any, new: Any, options: Options, progress: Progress = silent)
         else:
             state = _recorded_state(reference, port)
         with with_state(port.module, state):
-            return Comparison(reference, port, options, spool, progress).report()
+            return Comparison(reference, port, options, store, progress).report()
 
 
 def _check_device(device: Any) -> None:

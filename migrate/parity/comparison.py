@@ -9,14 +9,14 @@ import torch
 from migrate.errors import MigrateError
 from migrate.inputs.examples import describe
 from migrate.numerics.compare import tolerance_for
-from migrate.numerics.findings import Finding
+from migrate.numerics.findings import TensorFinding
 from migrate.parity.capture.runner import Side, Variant
-from migrate.parity.capture.store import Spool
+from migrate.parity.capture.store import TensorStore
 from migrate.parity.capture.trace import Trace
 from migrate.parity.capture.tracer import trace_of
 from migrate.parity.matching.layers import Hints
-from migrate.parity.matching.plan import Plan, survey
-from migrate.parity.options import Options
+from migrate.parity.matching.plan import Matching, match_layers
+from migrate.parity.options import CheckOptions
 from migrate.parity.replay.blame import Blame, finding_for
 from migrate.parity.replay.replay import MODEL, Replay, Results, as_a_whole
 from migrate.parity.replay.rounding import Mismatches, faults_among
@@ -38,12 +38,17 @@ WideTrace = Callable[[], Trace | None]
 
 class Comparison:
     def __init__(
-        self, reference: Reference, port: Port, options: Options, spool: Spool, progress: Progress
+        self,
+        reference: Reference,
+        port: Port,
+        options: CheckOptions,
+        store: TensorStore,
+        progress: Progress,
     ) -> None:
         self.reference = reference
         self.port = port
         self.options = options
-        self.spool = spool
+        self.store = store
         self.progress = progress
         self.side = Side(port.module, torch.device(options.device))
         self.notes = list(reference.notes)
@@ -53,31 +58,33 @@ class Comparison:
         self.progress("Running the old side")
         trace = self._trace()
         self.progress("Pairing the layers")
-        plan = survey(trace, self.side, self._hints(trace))
+        matching = match_layers(trace, self.side, self._hints(trace))
         strictness = 1.0 if trace.is_recorded else _SAME_RUNTIME
-        replay = Replay(trace, self.side, plan, self.spool, self.options.tolerance, strictness)
+        replay = Replay(trace, self.side, matching, self.store, self.options.tolerance, strictness)
         self.progress("Comparing layer by layer")
         results = replay.run()
         blame = Blame(replay, results, faults_among(results, replay, self.wide_trace))
         runs = self._runs(replay, blame)
         self._settle(blame, runs)
-        outputs = [signal.value.load() for signal in trace.root.outputs]
+        outputs = [activation.value.load() for activation in trace.root.outputs]
         tolerance = self.options.tolerance
         return ParityReport(
             old=self.reference.label,
             new=self.port.label,
             reference=self.reference.description(),
-            input=describe(self.reference.stimulus.input),
-            mode="training" if trace.stimulus.train else "evaluation",
+            input=describe(self.reference.inputs.input),
+            mode="training" if trace.inputs.train else "evaluation",
             device=str(self.side.device),
             layers=blame.layers(),
             runs=runs,
             tolerance=tolerance_for(*outputs) * strictness if tolerance is None else tolerance,
-            unpaired_new=list(dict.fromkeys(plan.unpaired if trace.calls else ())),
-            unpaired_old=list(dict.fromkeys(f"{c.typename} at {c.path}" for c in plan.unmatched)),
+            unpaired_new=list(dict.fromkeys(matching.unpaired if trace.calls else ())),
+            unpaired_old=list(
+                dict.fromkeys(f"{c.typename} at {c.path}" for c in matching.unmatched)
+            ),
             cached=self.reference.cached,
             shows_all=self.options.shows_all,
-            notes=self.notes + self._limits(trace, plan, blame),
+            notes=self.notes + self._limits(trace, matching, blame),
         )
 
     def _trace(self) -> Trace:
@@ -93,7 +100,7 @@ class Comparison:
                 raise
             except Exception as error:
                 raise MigrateError(
-                    f"{reference.label}: it fails on the input {describe(reference.stimulus.input)}"
+                    f"{reference.label}: it fails on the input {describe(reference.inputs.input)}"
                     f" with {describe_error(error).rstrip('.')}. Give an input that it accepts."
                 ) from error
             if recording is not None and not self._shims_match(recording):
@@ -103,7 +110,7 @@ class Comparison:
                 )
                 self.reference = replace(reference, module=None, cached=None)
                 return self._trace()
-        if not any(signal.value.load().isfinite().any() for signal in trace.root.outputs):
+        if not any(activation.value.load().isfinite().any() for activation in trace.root.outputs):
             raise MigrateError(
                 f"{reference.label}: it gives no finite output on this input, so there is nothing "
                 "to compare. Give another with --input."
@@ -113,7 +120,7 @@ class Comparison:
     def _live_trace(self, variant: Variant) -> Trace:
         assert self.reference.module is not None
         side = Side(self.reference.module)
-        return self._numbered(trace_of(side, self.reference.stimulus, self.spool, variant))
+        return self._numbered(trace_of(side, self.reference.inputs, self.store, variant))
 
     def _wide_trace(self) -> Trace | None:
         if self.reference.module is None:
@@ -131,7 +138,7 @@ class Comparison:
 
     def _shims_match(self, recording: Recording) -> bool:
         assert self.reference.module is not None
-        replay = Replay(recording.trace, Side(self.reference.module), Plan(), self.spool)
+        replay = Replay(recording.trace, Side(self.reference.module), Matching(), self.store)
         results = replay.run()
         return not results.errors and not faults_among(results, replay, _no_trace)
 
@@ -157,7 +164,7 @@ class Comparison:
         if recording is not None:
             recorded = replace(whole, trace=self._numbered(recording.trace))
             if self.reference.module is not None:
-                recorded = replace(recorded, plan=Plan())
+                recorded = replace(recorded, matching=Matching())
                 title = "Whole model, against the recording"
                 runs.append(self._run(title, recorded, None if is_wrong else _no_trace))
             if recording.stepped and recorded.trace.has_backward and all(run.ok for run in runs):
@@ -172,12 +179,15 @@ class Comparison:
         wide_trace = self.wide_trace
         if whole.trace.masks or whole.trace.samples:
             # Compiled code cannot be handed masks. With one seed, it draws those of eager code.
-            eager = trace_of(self.side, whole.trace.stimulus, self.spool, Variant(), whole=True)
+            eager = trace_of(self.side, whole.trace.inputs, self.store, Variant(), whole=True)
             named = {weight.name: weight for weight in eager.weights}
             weights = [
-                replace(p, old=named[p.name], is_rearranged=False) for p in whole.plan.weights
+                replace(p, old=named[p.name], is_rearranged=False) for p in whole.matching.weights
             ]
-            whole, wide_trace = replace(whole, trace=eager, plan=Plan(weights=weights)), _no_trace
+            whole, wide_trace = (
+                replace(whole, trace=eager, matching=Matching(weights=weights)),
+                _no_trace,
+            )
         runner = torch.compile(self.side.module, options={"fallback_random": True})
         compiled = replace(whole, side=replace(self.side, runner=runner))
         return self._run("Whole model, compiled", compiled, wide_trace)
@@ -188,7 +198,7 @@ class Comparison:
             self.notes.append(f"{title}: not compared, since the model draws random numbers.")
             return Run(title, None, None, [])
         faults = faults_among(results, replay, wide_trace) if wide_trace else results.mismatches()
-        findings = [Finding("the model", problem=text) for text in results.errors.values()]
+        findings = [TensorFinding("the model", problem=text) for text in results.errors.values()]
         findings += [finding_for(*fault) for fault in list(faults.items())[:_FINDINGS_PER_RUN]]
         errors = (_largest_error(results, faults, forward) for forward in (True, False))
         return Run(title, next(errors), next(errors), findings)
@@ -208,16 +218,16 @@ class Comparison:
             whole.error, whole.gradient_error = runs[0].error, runs[0].gradient_error
         if all(run.error is None for run in runs) and all(x.is_random for x in blame.layers()):
             problem = "it draws random numbers, so nothing could be compared"
-            blame.whole().findings.append(Finding("the model", problem=problem))
+            blame.whole().findings.append(TensorFinding("the model", problem=problem))
 
-    def _limits(self, trace: Trace, plan: Plan, blame: Blame) -> list[str]:
+    def _limits(self, trace: Trace, matching: Matching, blame: Blame) -> list[str]:
         """What the verdict does not cover."""
         notes = []
         if not trace.has_backward:
             notes.append("The old side has no gradients, so only the forward pass was compared.")
         if random := [layer.name or "the model" for layer in blame.layers() if layer.is_random]:
             notes.append(f"Not compared, since they draw random numbers: {listed(random)}.")
-        paired = {pair.old for pair in plan.weights}
+        paired = {pair.old for pair in matching.weights}
         left = [w.name for w in trace.weights if w.is_parameter and w.result and w not in paired]
         if left and not blame.found_any:
             notes.append(

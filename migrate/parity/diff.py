@@ -15,7 +15,7 @@ from migrate.loaders.keys import step_name
 from migrate.loaders.objects import TorchObject
 from migrate.loaders.tensor_files import load_tensors
 from migrate.numerics.compare import check_tolerance, compare
-from migrate.numerics.findings import Finding, examine, finite_or_none
+from migrate.numerics.findings import TensorFinding, examine, finite_or_none
 from migrate.parity.report.text import show_finding
 from migrate.support.terminal import one_line
 from migrate.support.text import counted
@@ -26,21 +26,21 @@ _WHOLE = "the tensor"
 
 
 @dataclass(frozen=True)
-class Entry:
+class DiffEntry:
     # The path to it, such as "output/0". List positions count from 0.
     name: str
     error: float
-    finding: Finding | None = None
+    finding: TensorFinding | None = None
 
 
 @dataclass(frozen=True)
 class DiffReport:
     old: Path
     new: Path
-    entries: list[Entry]
+    entries: list[DiffEntry]
 
     @property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[TensorFinding]:
         return [entry.finding for entry in self.entries if entry.finding is not None]
 
     @property
@@ -113,26 +113,28 @@ def _is_numeric(value: Any) -> bool:
     return isinstance(value, Tensor | float) or (isinstance(value, int) and abs(value) < 2**63)
 
 
-def _entry(name: str, olds: dict[str, Any], news: dict[str, Any], tolerance: float | None) -> Entry:
+def _entry(
+    name: str, olds: dict[str, Any], news: dict[str, Any], tolerance: float | None
+) -> DiffEntry:
     subject = name or _WHOLE
     if name not in olds or name not in news:
         problem = f"only the {'old' if name in olds else 'new'} file has it"
-        return Entry(name, torch.inf, Finding(subject, problem=problem))
+        return DiffEntry(name, torch.inf, TensorFinding(subject, problem=problem))
     old, new = olds[name], news[name]
     if not (_is_numeric(old) and _is_numeric(new)):
         is_plain = isinstance(old, str | bytes | int | None) and type(old) is type(new)
         if is_plain and old == new:
-            return Entry(name, 0.0)
+            return DiffEntry(name, 0.0)
         problem = f"{describe(new)}, not {describe(old)}"
         if isinstance(old, TorchObject) or describe(old) == describe(new):
             problem = f"{describe(old)}, which differs or cannot be compared"
-        return Entry(name, torch.inf, Finding(subject, problem=problem))
+        return DiffEntry(name, torch.inf, TensorFinding(subject, problem=problem))
     old, new = _as_tensor(old), _as_tensor(new)
     # Torch7 has no 0-d tensors.
     new = new.reshape(old.shape) if old.numel() == new.numel() == 1 else new
     difference = compare(old, new, tolerance)
     finding = None if difference.ok else examine(subject, old, new, difference)
-    return Entry(name, difference.error, finding)
+    return DiffEntry(name, difference.error, finding)
 
 
 def _as_tensor(value: Tensor | float) -> Tensor:

@@ -9,7 +9,7 @@ StrPath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class Options:
+class CheckOptions:
     # The input is in a file, or given as tensors, or drawn in these shapes.
     input_file: StrPath | None = None
     example: Any = None

@@ -19,10 +19,10 @@ from migrate.errors import MigrateError, MigrateWarning
 from migrate.loaders.load import load_file
 from migrate.loaders.t7.writer import save
 from migrate.models import lua_value
-from migrate.parity.options import Options
-from migrate.parity.sources.inputs import given_values, stimulus_for
+from migrate.parity.options import CheckOptions
+from migrate.parity.sources.inputs import given_values, inputs_for
 from migrate.parity.sources.recording import is_safetensors_file, read_recording
-from migrate.shims.builder import survey
+from migrate.shims.builder import build_partially
 from migrate.shims.lookup import find_model
 from migrate.shims.values import Value, is_table
 from migrate.support.files import replacing
@@ -34,7 +34,7 @@ _LINES_SHOWN = 12
 
 
 @dataclass(frozen=True)
-class Written:
+class RecordReport:
     path: Path
     lines: list[str]
     details: dict[str, Any]
@@ -56,12 +56,12 @@ def record(
     requires: Sequence[str],
     script: Path | None,
     **choices: Any,
-) -> Written:
+) -> RecordReport:
     if script is not None:
         return _write_script(script)
     if model is None or out is None:
         raise MigrateError("Give a MODEL and -o FILE, or --script FILE.")
-    options, is_python = Options(**choices), ":" in model and not Path(model).is_file()
+    options, is_python = CheckOptions(**choices), ":" in model and not Path(model).is_file()
     _check_choices(model, is_python, th, python, requires, options)
     if out.is_dir() or (out.exists() and not _is_recording(out)):
         raise MigrateError(f"{out}: it exists and is not a recording. Choose another name.")
@@ -79,7 +79,7 @@ def record(
 
 
 def _check_choices(
-    model: str, is_python: bool, th: Any, python: Any, requires: Any, options: Options
+    model: str, is_python: bool, th: Any, python: Any, requires: Any, options: CheckOptions
 ) -> None:
     if is_python:
         misplaced = {"--th": th, "--require": requires, "--key": options.key}
@@ -100,7 +100,7 @@ def _script(suffix: str) -> bytes:
     )
 
 
-def _write_script(path: Path) -> Written:
+def _write_script(path: Path) -> RecordReport:
     if path.suffix not in _SCRIPTS:
         raise MigrateError(f"{path}: name a .lua file for Torch7, or a .py file for old PyTorch.")
     content = _script(path.suffix)
@@ -110,7 +110,7 @@ def _write_script(path: Path) -> Written:
         scratch.write_bytes(content)
     start = "th {} MODEL.t7" if path.suffix == ".lua" else "python {} FILE.py:FACTORY"
     usage = f"{start.format(path.name)} -o old.safetensors --input-shape 2,3,224,224"
-    return Written(path, [f"Wrote {path}. On the old machine, run:", f"    {usage}"], {})
+    return RecordReport(path, [f"Wrote {path}. On the old machine, run:", f"    {usage}"], {})
 
 
 def _is_recording(path: Path) -> bool:
@@ -120,13 +120,13 @@ def _is_recording(path: Path) -> bool:
         return False
 
 
-def _lua_arguments(model: str, options: Options, folder: Path) -> list[str]:
+def _lua_arguments(model: str, options: CheckOptions, folder: Path) -> list[str]:
     found = find_model(lua_value(load_file(model)), options.key, model)
     x, target = given_values(options)
     # The shims can find an input, and know which inputs are ids.
-    if x is None and not (built := survey(found.source, model, copy=True)).problems:
-        stimulus = stimulus_for(built, model, options)
-        x, target = stimulus.input, stimulus.target
+    if x is None and not (built := build_partially(found.source, model, copy=True)).problems:
+        inputs = inputs_for(built, model, options)
+        x, target = inputs.input, inputs.target
     arguments = ["--key", found.key] if found.key else []
     for name, value in (("input", x), ("target", target)):
         if value is not None and not isinstance(value, str):
@@ -135,7 +135,7 @@ def _lua_arguments(model: str, options: Options, folder: Path) -> list[str]:
     return arguments + _plain_arguments(x, target, options)
 
 
-def _python_arguments(model: str, options: Options, folder: Path) -> list[str]:
+def _python_arguments(model: str, options: CheckOptions, folder: Path) -> list[str]:
     x, target = given_values(options)
     arguments = ["--weights", os.fspath(options.weights)] if options.weights else []
     for name, value in (("input", x), ("target", target)):
@@ -145,7 +145,7 @@ def _python_arguments(model: str, options: Options, folder: Path) -> list[str]:
     return arguments + _plain_arguments(x, target, options)
 
 
-def _plain_arguments(x: Value, target: Value, options: Options) -> list[str]:
+def _plain_arguments(x: Value, target: Value, options: CheckOptions) -> list[str]:
     shapes = [",".join(map(str, shape)) for shape in options.input_shapes if x is None]
     arguments = [word for shape in shapes for word in ("--input-shape", shape)]
     return arguments + (["--target", target] if isinstance(target, str) else [])
@@ -194,16 +194,16 @@ def _run(command: list[str], model: str) -> None:
             )
 
 
-def _summary(written: Path, out: Path) -> Written:
+def _summary(written: Path, out: Path) -> RecordReport:
     recording = read_recording(written)
     trace = recording.trace
     layers = sum(call.is_leaf for call in trace.calls) or 1
     passes = "forward and backward" if trace.has_backward else "forward only"
-    mode = "training" if trace.stimulus.train else "evaluation"
+    mode = "training" if trace.inputs.train else "evaluation"
     lines = [
         f"Wrote {out}: {counted(layers, 'layer call')} in {mode} mode, {passes}, "
         f"from {recording.runtime}.",
         f"Compare a port with it: migrate check {out} NEW",
     ]
     details = {"runtime": recording.runtime, "layers": layers, "backward": trace.has_backward}
-    return Written(out, lines, details)
+    return RecordReport(out, lines, details)

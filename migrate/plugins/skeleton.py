@@ -19,7 +19,7 @@ from migrate.models import lua_value
 from migrate.plugins.field_roles import Role, roles
 from migrate.shims import registry
 from migrate.shims.base import Shim
-from migrate.shims.builder import survey
+from migrate.shims.builder import build_partially
 from migrate.shims.lookup import find_model, find_modules
 from migrate.support.files import replacing
 from migrate.support.python_source import formatted
@@ -108,7 +108,7 @@ def _unknown_layers(path: Path, key: str | None) -> dict[str, list[TorchObject]]
         models = [find_model(root, key, file)]
     unknown = defaultdict(list)
     for model in models:
-        for source in survey(model.source, file).sources.values():
+        for source in build_partially(model.source, file).sources.values():
             if registry.find(source) is None:
                 unknown[source.typename].append(source)
     return dict(sorted(unknown.items()))

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.criteria.reduction import read_reduction
 from migrate.shims.fields import Fields, Unsupported, as_list
-from migrate.shims.input_hints import Guess, item_of, merged
+from migrate.shims.input_hints import InputHint, item_of, merged
 from migrate.shims.layers.containers import expected_by
 from migrate.shims.registry import register
 from migrate.shims.values import Table, Value, leaves, mapped
 
-# The length of the sequences in guesses.
+# The length of the sequences in hints.
 SOME_STEPS = 2
 
 
@@ -30,9 +30,9 @@ def _read_terms(lua: Fields) -> tuple[list[Shim], list[float]]:
     return criteria, [float(weight) for weight in weights[: len(criteria)]]
 
 
-def _input_and_target(criterion: nn.Module) -> tuple[Guess, Guess]:
-    guess = expected_by(criterion, None)
-    return item_of(guess, 0), item_of(guess, 1)
+def _input_and_target(criterion: nn.Module) -> tuple[InputHint, InputHint]:
+    hint = expected_by(criterion, None)
+    return item_of(hint, 0), item_of(hint, 1)
 
 
 @register("nn.MultiCriterion")
@@ -52,7 +52,7 @@ class MultiCriterion(Criterion):
         terms = zip(self.weights, self.criteria, strict=True)
         return sum(weight * criterion(x, target) for weight, criterion in terms)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return reduce(merged, [expected_by(criterion, None) for criterion in self.criteria])
 
 
@@ -80,7 +80,7 @@ class ParallelCriterion(Criterion):
         terms = zip(self.weights, self.criteria, x, targets, strict=False)
         return sum(weight * criterion(item, wanted) for weight, criterion, item, wanted in terms)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         inputs, targets = zip(*map(_input_and_target, self.criteria), strict=True)
         return [list(inputs), reduce(merged, targets) if self.repeat_target else list(targets)]
 
@@ -113,11 +113,11 @@ class ModuleCriterion(Criterion):
             target = without_gradient(self.target_module(target))
         return self.criterion(x, target)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         modules = self.input_module, self.target_module
         return [
-            guess if module is None else expected_by(module, guess)
-            for module, guess in zip(modules, _input_and_target(self.criterion), strict=True)
+            hint if module is None else expected_by(module, hint)
+            for module, hint in zip(modules, _input_and_target(self.criterion), strict=True)
         ]
 
 
@@ -136,7 +136,7 @@ class CriterionTable(Shim):
     def forward(self, x: Table) -> Value:
         return self.criterion(x[0], without_gradient(x[1]) if len(x) > 1 else None)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return expected_by(self.criterion, None)
 
 
@@ -159,8 +159,8 @@ class SequencerCriterion(Criterion):
         total = sum(self.criterion(step, wanted) for step, wanted in zip(x, target, strict=True))
         return total / len(x) if self.reduction == "mean" else total
 
-    def expects(self, after: Guess) -> Guess:
-        return [[guess] * SOME_STEPS for guess in _input_and_target(self.criterion)]
+    def expects(self, after: InputHint) -> InputHint:
+        return [[hint] * SOME_STEPS for hint in _input_and_target(self.criterion)]
 
 
 @register("nn.RepeaterCriterion")
@@ -178,7 +178,7 @@ class RepeaterCriterion(Criterion):
     def forward(self, x: Value, target: Value) -> Value:
         return sum(self.criterion(step, target) for step in x)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         step, target = _input_and_target(self.criterion)
         return [[step] * SOME_STEPS, target]
 
@@ -210,5 +210,5 @@ class MaskZeroCriterion(Criterion):
             return first.sum() * 0
         return self.criterion(*mapped(lambda batch: batch[kept], [x, target]))
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return expected_by(self.criterion, None)

@@ -14,7 +14,7 @@ from migrate.shims.criteria.reduction import (
     read_reduction,
 )
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess, shaped
+from migrate.shims.input_hints import InputHint, shaped
 from migrate.shims.registry import register
 
 
@@ -63,7 +63,7 @@ def _read_label_loss(loss: type[LabelLoss], nll: Fields, reduction: str) -> Shim
     return nll.fill(shim, weight=weight)
 
 
-def _expected_maps(loss: LabelLoss, axes: int) -> Guess:
+def _expected_maps(loss: LabelLoss, axes: int) -> InputHint:
     classes, extent = loss.num_weights or SOME_CLASSES, [None] * axes
     return [shaped(None, classes, *extent), shaped(None, *extent, ids=classes)]
 
@@ -106,7 +106,7 @@ class SpatialClassNLLCriterion(LabelLoss):
             raise ValueError(f"expected (batch, classes, height, width), not {list(x.shape)}")
         return self.nll(x, target)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return _expected_maps(self, 2)
 
 
@@ -130,7 +130,7 @@ class SpatialCrossEntropyCriterion(LabelLoss):
             raise ValueError(f"expected (batch, classes, height, width), not {list(x.shape)}")
         return self.nll(x.log_softmax(1), target)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return _expected_maps(self, 2)
 
 
@@ -148,7 +148,7 @@ class VolumetricCrossEntropyCriterion(LabelLoss):
             raise ValueError(f"expected (batch, classes, time, height, width), not {list(x.shape)}")
         return self.nll(x.log_softmax(1), target)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return _expected_maps(self, 3)
 
 

@@ -17,7 +17,7 @@ from migrate.shims.criteria.reduction import (
     read_reduction,
 )
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess, shaped
+from migrate.shims.input_hints import InputHint, shaped
 from migrate.shims.registry import register
 
 
@@ -38,7 +38,7 @@ class MarginLoss(ReducedLoss):
     def from_lua(cls, lua: Fields) -> Shim:
         return cls(lua.number("margin", 1), read_reduction(lua))
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [shaped(None), shaped(None, ids=1)]
 
 
@@ -88,7 +88,7 @@ class L1HingeEmbeddingCriterion(Criterion):
         apart = paired_with(distance, target) == -1
         return torch.where(apart, (self.margin - distance).clamp(min=0), distance)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [[shaped(None, None)] * 2, shaped(1, ids=1)]
 
 
@@ -113,7 +113,7 @@ class CosineEmbeddingCriterion(MarginLoss):
         apart = torch.where(signs == -1, F.relu(cos - self.margin), cos)
         return self.reduce(torch.where(signs == 1, 1 - cos, apart))
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [[shaped(None, None)] * 2, shaped(None, ids=1)]
 
 
@@ -132,7 +132,7 @@ class MarginRankingCriterion(MarginLoss):
         rows = target.size(0) if isinstance(target, Tensor) and target.dim() else 1
         return total / rows if self.reduction == "mean" else total
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [[shaped(None)] * 2, shaped(None, ids=1)]
 
 
@@ -145,7 +145,7 @@ class DistanceRatioCriterion(ReducedLoss):
         total = -F.logsigmoid(far - near).sum()
         return total / near.size(0) if self.reduction == "mean" else total
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [[shaped(None)] * 2, shaped(None)]
 
 
@@ -212,5 +212,5 @@ class MultiLabelMarginCriterion(ReducedLoss):
         excess = F.pad(rivals.cumsum(1), (1, 0)).gather(1, passing) - passing * bars
         return self.reduce((excess * listed).mean(1))
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [shaped(None, SOME_CLASSES), shaped(None, SOME_CLASSES, ids=SOME_CLASSES)]

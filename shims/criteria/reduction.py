@@ -5,9 +5,9 @@ from torch import Tensor
 
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.fields import Fields
-from migrate.shims.input_hints import Guess, shaped
+from migrate.shims.input_hints import InputHint, shaped
 
-# Stands in for the number of classes in guesses, where a criterion takes any.
+# Stands in for the number of classes in hints, where a criterion takes any.
 SOME_CLASSES = 5
 
 
@@ -49,7 +49,7 @@ class ReducedLoss(Criterion):
     def reduce(self, terms: Tensor) -> Tensor:
         return terms.mean() if self.reduction == "mean" else terms.sum()
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [shaped(None, None), shaped(None, None)]
 
 
@@ -75,7 +75,7 @@ class ClassWeightedLoss(ReducedLoss):
             raise ValueError(f"there are {self.num_weights} weights for {classes} classes")
         return self.weight.to(x.dtype)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         classes = self.num_weights or SOME_CLASSES
         labels = shaped(None, ids=classes) if self.takes_labels else shaped(None, classes)
         return [shaped(None, classes), labels]

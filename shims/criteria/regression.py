@@ -12,7 +12,7 @@ from migrate.shims.criteria.reduction import (
     read_reduction,
 )
 from migrate.shims.fields import Fields
-from migrate.shims.input_hints import Guess, shaped
+from migrate.shims.input_hints import InputHint, shaped
 from migrate.shims.registry import register
 
 
@@ -48,7 +48,7 @@ class L1Cost(Criterion):
     def forward(self, x: Tensor, target: object = None) -> Tensor:
         return x.abs().sum()
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [shaped(None, None), shaped(None, None)]
 
 
@@ -84,7 +84,7 @@ class WeightedMSECriterion(ReducedLoss):
         scaled = paired_with(x, target) * paired_with(sample, self.weight)
         return F.mse_loss(x, scaled, reduction=self.reduction)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [shaped(None, *self.weight.shape)] * 2
 
 
@@ -102,7 +102,7 @@ class SpatialAutoCropMSECriterion(ReducedLoss):
             target = target.narrow(axis, spare // 2, x.size(axis))
         return F.mse_loss(x, paired_with(x, target), reduction=self.reduction)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [shaped(None, None, None, None)] * 2
 
 
@@ -126,5 +126,5 @@ class ClassSimplexCriterion(ReducedLoss):
         corners = F.embedding(class_indices(x, target), self.simplex)
         return F.mse_loss(x, paired_with(x, corners), reduction=self.reduction)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [shaped(None, len(self.simplex)), shaped(None, ids=len(self.simplex))]

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess, freed, merged, shaped
+from migrate.shims.input_hints import InputHint, freed, merged, shaped
 from migrate.shims.lowering import Stock, sizes
 from migrate.shims.registry import register
 from migrate.shims.values import Value
@@ -105,7 +105,7 @@ class PReLU(Shim):
             return None
         return Stock(nn.PReLU, num_parameters=self.weight.numel())
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         if self.weight.numel() == 1:
             return after
         rank = len(getattr(after, "shape", ()))
@@ -127,7 +127,7 @@ class CReLU(Inline):
     def forward(self, x: Tensor) -> Tensor:
         return F.relu(torch.cat([x, -x], dim=1 if x.dim() == self.sample_rank + 1 else 0))
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return _scaled(after, 1, 0.5) or shaped(*[None] * (self.sample_rank + 1))
 
 
@@ -152,15 +152,15 @@ class GatedLinearUnit(Shim):
     def stock(self) -> Stock:
         return Stock(nn.GLU, dim=self.dim)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return _scaled(after, self.dim, 2)
 
 
-def _scaled(guess: Guess, axis: int, factor: float) -> Guess:
-    """The guess with its size on one axis multiplied."""
-    shape = list(getattr(guess, "shape", ()))
+def _scaled(hint: InputHint, axis: int, factor: float) -> InputHint:
+    """The hint with its size on one axis multiplied."""
+    shape = list(getattr(hint, "shape", ()))
     if not -len(shape) <= axis < len(shape) or shape[axis] is None:
-        return freed(guess, axis)
+        return freed(hint, axis)
     shape[axis] = int(shape[axis] * factor)
     return shaped(*shape)
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess
+from migrate.shims.input_hints import InputHint
 from migrate.shims.layers.windows import axes_of, counted, per_axis, resized
 from migrate.shims.lowering import Stock, compact
 from migrate.shims.registry import register
@@ -35,7 +35,7 @@ class AdaptiveAveragePooling(Shim):
     def stock(self) -> Stock:
         return Stock(nn.AdaptiveAvgPool2d, compact(self.output_size))
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return resized(after)
 
 
@@ -85,7 +85,7 @@ class AdaptiveMaxPooling(Shim):
             return Stock(nn.AdaptiveMaxPool2d, compact(self.output_size))
         return None
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return resized(after)
 
 
@@ -156,5 +156,5 @@ class FractionalMaxPooling(Shim):
             output_ratio=self.output_ratio,
         )
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return resized(after, len(self.kernel_size))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields
-from migrate.shims.input_hints import Guess
+from migrate.shims.input_hints import InputHint
 from migrate.shims.registry import register
 from migrate.shims.values import Table
 
@@ -27,7 +27,7 @@ class Elementwise(Inline):
     def combine(self, a: Tensor, b: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [after, after]
 
 
@@ -75,7 +75,7 @@ class CSubTable(Inline):
         difference: Tensor = tensors[0] - tensors[1].reshape_as(tensors[0])
         return difference
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [after, after]
 
 
@@ -87,5 +87,5 @@ class CDivTable(Inline):
         quotient: Tensor = tensors[0] / tensors[1].reshape_as(tensors[0])
         return quotient
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [after, after]

@@ -5,13 +5,13 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Inline, Sharing, Shim
 from migrate.shims.fields import Fields, Unsupported, as_list
-from migrate.shims.input_hints import Expected, Guess, shaped
+from migrate.shims.input_hints import Expected, InputHint, shaped
 from migrate.shims.lowering import Stock
 from migrate.shims.registry import register
 from migrate.shims.values import Value, batch_axis
 
-# Bounds a guess that is made from a number in the file.
-MAX_GUESSED_RANK = 8
+# Bounds a hint that is made from a number in the file.
+MAX_HINTED_RANK = 8
 
 
 def axis_from_one(lua: Fields, name: str, default: int | None = None) -> int:
@@ -29,28 +29,28 @@ def from_either_end(position: int) -> int:
     return position if position < 0 else position - 1
 
 
-def with_axis(guess: Guess, axis: int, size: int | None = None) -> Guess:
-    """The guess with one more axis, for a layer that removes it."""
-    if not isinstance(guess, Expected) or not guess.shape:
-        return guess if isinstance(guess, Expected) else None
-    shape = list(guess.shape)
+def with_axis(hint: InputHint, axis: int, size: int | None = None) -> InputHint:
+    """The hint with one more axis, for a layer that removes it."""
+    if not isinstance(hint, Expected) or not hint.shape:
+        return hint if isinstance(hint, Expected) else None
+    shape = list(hint.shape)
     shape.insert(axis if axis >= 0 else len(shape) + 1 + axis, size)
-    return shaped(*shape, ids=guess.ids)
+    return shaped(*shape, ids=hint.ids)
 
 
-def without_axis(guess: Guess, axis: int) -> Guess:
-    """The guess with one axis fewer, for a layer that adds it."""
-    if not isinstance(guess, Expected):
+def without_axis(hint: InputHint, axis: int) -> InputHint:
+    """The hint with one axis fewer, for a layer that adds it."""
+    if not isinstance(hint, Expected):
         return None
-    return shaped(*guess.shape[:axis], *guess.shape[axis + 1 :], ids=guess.ids)
+    return shaped(*hint.shape[:axis], *hint.shape[axis + 1 :], ids=hint.ids)
 
 
-def of_rank(guess: Guess, rank: int) -> Guess:
-    """The guess if it has a shape, else free sizes of this rank."""
-    if isinstance(guess, Expected) and guess.shape:
-        return guess
-    ids = guess.ids if isinstance(guess, Expected) else None
-    return shaped(*[None] * min(rank, MAX_GUESSED_RANK), ids=ids)
+def of_rank(hint: InputHint, rank: int) -> InputHint:
+    """The hint if it has a shape, else free sizes of this rank."""
+    if isinstance(hint, Expected) and hint.shape:
+        return hint
+    ids = hint.ids if isinstance(hint, Expected) else None
+    return shaped(*[None] * min(rank, MAX_HINTED_RANK), ids=ids)
 
 
 @register("nn.Squeeze")
@@ -80,7 +80,7 @@ class Squeeze(Inline):
             return squeezed.unsqueeze(0)
         return squeezed
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         if self.dim is None:
             return None
         return with_axis(after, self.dim + bool(self.sample_rank), 1)
@@ -107,7 +107,7 @@ class Unsqueeze(Inline):
             raise ValueError(f"expected at least {self.sample_rank} axes, got {x.dim()}")
         return x.unsqueeze(self.dim + batch_axes)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         rank = len(after.shape) - 1 if isinstance(after, Expected) else 0
         return without_axis(after, self.dim + max(rank - (self.sample_rank or rank), 0))
 
@@ -147,7 +147,7 @@ class Transpose(Inline):
             return x.transpose(moved[0], moved[1])
         return x.permute(*order) if moved else x
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         if not isinstance(after, Expected) or not after.shape:
             return after
         try:
@@ -184,7 +184,7 @@ class Replicate(Inline):
         shape = [self.count if i == axis else -1 for i in range(x.dim() + 1)]
         return x.unsqueeze(axis) if self.count == 1 else x.unsqueeze(axis).expand(*shape)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return without_axis(after, self.dim + (self.sample_rank is not None))
 
 
@@ -208,7 +208,7 @@ class Collapse(Inline):
     def lower(self, x: Value) -> Value:
         return Stock(nn.Flatten) if x.dim() > max(self.sample_rank, 1) else super().lower(x)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return after if self.sample_rank == 1 else of_rank(None, self.sample_rank + 1)
 
 

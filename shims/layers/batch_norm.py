@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess, merged, shaped
+from migrate.shims.input_hints import InputHint, merged, shaped
 from migrate.shims.lowering import Stock, sizes
 from migrate.shims.registry import register
 from migrate.shims.values import Value
@@ -101,6 +101,6 @@ class BatchNormalization(Shim):
         stock = _STOCK_BY_RANK[self.rank]
         return Stock(stock, self.num_features, eps=self.eps, momentum=self.momentum, affine=affine)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         own = shaped(None, self.num_features, *[None] * (self.rank - 2))
         return merged(own, after) if len(getattr(after, "shape", ())) == self.rank else own

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from migrate.shims.aliasing import Container, Memory
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields
-from migrate.shims.input_hints import Guess, freed, item_of, merged, shaped
+from migrate.shims.input_hints import InputHint, freed, item_of, merged, shaped
 from migrate.shims.lowering import standalone
 from migrate.shims.registry import register
 from migrate.shims.values import Table, Value
 
 
-def expected_by(layer: nn.Module, after: Guess) -> Guess:
+def expected_by(layer: nn.Module, after: InputHint) -> InputHint:
     return layer.expects(after) if isinstance(layer, Shim) else after
 
 
@@ -33,7 +33,7 @@ class Sequential(Container):
             x = memory.run(layer, x)
         return x
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         for layer in reversed(list(self)):
             after = expected_by(layer, after)
         return after
@@ -50,9 +50,9 @@ class ConcatTable(Container):
     def compute(self, x: Value, memory: Memory) -> Value:
         return [memory.run(layer, x) for layer in self]
 
-    def expects(self, after: Guess) -> Guess:
-        guesses = [expected_by(layer, item_of(after, i)) for i, layer in enumerate(self)]
-        return reduce(merged, guesses, None)
+    def expects(self, after: InputHint) -> InputHint:
+        hints = [expected_by(layer, item_of(after, i)) for i, layer in enumerate(self)]
+        return reduce(merged, hints, None)
 
 
 @register("nn.ParallelTable")
@@ -66,7 +66,7 @@ class ParallelTable(Container):
     def compute(self, x: Table, memory: Memory) -> Value:
         return [memory.run(layer, x[i]) for i, layer in enumerate(self)]
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [expected_by(layer, item_of(after, i)) for i, layer in enumerate(self)]
 
 
@@ -89,12 +89,12 @@ class Concat(Container):
     def join(self, outputs: list[Tensor]) -> Tensor:
         return torch.cat(outputs, dim=self.dim)
 
-    def expects(self, after: Guess) -> Guess:
-        guess = reduce(merged, [expected_by(layer, freed(after, self.dim)) for layer in self], None)
+    def expects(self, after: InputHint) -> InputHint:
+        hint = reduce(merged, [expected_by(layer, freed(after, self.dim)) for layer in self], None)
         # Joining planes on the first axis shows that the author used no batch.
-        if self.dim == 0 and guess is not None and not isinstance(guess, list):
-            return shaped(*guess.shape[1:], ids=guess.ids)
-        return guess
+        if self.dim == 0 and hint is not None and not isinstance(hint, list):
+            return shaped(*hint.shape[1:], ids=hint.ids)
+        return hint
 
 
 @standalone

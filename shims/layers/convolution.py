@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess, shaped
+from migrate.shims.input_hints import InputHint, shaped
 from migrate.shims.layers.windows import (
     axes_of,
     counted,
@@ -103,7 +103,7 @@ class Convolution(Shim):
             bias=self.bias is not None,
         )
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return with_planes(self.in_channels, len(self.kernel_size))
 
 
@@ -176,7 +176,7 @@ class FullConvolution(Shim):
             bias=self.bias is not None,
         )
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         rank = len(self.kernel_size)
         # This is how a generator spreads its noise vector into the first small image.
         if max(self.stride) == 1 and not any(self.padding) and max(self.kernel_size) > 1:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess, shaped
+from migrate.shims.input_hints import InputHint, shaped
 from migrate.shims.layers.convolution import Convolution
 from migrate.shims.layers.windows import counted, padding_of, per_axis, with_planes
 from migrate.shims.lowering import Stock, compact
@@ -107,7 +107,7 @@ class ConvolutionMap(Shim):
             return F.conv_transpose2d(x, dense.transpose(0, 1), self.bias, self.stride)
         return F.conv2d(x, dense, self.bias, self.stride)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return with_planes(self.in_channels)
 
 
@@ -151,7 +151,7 @@ class LocallyConnected2d(Shim):
         patches = patches.unflatten(-1, self.bias.shape[1:])
         return torch.einsum("...khw,hwok->...ohw", patches, self.weight.flatten(3)) + self.bias
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return shaped(None, *self.input_shape)
 
 
@@ -202,5 +202,5 @@ class BatchLastConvolution(Shim):
         )
         return convolution(x.permute(3, 0, 1, 2)).permute(1, 2, 3, 0)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return shaped(self.weight.size(1), None, None, None)

@@ -8,7 +8,7 @@ from torch import nn
 from migrate.shims.aliasing import Container, Memory, weak_reference
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported, as_list
-from migrate.shims.input_hints import Expected, Guess, freed, shaped
+from migrate.shims.input_hints import Expected, InputHint, freed, shaped
 from migrate.shims.layers.axes import axis_from_one, with_axis
 from migrate.shims.layers.casting import cast_layer, named_dtype
 from migrate.shims.layers.containers import Sequential, expected_by
@@ -86,12 +86,12 @@ class Parallel(Container):
         ]
         return memory.buffered(self, torch.cat(memory.current(outputs), dim=self.output_dim))
 
-    def expects(self, after: Guess) -> Guess:
-        guess = expected_by(self[0], freed(after, self.output_dim)) if len(self) else None
+    def expects(self, after: InputHint) -> InputHint:
+        hint = expected_by(self[0], freed(after, self.output_dim)) if len(self) else None
         # Slicing the first axis shows that the author used no batch.
-        if self.input_dim == 0 and isinstance(guess, Expected) and guess.shape:
-            return shaped(len(self), *guess.shape[1:], ids=guess.ids)
-        return with_axis(guess, self.input_dim, len(self))
+        if self.input_dim == 0 and isinstance(hint, Expected) and hint.shape:
+            return shaped(len(self), *hint.shape[1:], ids=hint.ids)
+        return with_axis(hint, self.input_dim, len(self))
 
 
 @register("nn.Bottle")
@@ -119,9 +119,9 @@ class Bottle(Container):
             raise ValueError(f"expected {self.output_rank} axes from the child, got {y.dim()}")
         return noted_view(memory, y.unflatten(0, (*(x.size(i) for i in range(extra)), -1)), y)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         rank = len(after.shape) if isinstance(after, Expected) else 0
-        guess = expected_by(self[0], None)
+        hint = expected_by(self[0], None)
         for _ in range(rank - self.output_rank if rank else 1):
-            guess = with_axis(guess, 0)
-        return guess
+            hint = with_axis(hint, 0)
+        return hint

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Expected, Guess, shaped
+from migrate.shims.input_hints import Expected, InputHint, shaped
 from migrate.shims.layers.casting import cast_layer
 from migrate.shims.layers.containers import Sequential
 from migrate.shims.registry import register
@@ -52,7 +52,7 @@ class ConvertLayout(Inline):
             return x.select(1, 0) if "t" in self.source else x.reshape(x.size(0))
         return x.reshape(x.size(0), -1)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         known = after.shape if isinstance(after, Expected) else ()
         size_of = dict(zip(self.target, known, strict=False))
         return shaped(*(size_of.get(axis) for axis in self.source))

@@ -8,7 +8,7 @@ from torch import nn
 from migrate.shims.aliasing import Container, Memory
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported, as_list
-from migrate.shims.input_hints import Guess, item_of, merged
+from migrate.shims.input_hints import InputHint, item_of, merged
 from migrate.shims.layers.containers import expected_by
 from migrate.shims.registry import register
 from migrate.shims.values import Value, is_table
@@ -65,22 +65,22 @@ class Graph(Container):
                     values.pop(source, None)
         return x
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         layers = list(self)
-        guesses: list[Guess] = [*[None] * len(self.steps), after]
+        hints: list[InputHint] = [*[None] * len(self.steps), after]
         for index, (action, number, sources) in reversed(list(enumerate(self.steps, 1))):
-            guess = guesses[index]
+            hint = hints[index]
             if action == "call":
-                guess = expected_by(layers[number], guess)
+                hint = expected_by(layers[number], hint)
             elif action == "select":
-                guess = [*[None] * number, guess]
+                hint = [*[None] * number, hint]
             elif action == "split":
-                guess = [item_of(guess, i) for i in range(number)]
+                hint = [item_of(hint, i) for i in range(number)]
             for i, source in enumerate(sources):
-                # A layer that takes any number of inputs guesses two, alike.
-                share = guess if len(sources) == 1 else item_of(guess, i) or item_of(guess, 0)
-                guesses[source] = merged(share, guesses[source])
-        return guesses[0]
+                # A layer that takes any number of inputs asks for two that are alike.
+                share = hint if len(sources) == 1 else item_of(hint, i) or item_of(hint, 0)
+                hints[source] = merged(share, hints[source])
+        return hints[0]
 
 
 def _action(data: dict[str, Any], layers: list[Shim], lua: Fields) -> tuple[str, int]:

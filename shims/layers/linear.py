@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields
-from migrate.shims.input_hints import Guess, shaped
+from migrate.shims.input_hints import InputHint, shaped
 from migrate.shims.lowering import Stock
 from migrate.shims.registry import register
 
@@ -37,7 +37,7 @@ class Linear(Shim):
     def stock(self) -> Stock:
         return Stock(nn.Linear, self.in_features, self.out_features, bias=self.bias is not None)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return shaped(None, self.in_features)
 
 
@@ -52,5 +52,5 @@ class TransposedLinear(Shim):
     def forward(self, x: Tensor) -> Tensor:
         return F.linear(x, self.weight.t(), self.bias)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return shaped(None, self.weight.size(0))

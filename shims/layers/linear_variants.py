@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported, as_list
-from migrate.shims.input_hints import Guess, shaped
+from migrate.shims.input_hints import InputHint, shaped
 from migrate.shims.layers.containers import Sequential
 from migrate.shims.layers.linear import Linear
 from migrate.shims.lowering import Stock
@@ -48,7 +48,7 @@ class Bilinear(Shim):
     def lower(self, x: Value) -> Value:
         return Stock(nn.Bilinear, *self.features, bias=self.bias is not None)(x[0], x[1])
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [shaped(None, self.features[0]), shaped(None, self.features[1])]
 
 
@@ -82,7 +82,7 @@ class PartialLinear(Shim):
         bias = None if self.bias is None else self.bias[self.rows]
         return F.linear(x, self.weight[self.rows], bias)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return shaped(None, self.weight.size(1))
 
 

@@ -5,9 +5,9 @@ from torch import Tensor
 
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess, item_of, shaped
+from migrate.shims.input_hints import InputHint, item_of, shaped
 from migrate.shims.layers.axes import axis_from_one
-from migrate.shims.layers.tables import MAX_GUESSED_ITEMS
+from migrate.shims.layers.tables import MAX_HINTED_ITEMS
 from migrate.shims.registry import register
 from migrate.shims.values import Table, is_table
 
@@ -33,8 +33,8 @@ class NarrowTable(Inline):
     def forward(self, table: Table) -> Table:
         return table[self.start : self.start + self.length]
 
-    def expects(self, after: Guess) -> Guess:
-        count = min(self.start + self.length, MAX_GUESSED_ITEMS)
+    def expects(self, after: InputHint) -> InputHint:
+        count = min(self.start + self.length, MAX_HINTED_ITEMS)
         return [item_of(after, i - self.start) if i >= self.start else None for i in range(count)]
 
 
@@ -49,7 +49,7 @@ class ReverseTable(Inline):
             raise ValueError("expected a list, got a tensor")
         return table[::-1]
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return after[::-1] if isinstance(after, list) else [None, None]
 
 
@@ -66,7 +66,7 @@ class ZipTable(Inline):
             raise ValueError(f"lists of lengths {lengths} leave holes when zipped")
         return [[items[i] for items in lists if i < len(items)] for i in range(lengths[0])]
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         rows = after if isinstance(after, list) else [None, None]
         width = max((len(row) for row in rows if isinstance(row, list)), default=2)
         return [[item_of(row, i) for row in rows] for i in range(width)]
@@ -82,7 +82,7 @@ class ZipTableOneToMany(Inline):
         one, many = pair
         return [[one, item] for item in many]
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         rows = after if isinstance(after, list) and after else [None, None]
         return [item_of(rows[0], 0), [item_of(row, 1) for row in rows]]
 
@@ -95,7 +95,7 @@ class CAddTensorTable(Inline):
         one, many = pair
         return [one + item.reshape_as(one) for item in many]
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [item_of(after, 0), [item_of(after, 0)] * 2]
 
 
@@ -126,5 +126,5 @@ class MixtureTable(Shim):
         mixed: Tensor = (gates.reshape(shape).expand_as(experts) * experts).sum(dim)
         return mixed
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [shaped(None, 2), [after, after]]

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported, as_list
-from migrate.shims.input_hints import Guess, merged, shaped
+from migrate.shims.input_hints import InputHint, merged, shaped
 from migrate.shims.layers.containers import Sequential
 from migrate.shims.layers.pointwise import sqrt_flat_at_zero
 from migrate.shims.registry import register
@@ -65,7 +65,7 @@ class LocalNormalization(Shim):
         """The filter's response to ones, which falls off at the borders."""
         return F.conv2d(x.new_ones(x.shape[-3:]), self.kernel, padding="same")
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return merged(shaped(None, self.kernel.size(1), None, None), after)
 
 

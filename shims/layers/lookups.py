@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Expected, Guess, shaped
+from migrate.shims.input_hints import Expected, InputHint, shaped
 from migrate.shims.layers.casting import cast_to
 from migrate.shims.lowering import Stock
 from migrate.shims.registry import register
@@ -67,7 +67,7 @@ class LookupTable(Shim):
         embedding = Stock(nn.Embedding, *self.weight.shape, **self.options)
         return self.as_entries(embedding(x.long() - 1))
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         rows, width = self.weight.shape
         shape = after.shape if isinstance(after, Expected) else ()
         if len(self.entry_shape) > 1 or shape[1:] == (width,):
@@ -101,7 +101,7 @@ class OneHot(Shim):
     def lower(self, x: Value) -> Value:
         return cast_to(F.one_hot(x.long() - 1, self.num_classes), self.like.dtype)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         shape = after.shape if isinstance(after, Expected) else ()
         if len(shape) == 2 and shape[1] not in (None, self.num_classes):
             return shaped(None, (shape[1] or 0) // self.num_classes or None, ids=self.num_classes)

@@ -7,7 +7,7 @@ from torch import nn
 from migrate.shims.aliasing import Container
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields
-from migrate.shims.input_hints import Guess
+from migrate.shims.input_hints import InputHint
 from migrate.shims.layers.containers import expected_by
 from migrate.shims.registry import register
 from migrate.shims.values import Table, forget_within
@@ -51,10 +51,10 @@ class MapTable(Shim):
     def layer_for(self, position: int) -> nn.Module:
         return self.layers[position if position < len(self.layers) else 0]
 
-    def expects(self, after: Guess) -> Guess:
-        guesses = after if isinstance(after, list) and after else [None, None]
-        known = next((guess for guess in guesses if guess is not None), None)
-        return [expected_by(self.layers[0], known)] * len(guesses)
+    def expects(self, after: InputHint) -> InputHint:
+        hints = after if isinstance(after, list) and after else [None, None]
+        known = next((hint for hint in hints if hint is not None), None)
+        return [expected_by(self.layers[0], known)] * len(hints)
 
 
 class ForgettingMapTable(MapTable):

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess, merged, shaped
+from migrate.shims.input_hints import InputHint, merged, shaped
 from migrate.shims.lowering import Stock
 from migrate.shims.registry import register
 from migrate.shims.values import Value
@@ -102,7 +102,7 @@ class ChannelDropout(Shim):
         dropout = Stock(nn.Dropout2d if self.spatial_axes == 2 else nn.Dropout3d, self.p)
         return dropout(x) * (1 - self.p) if self.p else dropout
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return merged(after, shaped(*[None] * (self.spatial_axes + 2)))
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess, merged, shaped
+from migrate.shims.input_hints import InputHint, merged, shaped
 from migrate.shims.layers.containers import Sequential
 from migrate.shims.lowering import Stock
 from migrate.shims.registry import register
@@ -44,7 +44,7 @@ class Normalize(Inline):
         magnitude = x.abs().masked_fill(x == 0, 0) if self.p < 1 else x.abs()
         return x / (magnitude.pow(self.p).sum(-1, keepdim=True) + self.eps).pow(1 / self.p)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return after or shaped(None, None)
 
 
@@ -91,7 +91,7 @@ class SpatialCrossMapLRN(Shim):
             return None
         return Stock(nn.LocalResponseNorm, self.size, alpha=self.alpha, beta=self.beta, k=self.k)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return merged(after, shaped(None, None, None, None))
 
 
@@ -117,5 +117,5 @@ class SpatialFeatNormalization(Shim):
             raise ValueError(f"expected images of {len(self.mean)} channels, got {list(x.shape)}")
         return (x - self.mean) / self.std
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return merged(shaped(None, len(self.mean), None, None), after)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields
-from migrate.shims.input_hints import Guess
+from migrate.shims.input_hints import InputHint
 from migrate.shims.layers.windows import resized
 from migrate.shims.lowering import Stock, compact
 from migrate.shims.registry import register
@@ -46,5 +46,5 @@ class BorderPadding(Shim):
     def stock(self) -> Stock:
         return Stock(_PAD_MODULES[len(self.padding), self.mode], compact(self.padding))
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return resized(after, len(self.padding) // 2)

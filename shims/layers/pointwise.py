@@ -5,7 +5,7 @@ from torch import Tensor
 
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields
-from migrate.shims.input_hints import Guess, shaped
+from migrate.shims.input_hints import InputHint, shaped
 from migrate.shims.lowering import standalone
 from migrate.shims.registry import register
 
@@ -155,5 +155,5 @@ class AddConstantVector(Shim):
             raise ValueError(f"expected rows of {len(self.constant)}, got shape {list(x.shape)}")
         return x + self.constant
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return shaped(None, len(self.constant))

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess
+from migrate.shims.input_hints import InputHint
 from migrate.shims.layers.windows import axes_of, dilation_of, is_cudnn, per_axis, resized
 from migrate.shims.lowering import Stock, compact
 from migrate.shims.registry import register
@@ -113,7 +113,7 @@ class MaxPooling(Shim):
             ceil_mode=self.ceil_mode,
         )
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return resized(after, len(self.kernel_size))
 
 
@@ -143,7 +143,7 @@ class OverhangingMaxPool(Shim):
             missing += [0, (room + step - 1) // step + 1 - y.size(axis)]
         return F.pad(y, missing, value=torch.finfo(y.dtype).min)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return resized(after, len(self.window[0]))
 
 
@@ -205,7 +205,7 @@ class MaxUnpooling(Shim):
         )
         return unpool(x, indices, output_size=size)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return resized(after, len(self.kernel_size))
 
     @staticmethod
@@ -277,7 +277,7 @@ class AveragePooling(Shim):
     def lower(self, x: Value) -> Value:
         return self.stock() or _average_module(self)(x) * math.prod(self.kernel_size)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return resized(after, len(self.kernel_size))
 
 

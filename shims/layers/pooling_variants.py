@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported, as_list
-from migrate.shims.input_hints import Expected, Guess, freed, shaped
+from migrate.shims.input_hints import Expected, InputHint, freed, shaped
 from migrate.shims.layers.containers import Sequential
 from migrate.shims.layers.pooling import AveragePooling
 from migrate.shims.layers.windows import counted, per_axis, resized, with_planes
@@ -44,7 +44,7 @@ class SubSampling(Shim):
             raise ValueError(f"expected {len(self.weight)} planes, not {sums.size(-3)}")
         return sums * self.weight[:, None, None] + self.bias[:, None, None]
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return with_planes(len(self.weight))
 
 
@@ -111,7 +111,7 @@ class L2Pooling(Shim):
             nn.LPPool2d, 2, kernel_size=kernel_size, stride=stride, ceil_mode=self.ceil_mode
         )
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return resized(after)
 
 
@@ -140,7 +140,7 @@ class FeatureLPPooling(Shim):
         empty = sums == 0
         return sums.masked_fill(empty, 1).pow(1 / self.power).masked_fill(empty, 0)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         if not isinstance(after, Expected) or len(after.shape) <= self.dim:
             return shaped(*[None] * (self.dim + 1))
         if (windows := after.shape[self.dim]) is None:
@@ -171,7 +171,7 @@ class BatchLastMaxPooling(Shim):
         pool = Stock(nn.MaxPool2d, kernel_size=kernel_size, stride=stride)
         return pool(x.permute(3, 0, 1, 2)).permute(1, 2, 3, 0)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         if isinstance(after, Expected) and len(after.shape) == 4:
             return freed(after, 1, 2)
         return shaped(None, None, None, None)

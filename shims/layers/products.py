@@ -7,7 +7,7 @@ from torch import Tensor
 
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess, shaped
+from migrate.shims.input_hints import InputHint, shaped
 from migrate.shims.registry import register
 from migrate.shims.values import Table
 
@@ -26,7 +26,7 @@ def paired_rows(pair: Table) -> tuple[Tensor, Tensor]:
 class RowMeasure(Inline):
     """Gives one number for each pair of rows."""
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [shaped(None, None), shaped(None, None)]
 
 
@@ -90,7 +90,7 @@ class MatrixProduct(Inline):
         b = b.transpose(-2, -1) if self.transpose_b else b
         return torch.mm(a, b) if a.dim() == 2 else torch.bmm(a, b)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [shaped(None, None, None), shaped(None, None, None)]
 
 
@@ -113,5 +113,5 @@ class MatrixVectorProduct(Inline):
             return torch.mv(matrix, vector)
         return torch.bmm(matrix, vector.unsqueeze(2)).squeeze(2)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [shaped(None, None, None), shaped(None, None)]

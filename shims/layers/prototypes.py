@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess, shaped
+from migrate.shims.input_hints import InputHint, shaped
 from migrate.shims.registry import register
 
 
@@ -26,7 +26,7 @@ class Prototypes(Shim):
             raise ValueError(f"expected {self.in_features} features, got {x.size(-1)}")
         return x.unsqueeze(-2) - self.weight
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return shaped(None, self.in_features)
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess, freed
+from migrate.shims.input_hints import InputHint, freed
 from migrate.shims.layers.axes import axis_from_one, with_axis
 from migrate.shims.registry import register
 from migrate.shims.values import Value, batch_axis
@@ -34,7 +34,7 @@ class Reduction(Inline):
         dim = batch_axis(self.dimension, self.sample_rank, x)
         return {"dim": dim, "keepdim": True} if self.keepdim or x.dim() == 1 else {"dim": dim}
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         axis = self.dimension if self.dimension < 0 or self.sample_rank else self.dimension - 1
         return freed(after, axis) if self.keepdim else with_axis(after, axis)
 
@@ -109,5 +109,5 @@ class ArgMax(Inline):
         ids = (x.argmax(axis) if x.dim() > 1 else x.argmax(axis, keepdim=True)) + 1
         return ids if self.dtype == torch.int64 else ids.to(self.dtype)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return None

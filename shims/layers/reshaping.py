@@ -1,4 +1,4 @@
-"""View and Reshape, which both guess from the sizes whether there is a batch axis."""
+"""View and Reshape, which both infer from the sizes whether there is a batch axis."""
 
 import math
 
@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields
-from migrate.shims.input_hints import Guess, shaped
+from migrate.shims.input_hints import InputHint, shaped
 from migrate.shims.lowering import Stock, sizes
 from migrate.shims.registry import register
 from migrate.shims.values import Value
@@ -60,7 +60,7 @@ class View(Shim):
             )
         return x.reshape(*self.shape)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         if self.sample_rank in (None, 1):
             return shaped(None, self.sample_size or _sample_size(after))
         return None
@@ -102,13 +102,13 @@ class Reshape(Shim):
             return x.reshape(*self.shape)
         return x.reshape(x.size(0), *self.shape)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         if self.batched is False:
             return shaped(_fixed_size(self.shape))
         return shaped(None, self.sample_size or _sample_size(after))
 
 
-def _sample_size(guess: Guess) -> int | None:
-    if guess is None or isinstance(guess, list) or not all(guess.shape[1:]):
+def _sample_size(hint: InputHint) -> int | None:
+    if hint is None or isinstance(hint, list) or not all(hint.shape[1:]):
         return None
-    return math.prod(size for size in guess.shape[1:] if size) if guess.shape else None
+    return math.prod(size for size in hint.shape[1:] if size) if hint.shape else None

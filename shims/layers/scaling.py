@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields
-from migrate.shims.input_hints import Expected, Guess, merged, shaped
+from migrate.shims.input_hints import Expected, InputHint, merged, shaped
 from migrate.shims.registry import register
 from migrate.shims.values import Value
 
@@ -26,7 +26,7 @@ def spread_over(x: Tensor, values: Tensor, broadcast: bool = True) -> Tensor:
     return values.reshape(x.shape[1:])
 
 
-def _covered_by(values: Tensor, after: Guess) -> Guess:
+def _covered_by(values: Tensor, after: InputHint) -> InputHint:
     if values.numel() == 1:
         return after
     shape = tuple(values.shape)
@@ -54,7 +54,7 @@ class Bias(Shim):
     def forward(self, x: Tensor) -> Tensor:
         return x + spread_over(x, self.bias, self.broadcast)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return _covered_by(self.bias, after)
 
 
@@ -74,7 +74,7 @@ class Gain(Shim):
     def forward(self, x: Tensor) -> Tensor:
         return x * spread_over(x, self.weight)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return _covered_by(self.weight, after)
 
 
@@ -99,5 +99,5 @@ class Constant(Shim):
             return self.value.expand(x.size(0), *self.value.shape).clone()
         return self.value.clone()
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return None

@@ -6,20 +6,20 @@ from torch import Tensor
 
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Expected, Guess, freed, shaped
+from migrate.shims.input_hints import Expected, InputHint, freed, shaped
 from migrate.shims.layers.axes import axis_from_one, from_either_end, of_rank, with_axis
 from migrate.shims.registry import register
 from migrate.shims.values import Table
 
 
-def _resized(guess: Guess, axis: int, change: int) -> Guess:
-    """The guess with its size on this axis changed by so much."""
-    if not isinstance(guess, Expected) or not -len(guess.shape) <= axis < len(guess.shape):
-        return guess
-    shape = list(guess.shape)
+def _resized(hint: InputHint, axis: int, change: int) -> InputHint:
+    """The hint with its size on this axis changed by so much."""
+    if not isinstance(hint, Expected) or not -len(hint.shape) <= axis < len(hint.shape):
+        return hint
+    shape = list(hint.shape)
     size = shape[axis]
     shape[axis] = size + change if size and size + change > 0 else None
-    return shaped(*shape, ids=guess.ids)
+    return shaped(*shape, ids=hint.ids)
 
 
 @register("nn.Select")
@@ -38,7 +38,7 @@ class Select(Inline):
     def forward(self, x: Tensor) -> Tensor:
         return x.select(self.dim, self.index)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return with_axis(after, self.dim)
 
 
@@ -71,7 +71,7 @@ class Narrow(Inline):
         dropped = self.start - self.stop
         return x.narrow(self.dim, self.start, x.size(self.dim) - dropped) if dropped else x
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         if self.stop > 0:
             return freed(after, self.dim)
         return _resized(after, self.dim, self.start - self.stop)
@@ -92,7 +92,7 @@ class Index(Inline):
     def forward(self, pair: Table) -> Tensor:
         return torch.index_select(pair[0], self.dim, pair[1].long() - 1)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         # Only the first slice is sure to exist.
         return [of_rank(freed(after, self.dim), max(self.dim + 1, 2)), shaped(None, ids=1)]
 
@@ -104,7 +104,7 @@ class MaskedSelect(Inline):
     def forward(self, pair: Table) -> Tensor:
         return torch.masked_select(pair[0], pair[1].reshape_as(pair[0]) != 0)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [shaped(None, None), shaped(None, None, ids=1)]
 
 
@@ -159,5 +159,5 @@ class Padding(Inline):
         padding = (0, 0) * (x.dim() - 1 - axis) + ends
         return F.pad(x, padding, value=self.value) if self.value else F.pad(x, padding)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return _resized(after, self.dim + (self.sample_rank is not None), -abs(self.amount))

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields
-from migrate.shims.input_hints import Guess, merged, shaped
+from migrate.shims.input_hints import InputHint, merged, shaped
 from migrate.shims.lowering import Stock
 from migrate.shims.registry import register
 from migrate.shims.values import Value
@@ -88,7 +88,7 @@ class VolumetricSoftMax(Shim):
     def stock(self) -> Stock:
         return Stock(nn.LogSoftmax if self.log else nn.Softmax, dim=-4)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return merged(after, shaped(None, None, None, None, None))
 
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess, shaped
+from migrate.shims.input_hints import InputHint, shaped
 from migrate.shims.registry import register
 from migrate.shims.values import Table, is_table
 
@@ -58,7 +58,7 @@ class SparseLinear(Shim):
         indices = (columns.long() - 1).masked_fill(padding, 0)
         return F.embedding(indices, self.weight.t()) * values.unsqueeze(-1)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return shaped(None, None, 2, ids=self.weight.size(1))
 
 
@@ -108,7 +108,7 @@ class IndexLinear(Shim):
     def scaled(self, rows: Tensor, values: Tensor) -> Tensor:
         return values
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return [shaped(None, ids=max(self.weight.size(0) + self.first_key - 1, 1)), shaped(None)]
 
 

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Expected, Guess, freed, item_of, shaped
+from migrate.shims.input_hints import Expected, InputHint, freed, item_of, shaped
 from migrate.shims.lowering import Symbolic
 from migrate.shims.registry import register
 from migrate.shims.values import Table, Value, batch_axis, is_table, leaves
 
-# The longest list that a guess is worth making for.
-MAX_GUESSED_ITEMS = 1000
+# The longest list that a hint is worth making for.
+MAX_HINTED_ITEMS = 1000
 
 
 @register("nn.Identity")
@@ -43,7 +43,7 @@ class JoinTable(Inline):
     def forward(self, tensors: list[Tensor]) -> Tensor:
         return torch.cat(tensors, dim=batch_axis(self.dimension, self.sample_rank, tensors[0]))
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         part = freed(after, _batched_axis(self.dimension, self.sample_rank))
         return [part, part]
 
@@ -69,7 +69,7 @@ class SplitTable(Inline):
     def lower(self, x: Value) -> Value:
         return x.unbind(batch_axis(self.dimension, self.sample_rank, x))
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         item = item_of(after, 0)
         if not isinstance(item, Expected) or not item.shape:
             return item
@@ -99,8 +99,8 @@ class SelectTable(Inline):
     def forward(self, table: Table) -> Value:
         return table[self.index]
 
-    def expects(self, after: Guess) -> Guess:
-        return [*[None] * min(self.index, MAX_GUESSED_ITEMS), after]
+    def expects(self, after: InputHint) -> InputHint:
+        return [*[None] * min(self.index, MAX_HINTED_ITEMS), after]
 
 
 @register("nn.FlattenTable")

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields
-from migrate.shims.input_hints import Expected, Guess, freed, shaped
+from migrate.shims.input_hints import Expected, InputHint, freed, shaped
 from migrate.shims.layers.windows import counted, is_cudnn
 from migrate.shims.lowering import Stock
 from migrate.shims.registry import register
@@ -20,7 +20,7 @@ def _over_time(module: Stock, x: Value) -> Value:
     return module(x.transpose(-2, -1)).transpose(-2, -1)
 
 
-def _of_any_length(after: Guess) -> Guess:
+def _of_any_length(after: InputHint) -> InputHint:
     if isinstance(after, Expected) and len(after.shape) in (2, 3):
         return freed(after, -2)
     return shaped(None, None, None)
@@ -90,7 +90,7 @@ class TemporalConvolution(Shim):
         )
         return convolution if self.features_first else _over_time(convolution, x)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         if self.features_first:
             return shaped(None, self.in_channels, None)
         return shaped(None, None, self.in_channels)
@@ -115,7 +115,7 @@ class TemporalMaxPooling(Shim):
     def lower(self, x: Value) -> Value:
         return _over_time(Stock(nn.MaxPool1d, kernel_size=self.kernel_size, stride=self.stride), x)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return _of_any_length(after)
 
 
@@ -139,7 +139,7 @@ class DynamicKMaxPooling(Shim):
         k = max(self.min_k, math.ceil(self.factor * x.size(-2)))
         return x.gather(-2, x.topk(k, dim=-2).indices.sort(dim=-2).values)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return _of_any_length(after)
 
 
@@ -165,5 +165,5 @@ class TemporalSubSampling(Shim):
             raise ValueError(f"expected {len(self.weight)} features, not {x.size(-1)}")
         return x.unfold(-2, self.kernel_size, self.stride).sum(-1) * self.weight + self.bias
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return shaped(None, len(self.weight))

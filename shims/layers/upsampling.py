@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields
-from migrate.shims.input_hints import Expected, Guess
+from migrate.shims.input_hints import Expected, InputHint
 from migrate.shims.layers.windows import counted, resized, with_planes
 from migrate.shims.lowering import Stock, compact
 from migrate.shims.registry import register
@@ -78,7 +78,7 @@ class UpSampling(Shim):
         )
         return upsample(x.unsqueeze(0)).squeeze(0) if x.dim() == 3 else upsample
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         volumes = isinstance(after, Expected) and len(after.shape) == 5
         return resized(after, 3 if volumes or len(self.size or ()) == 3 else 2)
 
@@ -101,6 +101,6 @@ class PixelShuffle(Inline):
     def stock(self) -> Stock:
         return Stock(nn.PixelShuffle, self.upscale_factor)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         planes = after.shape[-3] if isinstance(after, Expected) and len(after.shape) > 2 else None
         return with_planes((planes or 1) * self.upscale_factor**2)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from migrate.loaders.objects import TorchObject
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported, as_list
-from migrate.shims.input_hints import Guess, shaped
+from migrate.shims.input_hints import InputHint, shaped
 from migrate.shims.layers.axes import axis_from_one
 from migrate.shims.layers.containers import Sequential
 from migrate.shims.layers.convolution import Convolution, FullConvolution
@@ -69,7 +69,7 @@ class WeightNormLinear(WeightNorm):
     def forward(self, x: Tensor) -> Tensor:
         return F.linear(x, self.full_weight(), self.bias)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return shaped(None, self.shape[1])
 
 
@@ -87,7 +87,7 @@ class WeightNormTemporalConvolution(WeightNorm):
         kernel = self.full_weight().reshape(self.shape[0], self.kernel_size, -1).transpose(1, 2)
         return F.conv1d(x.transpose(-2, -1), kernel, self.bias, self.stride).transpose(-2, -1)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return shaped(None, None, self.shape[1] // self.kernel_size)
 
 
@@ -124,7 +124,7 @@ class WeightNormConvolution(WeightNorm):
         y: Tensor = getattr(F, self.function)(x, kernel, self.bias, **self.options)
         return y
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         first, second, *window = self.kernel_shape
         planes = first if "output_padding" in self.options else second * self.options["groups"]
         return shaped(None, planes, *[None] * len(window))
@@ -196,7 +196,7 @@ class LinearWeightNorm(Shim):
     def forward(self, x: Tensor) -> Tensor:
         return F.linear(x, rows_at_length(self.weight_v, self.weight_g, self.eps), self.bias)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return shaped(None, self.weight_v.size(1))
 
 

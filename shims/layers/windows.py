@@ -1,7 +1,7 @@
 """What layers that slide a window over images or volumes share: their fields and their input."""
 
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Expected, Guess, freed, shaped
+from migrate.shims.input_hints import Expected, InputHint, freed, shaped
 
 # One number for each of (time,) height and width.
 Sizes = tuple[int, ...]
@@ -51,7 +51,7 @@ def with_planes(planes: int | None, rank: int = 2) -> Expected:
     return shaped(None, planes, *[None] * rank)
 
 
-def resized(after: Guess, rank: int = 2) -> Guess:
+def resized(after: InputHint, rank: int = 2) -> InputHint:
     """The input of a layer that keeps the planes and changes the last `rank` sizes."""
     if isinstance(after, Expected) and len(after.shape) in (rank + 1, rank + 2):
         return freed(after, *range(-rank, 0))

@@ -5,7 +5,7 @@ import torch
 from migrate.shims.aliasing import Memory
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess
+from migrate.shims.input_hints import InputHint
 from migrate.shims.layers.containers import Sequential, expected_by
 from migrate.shims.layers.decorators import decorated
 from migrate.shims.registry import register
@@ -42,5 +42,5 @@ class DenseConnectLayer(Sequential):
             return [*x, super().compute(torch.cat(x, dim=1), memory)]
         return [x, super().compute(x, memory)]
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return expected_by(self[0], expected_by(self[1], None))

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported, as_list
-from migrate.shims.input_hints import Guess, freed, merged, shaped
+from migrate.shims.input_hints import InputHint, freed, merged, shaped
 from migrate.shims.registry import register
 
 
@@ -66,5 +66,5 @@ class UniformCrop(Shim):
         starts = torch.floor(torch.rand_like(scales) * (available - lengths).clamp(min=0))
         return starts + torch.arange(size, device=scales.device) * (lengths - 1) / max(size - 1, 1)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return merged(shaped(None, None, None, None), freed(after, -2, -1))

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess
+from migrate.shims.input_hints import InputHint
 from migrate.shims.layers.adaptive_pooling import max_between
 from migrate.shims.layers.pooling import AveragePooling
 from migrate.shims.layers.upsampling import UpSampling
@@ -44,7 +44,7 @@ class RepeatPixels(Inline):
         taller = x.repeat_interleave(self.factors[0], dim=self.dim)
         return taller.repeat_interleave(self.factors[1], dim=self.dim + 1)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return with_image_axes(after, self.dim, self.dim + 1)
 
 
@@ -69,7 +69,7 @@ class MaxSampling(Shim):
             x = max_between(x, dim, edges[:-1], edges[1:].maximum(edges[:-1] + 1))
         return x
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return resized(after)
 
 
@@ -139,5 +139,5 @@ class ReSampling(Shim):
             y = F.avg_pool2d(x, block if self.mode == "average" else 1, stride=block)
         return y[..., :height, :width]
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return resized(after) if self.dim < 0 else with_image_axes(after, self.dim, self.dim + 1)

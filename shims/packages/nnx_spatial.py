@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from migrate.shims.aliasing import Container, Memory
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Expected, Guess, freed, shaped
+from migrate.shims.input_hints import Expected, InputHint, freed, shaped
 from migrate.shims.layers.containers import expected_by
 from migrate.shims.layers.convolution import Convolution
 from migrate.shims.layers.windows import counted
@@ -17,10 +17,10 @@ from migrate.shims.registry import register
 from migrate.shims.values import Value
 
 
-def with_image_axes(after: Guess, *dims: int) -> Guess:
+def with_image_axes(after: InputHint, *dims: int) -> InputHint:
     """The input of a layer that resizes these axes, wherever the batch may be."""
     if isinstance(after, Expected) and len(after.shape) > max(dims):
-        # The layers after it may have guessed a batch, which would move the image's axes.
+        # The layers after it may expect a batch, which would move the image's axes.
         return freed(Expected(after.shape[-max(dims) - 1 :]), *dims)
     return shaped(*[None] * (max(dims) + 1))
 
@@ -57,7 +57,7 @@ class SpatialPadding(Inline):
             return Stock(nn.ZeroPad2d, compact(self.padding))
         return super().lower(x)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return with_image_axes(after, *self.dims)
 
 
@@ -95,7 +95,7 @@ class SpatialClassifier(Container):
             return scores
         return memory.buffered(self, scores.t().reshape(-1, x.size(1), x.size(2)))
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         pixels = expected_by(self[0], None)
         known = isinstance(pixels, Expected) and pixels.shape
         return shaped(known[-1] if known else None, None, None)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields
-from migrate.shims.input_hints import Expected, Guess, shaped
+from migrate.shims.input_hints import Expected, InputHint, shaped
 from migrate.shims.layers.windows import counted
 from migrate.shims.registry import register
 from migrate.shims.values import Table
@@ -48,7 +48,7 @@ class AffineMatrix(Shim):
         entries = [cos, -sin, cos * down - sin * right, sin, cos, sin * down + cos * right]
         return torch.stack(entries, dim=-1).reshape(*x.shape[:-1], 2, 3)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return shaped(None, self.in_features)
 
 
@@ -73,7 +73,7 @@ class AffineGrid(Inline):
         grid = F.affine_grid(swapped, size, align_corners=True)
         return grid.squeeze(0) if x.dim() == 2 else grid
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return shaped(None, 2, 3)
 
 
@@ -88,6 +88,6 @@ class BilinearSampler(Inline):
         y = y.permute(0, 2, 3, 1)
         return y.squeeze(0) if single else y
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         planes = after.shape[3] if isinstance(after, Expected) and len(after.shape) == 4 else None
         return [shaped(None, None, None, planes), shaped(None, None, None, 2)]

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess, freed, merged, shaped
+from migrate.shims.input_hints import InputHint, freed, merged, shaped
 from migrate.shims.layers.gradient_only import change_gradient
 from migrate.shims.layers.tables import SelectTable
 from migrate.shims.lowering import Stock, standalone
@@ -86,7 +86,7 @@ class InstanceNormalization(Shim):
     def stock(self) -> Stock:
         return Stock(nn.InstanceNorm2d, self.num_features, eps=self.eps, affine=self.affine)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return merged(shaped(None, self.num_features, None, None), after)
 
 
@@ -123,7 +123,7 @@ class AdaptiveInstanceNormalization(Shim):
             return F.instance_norm(content, eps=self.eps) * std + mean
         return torch.addcmul(mean, content, std, value=(1 + self.eps) ** -0.5)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         images = shaped(None, self.num_features, None, None)
         return [merged(images, after), images]
 
@@ -146,7 +146,7 @@ class ShaveImage(Inline):
         inner = slice(self.size, -self.size or None)
         return x[:, :, inner, inner]
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return merged(freed(after, 2, 3), shaped(None, None, None, None))
 
 
@@ -183,5 +183,5 @@ class TotalVariation(Inline):
     def forward(self, x: Tensor) -> Tensor:
         return penalize_variation(x, self.strength) if self.strength else x
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return after or shaped(None, 3, None, None)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess, shaped
+from migrate.shims.input_hints import InputHint, shaped
 from migrate.shims.recurrent.state import detached, run_rnn, warn_of_saved_state
 from migrate.shims.recurrent.stock import call_stock
 from migrate.shims.registry import register
@@ -100,7 +100,7 @@ class CudnnRNN(Shim):
     def lower(self, x: Value) -> Value:
         return None if self.remember else call_stock(self.rnn, x)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return shaped(None, None, self.rnn.input_size)
 
 

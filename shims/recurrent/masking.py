@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess, shaped
+from migrate.shims.input_hints import InputHint, shaped
 from migrate.shims.layers.containers import expected_by
 from migrate.shims.lowering import Stock
 from migrate.shims.recurrent.inner import inner_module, keeps_state, modules_below
@@ -75,7 +75,7 @@ class MaskZero(Shim):
         samples = first.size(0) if first.dim() > self.sample_rank else 1
         return zero_samples(self.layer(x), (first.reshape(samples, -1) == 0).all(1))
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return expected_by(self.layer, after) or shaped(*[None] * min(self.sample_rank + 1, 5))
 
 
@@ -121,6 +121,6 @@ class LookupTableMaskZero(Shim):
     def lower(self, x: Value) -> Value:
         return Stock(nn.Embedding, *self.weight.shape, **self.options)(x.long())
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         rank = len(getattr(after, "shape", ()))
         return shaped(*[None] * (1 if rank == 2 else 2), ids=self.weight.size(0) - 1)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from migrate.loaders.objects import TorchObject
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess, item_of
+from migrate.shims.input_hints import InputHint, item_of
 from migrate.shims.layers.containers import Sequential, expected_by
 from migrate.shims.recurrent.cells import standard_cell
 from migrate.shims.recurrent.inner import (
@@ -62,7 +62,7 @@ class Sequencer(Remembering):
                 module.state = detached(module.state)
         return outputs if is_table(steps) else torch.stack(outputs)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return expected_sequence(expected_by(self.layer, expected_step(after)), after, self)
 
 
@@ -77,7 +77,7 @@ class EachStep(Shim):
         outputs = [self.layer(step) for step in steps]
         return outputs if is_table(steps) else torch.stack(outputs)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return expected_sequence(expected_by(self.layer, expected_step(after)), after, self)
 
 
@@ -140,7 +140,7 @@ class BiSequencer(Shim):
         ahead, behind = self.forwards(steps), self.backwards(steps[::-1])[::-1]
         return self.merge([list(pair) for pair in zip(ahead, behind, strict=True)])
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return expected_by(self.forwards, [None] * (len(after) if isinstance(after, list) else 0))
 
 
@@ -178,7 +178,7 @@ class Repeater(Shim):
         forget_within(self)
         return outputs
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return expected_by(self.layer, expected_step(after))
 
 
@@ -221,7 +221,7 @@ class RecurrentAttention(Shim):
         forget_within(self)
         return outputs[1:]
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return item_of(expected_by(self.rnn, expected_step(after)), 0)
 
 

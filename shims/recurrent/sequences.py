@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from migrate.loaders.objects import TorchObject
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import Guess, shaped
+from migrate.shims.input_hints import InputHint, shaped
 from migrate.shims.layers.containers import Sequential
 from migrate.shims.recurrent.gates import stacked_sizes, stacked_weights
 from migrate.shims.recurrent.inner import children_of, inner_module, is_plain
@@ -67,7 +67,7 @@ class WholeSequence(Remembering):
         *given, x = x if is_table(x) else [x]
         return call_stock(self.rnn, x, self.initial_state(given, None))
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return shaped(None, None, self.rnn.input_size)
 
 
@@ -165,7 +165,7 @@ class SeqReverseSequence(Inline):
     def forward(self, x: Tensor) -> Tensor:
         return x.flip(self.dim)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return after or shaped(None, None, None)
 
 
@@ -208,7 +208,7 @@ class SeqBRNN(Shim):
     def lower(self, x: Value) -> Value:
         return self.merged(call_stock(self.lstm, x))
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return shaped(None, None, self.lstm.input_size)
 
 

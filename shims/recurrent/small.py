@@ -4,7 +4,7 @@ from torch import Tensor
 
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields
-from migrate.shims.input_hints import Guess
+from migrate.shims.input_hints import InputHint
 from migrate.shims.layers.tables import Identity
 from migrate.shims.registry import register
 from migrate.shims.values import Table
@@ -39,5 +39,5 @@ class ExpandAs(Inline):
     def forward(self, pair: Table) -> Table:
         return [pair[0], pair[1].expand_as(pair[0])]
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return after if isinstance(after, list) else [None, None]

@@ -7,7 +7,7 @@ from torch import nn
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields
-from migrate.shims.input_hints import Guess, shaped
+from migrate.shims.input_hints import InputHint, shaped
 from migrate.shims.recurrent.cells import StandardCell
 from migrate.shims.recurrent.input_hints import expected_sequence
 from migrate.shims.recurrent.masking import run_rnn_masked
@@ -44,7 +44,7 @@ class StandardSequencer(Remembering):
             return call_stock(self.rnn, torch.stack(x)).unbind()
         return call_stock(self.rnn, x)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return expected_sequence(shaped(None, self.rnn.input_size), after, self)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported, as_list
-from migrate.shims.input_hints import Guess, item_of, shaped
+from migrate.shims.input_hints import InputHint, item_of, shaped
 from migrate.shims.layers.containers import expected_by
 from migrate.shims.recurrent.cells import lstm_cell
 from migrate.shims.recurrent.inner import check_state_is_not_overwritten, inner_module
@@ -64,7 +64,7 @@ class LSTMStep(Stepwise):
         h: Tensor = self.state[0]
         return h
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return shaped(None, self.cell.input_size)
 
 
@@ -102,7 +102,7 @@ class LSTMRecurrence(Stepwise):
         h: Tensor = self.state[0]
         return h
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return shaped(None, self.input_size)
 
 
@@ -141,7 +141,7 @@ class Recurrence(Stepwise):
         # The input may be ids, so a parameter gives the type.
         return next(self.parameters(), x).new_zeros(*x.shape[: x.dim() - self.sample_rank], *shape)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         state = shaped(None, *self.state_shape) if isinstance(self.state_shape, tuple) else after
         return item_of(expected_by(self.cell, state), 0)
 
@@ -175,7 +175,7 @@ class Recurrent(Stepwise):
         self.state = self.first(x) if self.state is None else self.cell([x, self.state])
         return self.state
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         return expected_by(self.first, after)
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from migrate.shims.aliasing import Memory
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported, as_list
-from migrate.shims.input_hints import Expected, Guess, shaped
+from migrate.shims.input_hints import Expected, InputHint, shaped
 from migrate.shims.layers.containers import Sequential
 from migrate.shims.layers.linear import Linear
 from migrate.shims.lowering import Stock
@@ -104,8 +104,8 @@ class BatchFirstLSTM(StatefulLSTM):
             return call_stock(self.lstm, x, lstm_state(given, None, self.lstm.hidden_size))
         return None if given else Stock(StatefulLSTM, self.lstm.input_size, self.lstm.hidden_size)
 
-    def expects(self, after: Guess) -> Guess:
-        return cast(Guess, self.usual_input)
+    def expects(self, after: InputHint) -> InputHint:
+        return cast(InputHint, self.usual_input)
 
 
 @register("nn.VanillaRNN")
@@ -136,8 +136,8 @@ class VanillaRNN(StatefulRNN):
             return call_stock(self.rnn, x, rnn_state(given, None))
         return None if given else Stock(StatefulRNN, self.rnn.input_size, self.rnn.hidden_size)
 
-    def expects(self, after: Guess) -> Guess:
-        return cast(Guess, self.usual_input)
+    def expects(self, after: InputHint) -> InputHint:
+        return cast(InputHint, self.usual_input)
 
 
 @register("nn.TemporalAdapter")
@@ -164,7 +164,7 @@ class TemporalAdapter(Sequential):
         y = super().compute(x.flatten(0, 1), memory)
         return y.reshape(x.size(0), x.size(1), -1)
 
-    def expects(self, after: Guess) -> Guess:
+    def expects(self, after: InputHint) -> InputHint:
         width = after.shape[-1] if isinstance(after, Expected) and after.shape else None
         step = super().expects(shaped(None, width))
         if isinstance(step, Expected) and step.shape:
@@ -201,6 +201,6 @@ class LanguageModel(Sequential):
             raise Unsupported("its views do not come in pairs")
         return cls(layers)
 
-    def expects(self, after: Guess) -> Guess:
-        guess = super().expects(after)
-        return shaped(None, None, ids=guess.ids) if isinstance(guess, Expected) else None
+    def expects(self, after: InputHint) -> InputHint:
+        hint = super().expects(after)
+        return shaped(None, None, ids=hint.ids) if isinstance(hint, Expected) else None

@@ -4,7 +4,7 @@ import ast
 import re
 
 from migrate.codemods.editing.spans import Edit, comments
-from migrate.codemods.index.module import Module
+from migrate.codemods.index.module import ParsedModule
 
 _ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.List, ast.Constant, ast.ListComp)
 _TIGHT_PARENTS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Attribute, ast.Starred, ast.Await)
@@ -21,7 +21,7 @@ def is_plain(node: ast.AST) -> bool:
 
 
 class Editor:
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: ParsedModule) -> None:
         self.module = module
 
     def code(self, node: ast.AST) -> str:

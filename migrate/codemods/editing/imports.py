@@ -8,7 +8,7 @@ from textwrap import dedent
 from migrate.codemods.editing.editor import Editor
 from migrate.codemods.editing.spans import Edit
 from migrate.codemods.index.flow import definitions
-from migrate.codemods.index.module import Module, bound_name
+from migrate.codemods.index.module import ParsedModule, bound_name
 from migrate.codemods.index.project import Project
 
 
@@ -129,11 +129,11 @@ def _uses(code: str, name: str) -> bool:
     return bool(re.search(rf"(?<![\w.]){name}\b", code))
 
 
-def used_imports(module: Module) -> set[str]:
+def used_imports(module: ParsedModule) -> set[str]:
     return {bound_name(alias) for alias in module.nodes(ast.alias) if _is_used(module, alias)}
 
 
-def _is_used(module: Module, alias: ast.alias) -> bool:
+def _is_used(module: ParsedModule, alias: ast.alias) -> bool:
     return any(
         isinstance(node, ast.Name) and alias in definitions(module, node)
         for node in module.named(bound_name(alias))
@@ -178,7 +178,7 @@ def without(
     return [*editor.rescue_comments(statement, edits), *edits]
 
 
-def _is_passed_on(project: Project, module: Module, alias: ast.alias) -> bool:
+def _is_passed_on(project: Project, module: ParsedModule, alias: ast.alias) -> bool:
     """Whether another file may get the name from this one."""
     name = bound_name(alias)
     if module.path.stem == "__init__" or re.search(rf"['\"]{name}['\"]", module.text):

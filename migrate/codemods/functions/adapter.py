@@ -8,14 +8,14 @@ from collections.abc import Callable
 from textwrap import indent
 
 from migrate.codemods.functions.classes import CONTEXT_API, MARKS, SAVED, inputs_of
-from migrate.codemods.functions.plan import Plan
+from migrate.codemods.functions.plan import PortPlan
 
 Spell = Callable[[str], str]
 
 _MARKED = {"mark_dirty": "dirty_tensors", "mark_non_differentiable": "non_differentiable"}
 
 
-def owner_methods(plan: Plan) -> list[str]:
+def owner_methods(plan: PortPlan) -> list[str]:
     """What the class used to inherit from Function."""
     stores = {"save_for_backward": "saved_tensors", **_MARKED}
     methods = [
@@ -32,7 +32,7 @@ def owner_methods(plan: Plan) -> list[str]:
     return methods
 
 
-def passes(plan: Plan, spell: Spell) -> list[str]:
+def passes(plan: PortPlan, spell: Spell) -> list[str]:
     methods = [("forward(ctx, owner, *inputs)", _forward(plan, spell))]
     if any(cls.method("backward") for cls in plan.family):
         methods.append(("backward(ctx, *grad_outputs)", _backward(plan, spell)))
@@ -42,7 +42,7 @@ def passes(plan: Plan, spell: Spell) -> list[str]:
     ]
 
 
-def _forward(plan: Plan, spell: Spell) -> list[str]:
+def _forward(plan: PortPlan, spell: Spell) -> list[str]:
     marks = [mark for mark in MARKS if plan.touches(mark)]
     lists = ["saved_tensors"] * _saves(plan) + [_MARKED[mark] for mark in marks]
     lines = [" = ".join([*(f"owner.{name}" for name in lists), "()"])] if lists else []
@@ -65,7 +65,7 @@ def _forward(plan: Plan, spell: Spell) -> list[str]:
     return [*lines, "return output.clone()" if plan.clones_output else "return output"]
 
 
-def _backward(plan: Plan, spell: Spell) -> list[str]:
+def _backward(plan: PortPlan, spell: Spell) -> list[str]:
     setup = []
     if plan.state or _keeps_everything(plan):
         setup.append("vars(call).update(ctx.state)")
@@ -93,26 +93,26 @@ def _tuple(names: list[str]) -> str:
     return repr(tuple(names))
 
 
-def _saves(plan: Plan) -> bool:
+def _saves(plan: PortPlan) -> bool:
     return any(map(plan.touches, ("save_for_backward", *SAVED)))
 
 
-def _keeps_everything(plan: Plan) -> bool:
+def _keeps_everything(plan: PortPlan) -> bool:
     """Whether forward may set attributes under names that we cannot list."""
     is_mangled = any(name.startswith("__") for name in plan.forward.writes)
     return plan.forward.is_opaque or plan.backward.is_opaque or is_mangled
 
 
-def _is_loss(plan: Plan) -> bool:
+def _is_loss(plan: PortPlan) -> bool:
     return plan.returns_number or bool(plan.lua_style)
 
 
-def _repeats_inputs(plan: Plan) -> bool:
+def _repeats_inputs(plan: PortPlan) -> bool:
     backward = plan.lua_style and plan.lua_style.method("backward")
     return bool(backward and inputs_of(backward))
 
 
-def _ignores_gradient(plan: Plan) -> bool:
+def _ignores_gradient(plan: PortPlan) -> bool:
     backward, module = plan.cls.method("backward"), plan.cls.module
     if not backward or backward.args.vararg:
         return False

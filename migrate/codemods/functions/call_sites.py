@@ -4,7 +4,7 @@ import ast
 
 from migrate.codemods.editing.editor import Editor
 from migrate.codemods.editing.spans import Edit
-from migrate.codemods.functions.uses import Built
+from migrate.codemods.functions.uses import Instantiation
 from migrate.codemods.index.callers import bind
 from migrate.codemods.index.module import last_name, literal
 from migrate.codemods.index.tensors import CASTS, words
@@ -16,7 +16,7 @@ _HARMLESS_CALLS = CASTS | words(
 
 
 def settings(
-    built: Built, parameters: list[str], defaults: dict[str, ast.expr]
+    built: Instantiation, parameters: list[str], defaults: dict[str, ast.expr]
 ) -> list[str] | None:
     """The constructor's arguments in order, or None if they cannot follow the inputs."""
     bound = bind(built.construction, parameters)
@@ -38,7 +38,7 @@ def settings(
     return [built.module.code(bound[name]) if name in bound else fillers[name] for name in needed]
 
 
-def _can_swap(built: Built) -> bool:
+def _can_swap(built: Instantiation) -> bool:
     """The constructor's arguments used to be evaluated before the inputs."""
     if not built.call:
         return True
@@ -63,7 +63,7 @@ def _is_harmless(node: ast.expr) -> bool:
     return all(last_name(call.func) in _HARMLESS_CALLS for call in calls)
 
 
-def to_apply(built: Built, extra: list[str]) -> list[Edit]:
+def to_apply(built: Instantiation, extra: list[str]) -> list[Edit]:
     editor = Editor(built.module)
     start, end = (
         editor.outer_span(built.construction.func)[1],

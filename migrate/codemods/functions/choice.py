@@ -12,7 +12,7 @@ from migrate.codemods.functions import call_sites
 from migrate.codemods.functions.classes import CONTEXT_API, Class, inputs_of
 from migrate.codemods.functions.plan import (
     Form,
-    Plan,
+    PortPlan,
     can_be_static,
     has_starting_value,
     is_set_first,
@@ -21,14 +21,14 @@ from migrate.codemods.functions.plan import (
     study,
 )
 from migrate.codemods.functions.uses import (
-    Built,
+    Instantiation,
     Uses,
     changes_results_in_place,
     is_put_among_modules,
     is_touched_from_outside,
 )
 from migrate.codemods.index.callers import defaults
-from migrate.codemods.index.module import Module, last_name
+from migrate.codemods.index.module import ParsedModule, last_name
 from migrate.codemods.index.project import Definition, Project
 from migrate.codemods.index.tensors import TORCH_ONLY
 from migrate.codemods.versions import PACKAGING_FILES
@@ -39,11 +39,11 @@ _NOT_THE_LIBRARY = re.compile(r"test|example|demo|bench|prof")
 @dataclass
 class Chooser:
     project: Project
-    file: Callable[[Module], File]
-    can_edit: Callable[[Built], bool]
+    file: Callable[[ParsedModule], File]
+    can_edit: Callable[[Instantiation], bool]
     documents: list[Path]
 
-    def plan(self, cls: Class, family: list[Class], uses: Uses) -> Plan:
+    def plan(self, cls: Class, family: list[Class], uses: Uses) -> PortPlan:
         file = self.file(cls.module)
         plan = study(file, cls, family, uses)
         plan.is_module = any(map(is_put_among_modules, uses.built))
@@ -60,7 +60,7 @@ class Chooser:
             plan.form = Form.OWNER
         return plan
 
-    def _can_be_plain(self, plan: Plan, stored: dict[str, ast.expr]) -> bool:
+    def _can_be_plain(self, plan: PortPlan, stored: dict[str, ast.expr]) -> bool:
         cls, uses = plan.cls, plan.uses
         forward, init = cls.method("forward"), cls.method("__init__")
         assert forward
@@ -85,7 +85,7 @@ class Chooser:
             and not self._has_unseen_callers(cls, uses)
         )
 
-    def _can_become_apply(self, plan: Plan, built: Built) -> bool:
+    def _can_become_apply(self, plan: PortPlan, built: Instantiation) -> bool:
         forward, construction = plan.cls.method("forward"), built.construction
         assert forward
         if not built.call:  # `relu = Relu()` can become `relu = Relu.apply`
@@ -137,7 +137,7 @@ class Chooser:
             names |= set(re.findall(r"\b(\w+)\(", text)).difference(own)
         return names
 
-    def _can_move_passes(self, plan: Plan) -> bool:
+    def _can_move_passes(self, plan: PortPlan) -> bool:
         cls = plan.cls
         if any(
             has_starting_value(cls, name) and not is_set_first(cls, name) for name in plan.state
@@ -171,7 +171,7 @@ class Chooser:
         return found
 
 
-def _fits_ported_callers(plan: Plan) -> bool:
+def _fits_ported_callers(plan: PortPlan) -> bool:
     """Whether the callers that already use `apply` pass what the plain form takes."""
     methods = [method for name in ("forward", "__init__") if (method := plan.cls.method(name))]
     most = sum(len(inputs_of(method)) for method in methods)
@@ -180,7 +180,7 @@ def _fits_ported_callers(plan: Plan) -> bool:
     return all(call and least <= len(call.args) <= most for call in calls)
 
 
-def settings_of(plan: Plan, built: Built) -> list[str] | None:
+def settings_of(plan: PortPlan, built: Instantiation) -> list[str] | None:
     init = plan.cls.method("__init__")
     return call_sites.settings(
         built, inputs_of(init) if init else [], defaults(init) if init else {}

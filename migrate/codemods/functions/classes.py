@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from migrate.codemods.index.callers import is_argument_of
 from migrate.codemods.index.flow import definitions
-from migrate.codemods.index.module import Module, is_decorated, is_name, last_name, positional
+from migrate.codemods.index.module import ParsedModule, is_decorated, is_name, last_name, positional
 from migrate.codemods.index.project import Definition, Project
 
 FUNCTION = "torch.autograd.Function"
@@ -21,7 +21,7 @@ CONTEXT_API = frozenset(
 
 @dataclass(frozen=True)
 class Class:
-    module: Module
+    module: ParsedModule
     node: ast.ClassDef
 
     @property
@@ -109,7 +109,7 @@ def is_function(project: Project, cls: Definition) -> bool:
     return not {FUNCTION, INPLACE_FUNCTION}.isdisjoint(project.lineage(cls))
 
 
-def function_classes(project: Project, module: Module) -> Iterator[Class]:
+def function_classes(project: Project, module: ParsedModule) -> Iterator[Class]:
     """The classes of a file that descend from `torch.autograd.Function`."""
     for node in module.nodes(ast.ClassDef):
         if is_function(project, Definition(module, node)):
@@ -144,7 +144,7 @@ def is_old_style(project: Project, cls: Class) -> bool:
     return needs_constructor or not (is_static(cls) or is_applied(project, cls))
 
 
-def defines_old_function(project: Project, module: Module) -> bool:
+def defines_old_function(project: Project, module: ParsedModule) -> bool:
     return any(is_old_style(project, cls) for cls in function_classes(project, module))
 
 

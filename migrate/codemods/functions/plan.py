@@ -33,7 +33,7 @@ class Form(Enum):
 
 
 @dataclass(eq=False)
-class Plan:
+class PortPlan:
     cls: Class
     family: list[Class]  # the class, its subclasses, and bases from the project
     uses: Uses
@@ -61,9 +61,9 @@ class Plan:
         return name in self.forward.reads | self.backward.reads
 
 
-def study(file: File, cls: Class, family: list[Class], uses: Uses) -> Plan:
+def study(file: File, cls: Class, family: list[Class], uses: Uses) -> PortPlan:
     """Everything that follows from the class itself."""
-    plan = Plan(cls, family, uses, trace(family, "forward"), trace(family, "backward"))
+    plan = PortPlan(cls, family, uses, trace(family, "forward"), trace(family, "backward"))
     plan.is_inplace_function = INPLACE_FUNCTION in map(file.name, cls.node.bases)
     forward, backward = cls.method("forward"), cls.method("backward")
     if forward:
@@ -105,7 +105,7 @@ def returns_view(file: File, cls: Class) -> bool:
     )
 
 
-def can_be_static(plan: Plan) -> bool:
+def can_be_static(plan: PortPlan) -> bool:
     """Whether forward and backward can leave the class: they must be all that uses their state."""
     cls = plan.cls
     forward, backward = cls.method("forward"), cls.method("backward")

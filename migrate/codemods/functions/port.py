@@ -24,9 +24,9 @@ from migrate.codemods.functions.classes import (
     is_old_style,
     is_static,
 )
-from migrate.codemods.functions.plan import Form, Plan
-from migrate.codemods.functions.uses import Built, Uses, find_uses
-from migrate.codemods.index.module import Module, syntax_error
+from migrate.codemods.functions.plan import Form, PortPlan
+from migrate.codemods.functions.uses import Instantiation, Uses, find_uses
+from migrate.codemods.index.module import ParsedModule, syntax_error
 from migrate.codemods.registry import Rule
 from migrate.codemods.source import Source
 
@@ -71,11 +71,11 @@ class Porter:
             source, once_used = self._sources[path], used_imports(self._project.module(path))
             for edits in rounds or ():
                 source.change(edits)
-            ported = self._fixer.file(Module(path, source.text))
+            ported = self._fixer.file(ParsedModule(path, source.text))
             source.change(orphan_edits(source, ported, once_used))
         return [self._sources[path] for path in results]
 
-    def _plans(self) -> Iterator[Plan]:
+    def _plans(self) -> Iterator[PortPlan]:
         for cls in self._roots():
             family, uses = self._family(cls)
             if not any(is_old_style(self._project, member) for member in family):
@@ -110,10 +110,10 @@ class Porter:
             family += [c for c in ancestry(self._project, member.definition) if c not in family]
         return family, uses
 
-    def _is_wanted(self, module: Module, node: ast.AST) -> bool:
+    def _is_wanted(self, module: ParsedModule, node: ast.AST) -> bool:
         return not is_suppressed(self._sources[module.path], module, self._rule, Match(node, ""))
 
-    def _can_edit(self, built: Built) -> bool:
+    def _can_edit(self, built: Instantiation) -> bool:
         is_target = self._sources[built.module.path].is_target
         return is_target and self._is_wanted(built.module, built.construction)
 
@@ -124,7 +124,7 @@ class Porter:
         record(self._sources[cls.module.path], cls.module, self._rule, match, fixed=fixed)
 
     def _rewritten(
-        self, by_file: dict[Path, list[Plan]], source: Source
+        self, by_file: dict[Path, list[PortPlan]], source: Source
     ) -> list[list[Edit]] | None:
         """Rounds of edits: the calls, which may stand inside a class, and then each class."""
         import libcst
@@ -139,7 +139,7 @@ class Porter:
         text = apply(module.text, rounds[0])
         for index in sorted(own, reverse=True):  # so that a new class shifts none that is to come
             try:
-                file = self._fixer.file(Module(path, text))
+                file = self._fixer.file(ParsedModule(path, text))
                 edits = rewrite(own[index], file, file.module.nodes(ast.ClassDef)[index])
             except (SyntaxError, libcst.ParserSyntaxError, libcst.CSTValidationError):
                 return None
@@ -147,7 +147,7 @@ class Porter:
             text = apply(text, rounds[-1])
         return None if syntax_error(text) else rounds
 
-    def _calls(self, file: File, plans: list[Plan]) -> list[Edit]:
+    def _calls(self, file: File, plans: list[PortPlan]) -> list[Edit]:
         edits = []
         for plan in plans:
             for built in plan.uses.built if plan.form is Form.PLAIN else ():
@@ -157,8 +157,8 @@ class Porter:
         return edits
 
 
-def _by_file(plans: list[Plan]) -> dict[Path, list[Plan]]:
-    found: dict[Path, list[Plan]] = defaultdict(list)
+def _by_file(plans: list[PortPlan]) -> dict[Path, list[PortPlan]]:
+    found: dict[Path, list[PortPlan]] = defaultdict(list)
     for plan in plans:
         callers = [built.module.path for built in plan.uses.built if plan.form is Form.PLAIN]
         for path in dict.fromkeys([plan.cls.module.path, *callers]):
@@ -166,7 +166,7 @@ def _by_file(plans: list[Plan]) -> dict[Path, list[Plan]]:
     return found
 
 
-def _obstacle(plan: Plan) -> str | None:
+def _obstacle(plan: PortPlan) -> str | None:
     if plan.uses.applied and plan.form is not Form.PLAIN:
         return "It is also called through `apply`, which runs no constructor."
     if any(is_static(cls) and cls is not plan.cls for cls in plan.family):

@@ -9,7 +9,7 @@ import libcst as cst
 from migrate.codemods.functions.classes import CONTEXT_API, inputs_of
 from migrate.codemods.functions.cst_helpers import is_name, with_prologue
 from migrate.codemods.functions.gradients import SEVERAL
-from migrate.codemods.functions.plan import Form, Plan, is_set_first
+from migrate.codemods.functions.plan import Form, PortPlan, is_set_first
 from migrate.codemods.index.callers import defaults
 from migrate.codemods.index.module import last_name, positional
 from migrate.codemods.index.tensors import words
@@ -35,7 +35,7 @@ class _Layout:
 class Passes:
     """The static forward and backward for a plan in the plain or the owner form."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: PortPlan) -> None:
         self._plan = plan
         cls = plan.cls
         forward, self._init = cls.method("forward"), cls.method("__init__")

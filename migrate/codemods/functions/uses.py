@@ -9,7 +9,7 @@ from migrate.codemods.functions.classes import Class
 from migrate.codemods.index.callers import is_argument_of
 from migrate.codemods.index.flow import is_changed_in_place
 from migrate.codemods.index.flow import uses as reads_of
-from migrate.codemods.index.module import Module, is_name, last_name, literal
+from migrate.codemods.index.module import ParsedModule, is_name, last_name, literal
 from migrate.codemods.index.project import Definition, Project
 
 _CONTAINERS = ("Sequential", "ModuleList", "ModuleDict", "add_module")
@@ -18,10 +18,10 @@ _IN_PLACE_LAYER = re.compile(r"inplace\s*=\s*True|ReLU\((?:[\d.]+,\s*)?True\)")
 
 
 @dataclass(frozen=True)
-class Built:
+class Instantiation:
     """`Class(...)`, and the call `Class(...)(...)` if it is called on the spot."""
 
-    module: Module
+    module: ParsedModule
     construction: ast.Call
     call: ast.Call | None
 
@@ -41,9 +41,9 @@ class Built:
 
 @dataclass
 class Uses:
-    built: list[Built] = field(default_factory=list)
+    built: list[Instantiation] = field(default_factory=list)
     subclasses: list[Class] = field(default_factory=list)
-    applied: list[tuple[Module, ast.Attribute]] = field(default_factory=list)
+    applied: list[tuple[ParsedModule, ast.Attribute]] = field(default_factory=list)
     has_others: bool = False  # as a value, through an attribute, or in ways we cannot follow
 
     def are_only_calls(self, project: Project) -> bool:
@@ -73,7 +73,9 @@ def _spellings(project: Project, cls: Class) -> list[str]:
     return names
 
 
-def _classify(project: Project, module: Module, node: ast.expr, cls: Class, uses: Uses) -> None:
+def _classify(
+    project: Project, module: ParsedModule, node: ast.expr, cls: Class, uses: Uses
+) -> None:
     target = project.resolve(module, node)
     if target != cls.definition:
         is_another = isinstance(target, Definition | Path) or str(target).startswith("torch.")
@@ -81,7 +83,7 @@ def _classify(project: Project, module: Module, node: ast.expr, cls: Class, uses
         return
     parent = module.parent(node)
     if construction := module.call_of(node):
-        uses.built.append(Built(module, construction, module.call_of(construction)))
+        uses.built.append(Instantiation(module, construction, module.call_of(construction)))
     elif isinstance(parent, ast.ClassDef) and node in parent.bases:
         uses.subclasses.append(Class(module, parent))
     elif isinstance(parent, ast.Attribute) and parent.attr == "apply":
@@ -90,7 +92,7 @@ def _classify(project: Project, module: Module, node: ast.expr, cls: Class, uses
         uses.has_others = True
 
 
-def _is_looked_up(project: Project, module: Module, cls: Class, name: str) -> bool:
+def _is_looked_up(project: Project, module: ParsedModule, cls: Class, name: str) -> bool:
     """Whether a file may reach the class through a string, as `getattr(layers, kind)` does."""
     if not _BY_STRING.search(module.text):
         return False
@@ -111,7 +113,7 @@ def _is_looked_up(project: Project, module: Module, cls: Class, name: str) -> bo
     )
 
 
-def is_put_among_modules(built: Built) -> bool:
+def is_put_among_modules(built: Instantiation) -> bool:
     """Whether the instance goes where torch expects an `nn.Module`."""
     module = built.module
     places: list[ast.AST] = [built.construction]
@@ -142,7 +144,7 @@ def changes_results_in_place(project: Project, uses: Uses) -> bool:
     return False
 
 
-def _is_changed(project: Project, module: Module, call: ast.Call, *, follow: bool) -> bool:
+def _is_changed(project: Project, module: ParsedModule, call: ast.Call, *, follow: bool) -> bool:
     target, parent = module.target_of(call), module.parent(call)
     if module.attribute_of(call).endswith("_") or last_name(getattr(parent, "func", None)).endswith(
         "_"

@@ -20,13 +20,13 @@ from migrate.codemods.functions.cst_helpers import (
     statement,
     with_prologue,
 )
-from migrate.codemods.functions.plan import Form, Plan
+from migrate.codemods.functions.plan import Form, PortPlan
 from migrate.codemods.functions.static import Passes
 
 _ONCE = "torch.autograd.function.once_differentiable"
 
 
-def rewrite(plan: Plan, file: File, node: ast.ClassDef) -> list[Edit]:
+def rewrite(plan: PortPlan, file: File, node: ast.ClassDef) -> list[Edit]:
     """The edits for `node`, which is the plan's class in the file as it is now."""
     module = file.module
     start = module.line_start(node.decorator_list[0].lineno if node.decorator_list else node.lineno)
@@ -44,7 +44,7 @@ def rewrite(plan: Plan, file: File, node: ast.ClassDef) -> list[Edit]:
 
 
 class _Writer:
-    def __init__(self, plan: Plan, file: File, node: ast.ClassDef) -> None:
+    def __init__(self, plan: PortPlan, file: File, node: ast.ClassDef) -> None:
         self._plan = plan
         self._file = file
         self._node = node

@@ -2,11 +2,11 @@
 
 import ast
 
-from migrate.codemods.index.module import Module, is_decorated, is_name, literal, positional
+from migrate.codemods.index.module import ParsedModule, is_decorated, is_name, literal, positional
 from migrate.codemods.index.project import Definition, Project
 
-Source = tuple[Module, ast.AST]
-Calls = list[tuple[Module, ast.Call]]
+Source = tuple[ParsedModule, ast.AST]
+Calls = list[tuple[ParsedModule, ast.Call]]
 
 # A name in more files than this is too common to follow, and following it would not scale.
 _MOST_FILES = 25
@@ -26,7 +26,7 @@ def defaults(function: ast.FunctionDef) -> dict[str, ast.expr]:
 
 
 def class_of_self(
-    module: Module, function: ast.FunctionDef, parameter: ast.arg
+    module: ParsedModule, function: ast.FunctionDef, parameter: ast.arg
 ) -> Definition | None:
     cls = module.parent(function)
     if not isinstance(cls, ast.ClassDef) or is_decorated(function, "staticmethod", "classmethod"):
@@ -75,7 +75,7 @@ def calls_of(project: Project, callee: Definition) -> Calls:
     return [] if is_renamed else calls
 
 
-def is_argument_of(module: Module, node: ast.AST, *functions: str) -> bool:
+def is_argument_of(module: ParsedModule, node: ast.AST, *functions: str) -> bool:
     parent = module.parent(node)
     return (
         isinstance(parent, ast.Call)

@@ -2,20 +2,20 @@
 
 import ast
 
-from migrate.codemods.index.module import COMPREHENSIONS, LOOPS, Module
+from migrate.codemods.index.module import COMPREHENSIONS, LOOPS, ParsedModule
 
 _ASSIGNMENTS = (ast.Assign, ast.AugAssign, ast.AnnAssign)
 _ALWAYS_BINDING = (*_ASSIGNMENTS, ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
 
 
-def definitions(module: Module, use: ast.Name) -> list[ast.AST]:
+def definitions(module: ParsedModule, use: ast.Name) -> list[ast.AST]:
     """The bindings that can reach a use; none for a builtin or a name from a star import."""
     if use not in module.reaching:
         module.reaching[use] = _definitions(module, use)
     return module.reaching[use]
 
 
-def _definitions(module: Module, use: ast.Name) -> list[ast.AST]:
+def _definitions(module: ParsedModule, use: ast.Name) -> list[ast.AST]:
     scope = own_scope = module.scope(use)
     runs_in_place = True
     while True:
@@ -30,7 +30,7 @@ def _definitions(module: Module, use: ast.Name) -> list[ast.AST]:
         scope = module.scope(scope)
 
 
-def uses(module: Module, binding: ast.AST, name: str) -> list[ast.Name]:
+def uses(module: ParsedModule, binding: ast.AST, name: str) -> list[ast.Name]:
     """The reads that a binding can reach."""
     return [
         node
@@ -41,7 +41,7 @@ def uses(module: Module, binding: ast.AST, name: str) -> list[ast.Name]:
     ]
 
 
-def assigned_value(module: Module, binding: ast.AST) -> ast.expr | None:
+def assigned_value(module: ParsedModule, binding: ast.AST) -> ast.expr | None:
     """`value`, if the binding is `binding = value`, alone or in a row of assignments."""
     parent = module.parent(binding)
     if isinstance(parent, ast.Assign | ast.AnnAssign | ast.NamedExpr):
@@ -53,7 +53,7 @@ def assigned_value(module: Module, binding: ast.AST) -> ast.expr | None:
     return None
 
 
-def origins(module: Module, node: ast.expr) -> list[ast.expr]:
+def origins(module: ParsedModule, node: ast.expr) -> list[ast.expr]:
     """What was assigned to a name; anything that cannot be followed stands for itself."""
     if not isinstance(node, ast.Name):
         return [node]
@@ -61,7 +61,7 @@ def origins(module: Module, node: ast.expr) -> list[ast.expr]:
     return found or [node]
 
 
-def is_changed_in_place(module: Module, name: ast.Name) -> bool:
+def is_changed_in_place(module: ParsedModule, name: ast.Name) -> bool:
     """Whether anything in the scope does `name += `, `name[i] = `, `name.a = ` or `name.op_()`."""
     scope = module.scope(name)
     for node in module.named(name.id):
@@ -78,7 +78,7 @@ def is_changed_in_place(module: Module, name: ast.Name) -> bool:
 
 
 def _reaching(
-    module: Module, use: ast.Name, scope: ast.AST, bindings: list[ast.AST]
+    module: ParsedModule, use: ast.Name, scope: ast.AST, bindings: list[ast.AST]
 ) -> list[ast.AST]:
     around = set(module.ancestors(use))
     here = module.span(use)[0]
@@ -101,7 +101,7 @@ def _reaching(
     return found
 
 
-def _takes_effect(module: Module, binding: ast.AST) -> int:
+def _takes_effect(module: ParsedModule, binding: ast.AST) -> int:
     statement = module.statement(binding)
     if isinstance(statement, _ASSIGNMENTS):
         return module.span(statement)[1]
@@ -110,14 +110,14 @@ def _takes_effect(module: Module, binding: ast.AST) -> int:
     return module.span(binding)[0]
 
 
-def _always_runs_before(module: Module, binding: ast.AST, around: set[ast.AST]) -> bool:
+def _always_runs_before(module: ParsedModule, binding: ast.AST, around: set[ast.AST]) -> bool:
     statement = module.statement(binding)
     if isinstance(statement, ast.For):
         return not around.isdisjoint(statement.body)
     return isinstance(statement, _ALWAYS_BINDING) and not around.isdisjoint(module.block(statement))
 
 
-def _in_other_branch(module: Module, binding: ast.AST, around: set[ast.AST]) -> bool:
+def _in_other_branch(module: ParsedModule, binding: ast.AST, around: set[ast.AST]) -> bool:
     below = binding
     for node in module.ancestors(binding):
         if node in around:

@@ -11,7 +11,7 @@ from functools import cache, partial
 from migrate.codemods.index import libraries, tensors
 from migrate.codemods.index.callers import arguments_for, attribute_stores, calls_of, class_of_self
 from migrate.codemods.index.flow import definitions, uses
-from migrate.codemods.index.module import Module, last_name, literal, positional
+from migrate.codemods.index.module import ParsedModule, last_name, literal, positional
 from migrate.codemods.index.project import Definition, Project
 from migrate.codemods.index.tensors import Arguments
 from migrate.codemods.index.values import (
@@ -34,7 +34,7 @@ _CONTAINERS = (ast.Dict, ast.Set, ast.DictComp, ast.SetComp)
 
 class Inference:
     def __init__(
-        self, project: Project, torch: TorchVersion, floors: Callable[[Module], bool | None]
+        self, project: Project, torch: TorchVersion, floors: Callable[[ParsedModule], bool | None]
     ) -> None:
         self._project = project
         self._torch = torch
@@ -49,7 +49,7 @@ class Inference:
         self._provisional: dict[ast.AST, tuple[Value, int]] = {}
         self._rests_on = _DEEPEST
 
-    def value(self, module: Module, node: ast.AST) -> Value:
+    def value(self, module: ParsedModule, node: ast.AST) -> Value:
         if node in self._known:
             return self._known[node]
         depth = len(self._open)
@@ -81,7 +81,7 @@ class Inference:
             return Value("instance", cls="builtins.iter")
         return self._join((module, r.value) for r in module.returns(node) if r.value)
 
-    def _join(self, sources: Iterable[tuple[Module, ast.AST]]) -> Value:
+    def _join(self, sources: Iterable[tuple[ParsedModule, ast.AST]]) -> Value:
         """A source that is being worked out adds nothing: `n = n + 1` keeps what `n` was."""
         values = []
         for module, node in sources:
@@ -91,7 +91,7 @@ class Inference:
                 values.append(self.value(module, node))
         return join(values)
 
-    def _evaluate(self, module: Module, node: ast.AST) -> Value:
+    def _evaluate(self, module: ParsedModule, node: ast.AST) -> Value:
         if isinstance(getattr(node, "ctx", None), ast.Store):
             return self._assigned(module, node)
         match node:
@@ -126,19 +126,19 @@ class Inference:
                 return Value("sequence", element=self.value(module, node.elt))
         return Value("instance", cls="builtins.dict") if isinstance(node, _CONTAINERS) else UNKNOWN
 
-    def _row(self, module: Module, node: ast.Tuple | ast.List) -> Value:
+    def _row(self, module: ParsedModule, node: ast.Tuple | ast.List) -> Value:
         if any(isinstance(item, ast.Starred) for item in node.elts):
             return Value("sequence")
         return sequence(*(self.value(module, item) for item in node.elts))
 
-    def _comparison(self, module: Module, node: ast.Compare) -> Value:
+    def _comparison(self, module: ParsedModule, node: ast.Compare) -> Value:
         left, right = self.value(module, node.left), self.value(module, node.comparators[0])
         is_test = isinstance(node.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn)
         if is_test or len(node.ops) > 1 or (left.is_number and right.is_number):
             return INT
         return replace(tensors.broadcast(left, right), dtype="mask", needs_grad=False)
 
-    def _name(self, module: Module, node: ast.Name) -> Value:
+    def _name(self, module: ParsedModule, node: ast.Name) -> Value:
         bindings = definitions(module, node)
         if any(isinstance(binding, ast.Name | ast.arg) for binding in bindings):
             value = self._join((module, binding) for binding in bindings)
@@ -148,7 +148,7 @@ class Inference:
         return Value(cls=target) if isinstance(target, str) else UNKNOWN
 
     def _with_appended(
-        self, module: Module, node: ast.Name, bindings: list[ast.AST], value: Value
+        self, module: ParsedModule, node: ast.Name, bindings: list[ast.AST], value: Value
     ) -> Value:
         """A list holds more than it started with."""
         if value.kind != "sequence" or value.cls:
@@ -159,7 +159,7 @@ class Inference:
         start = [value.item()] if value.items != () else []
         return Value("sequence", element=join([*start, self._join(added)]))
 
-    def _assigned(self, module: Module, target: ast.AST) -> Value:
+    def _assigned(self, module: ParsedModule, target: ast.AST) -> Value:
         parent = module.parent(target)
         value = UNKNOWN
         if isinstance(parent, ast.Assign | ast.AnnAssign | ast.NamedExpr) and parent.value:
@@ -175,7 +175,7 @@ class Inference:
             return self._or_tensor_by_use(module, target, target.id, value)
         return value
 
-    def before(self, module: Module, statement: ast.AugAssign) -> Value:
+    def before(self, module: ParsedModule, statement: ast.AugAssign) -> Value:
         """What the target of `target += value` held."""
         target = statement.target
         if isinstance(target, ast.Name):
@@ -184,12 +184,14 @@ class Inference:
             return self._attribute(module, target)
         return self._subscript(module, target)
 
-    def _unpacked(self, module: Module, row: ast.Tuple | ast.List, target: ast.AST) -> Value:
+    def _unpacked(self, module: ParsedModule, row: ast.Tuple | ast.List, target: ast.AST) -> Value:
         has_star = any(isinstance(item, ast.Starred) for item in row.elts)
         index = next(i for i, item in enumerate(row.elts) if item is target)
         return self._assigned(module, row).item(None if has_star else index)
 
-    def _or_tensor_by_use(self, module: Module, binding: ast.AST, name: str, value: Value) -> Value:
+    def _or_tensor_by_use(
+        self, module: ParsedModule, binding: ast.AST, name: str, value: Value
+    ) -> Value:
         if value.kind == "unknown" and any(
             module.attribute_of(use) in tensors.TORCH_ONLY - {"backward", "cuda", "float", "view"}
             and module.call_of(module.parent(use))
@@ -198,7 +200,7 @@ class Inference:
             return replace(value, kind="tensor")
         return value
 
-    def _parameter(self, module: Module, parameter: ast.arg) -> Value:
+    def _parameter(self, module: ParsedModule, parameter: ast.arg) -> Value:
         function = module.scope(parameter)
         if not isinstance(function, ast.FunctionDef):
             return UNKNOWN
@@ -211,14 +213,14 @@ class Inference:
         callee = Definition(module, function)
         return self._join(arguments_for(callee, self._calls_of(callee), parameter))
 
-    def _is_torch_class(self, module: Module, method: ast.FunctionDef) -> bool:
+    def _is_torch_class(self, module: ParsedModule, method: ast.FunctionDef) -> bool:
         cls = module.parent(method)
         if not isinstance(cls, ast.ClassDef):
             return False
         bases = self._project.lineage(Definition(module, cls))
         return any(isinstance(base, str) and base.startswith("torch.") for base in bases)
 
-    def _attribute(self, module: Module, node: ast.Attribute) -> Value:
+    def _attribute(self, module: ParsedModule, node: ast.Attribute) -> Value:
         target = self._resolve(module, node)
         if isinstance(target, str):
             return FLOAT if node.attr in ("pi", "e", "inf") else Value(cls=target)
@@ -240,7 +242,7 @@ class Inference:
             return replace(owner, transposed=True)
         return INT if node.attr == "ndim" else UNKNOWN
 
-    def _subscript(self, module: Module, node: ast.Subscript) -> Value:
+    def _subscript(self, module: ParsedModule, node: ast.Subscript) -> Value:
         if last_name(node.value) in ("saved_tensors", "saved_variables"):
             return UNKNOWN if isinstance(node.slice, ast.Slice) else TENSOR
         if last_name(node.value) == "shape" and not isinstance(node.slice, ast.Slice):
@@ -259,7 +261,7 @@ class Inference:
         rank = owner.rank - len(picks) if owner.rank and is_plain else None
         return replace(owner, rank=rank, cls=None)
 
-    def _call(self, module: Module, call: ast.Call) -> Value:
+    def _call(self, module: ParsedModule, call: ast.Call) -> Value:
         keywords = {keyword.arg: keyword.value for keyword in call.keywords}
         arguments = Arguments(call.args, keywords, lambda node: self.value(module, node))
         target = self._resolve(module, call.func)
@@ -304,7 +306,7 @@ class Inference:
         return self._called(instance, arguments) if name == "forward" else UNKNOWN
 
 
-def _added_to(module: Module, bindings: list[ast.AST], name: str) -> list[ast.AST]:
+def _added_to(module: ParsedModule, bindings: list[ast.AST], name: str) -> list[ast.AST]:
     added: list[ast.AST] = []
     for use in (use for binding in bindings for use in uses(module, binding, name)):
         parent = module.parent(use)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from migrate.codemods.index import tensors
-from migrate.codemods.index.module import Module, last_name, literal
+from migrate.codemods.index.module import ParsedModule, last_name, literal
 from migrate.codemods.index.tensors import Arguments
 from migrate.codemods.index.values import (
     ARRAY,
@@ -96,7 +96,7 @@ def _numpy(name: str, arguments: Arguments) -> Value:
     return replace(ARRAY, dtype=dtype) if name != "load" else UNKNOWN
 
 
-def option(module: Module, name: str) -> Value:
+def option(module: ParsedModule, name: str) -> Value:
     """The type that `add_argument` gave to `args.name`."""
     for node in module.named("add_argument"):
         call = module.call_of(node)

@@ -68,7 +68,7 @@ def is_decorated(function: ast.FunctionDef, *names: str) -> bool:
     return any(last_name(decorator) in names for decorator in function.decorator_list)
 
 
-class Module:
+class ParsedModule:
     def __init__(self, path: Path, text: str) -> None:
         self.path = path
         self.text = text

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from migrate.codemods.index.flow import assigned_value, definitions
-from migrate.codemods.index.module import Module, literal
+from migrate.codemods.index.module import ParsedModule, literal
 
 
 class Definition(NamedTuple):
     """A class or function of the project."""
 
-    module: Module
+    module: ParsedModule
     node: ast.ClassDef | ast.FunctionDef
 
 
@@ -63,7 +63,7 @@ class Project:
 
     def __init__(self, root: Path, texts: Mapping[Path, str]) -> None:
         self.root = root
-        self._modules: dict[Path, Module] = {}
+        self._modules: dict[Path, ParsedModule] = {}
         self._mentions: dict[str, list[Path]] = defaultdict(list)
         self._files = {path.with_suffix(""): path for path in texts}
         self._files |= {path.parent: path for path in texts if path.name == "__init__.py"}
@@ -85,16 +85,16 @@ class Project:
                 for word in set(_WORD.findall(text)).difference(_WORD.findall(old or "")):
                     self._mentions[word].append(path)
 
-    def module(self, path: Path) -> Module:
+    def module(self, path: Path) -> ParsedModule:
         if path not in self._modules:
-            self._modules[path] = Module(path, self.texts[path])
+            self._modules[path] = ParsedModule(path, self.texts[path])
         return self._modules[path]
 
     def mentions(self, word: str) -> list[Path]:
         """The files that hold an identifier, in code, strings or comments."""
         return self._mentions.get(word, [])
 
-    def named(self, name: str) -> Iterator[tuple[Module, ast.Name | ast.Attribute]]:
+    def named(self, name: str) -> Iterator[tuple[ParsedModule, ast.Name | ast.Attribute]]:
         for module in map(self.module, self.mentions(name)):
             for node in module.named(name):
                 yield module, node
@@ -116,7 +116,7 @@ class Project:
         return any(f"def {name}(self" in self.texts[path] for path in self.mentions(name))
 
     @contextmanager
-    def editing(self, module: Module) -> Iterator[None]:
+    def editing(self, module: ParsedModule) -> Iterator[None]:
         """Let a newer version of a file stand in for a while. No other file's rules see it."""
         before = self.module(module.path)
         self._modules[module.path] = module
@@ -125,7 +125,7 @@ class Project:
         finally:
             self._modules[module.path] = before
 
-    def resolve(self, module: Module, node: ast.AST, depth: int = 0) -> Target | None:
+    def resolve(self, module: ParsedModule, node: ast.AST, depth: int = 0) -> Target | None:
         """What a name or dotted name refers to, if every way to reach it agrees."""
         if depth > _DEEPEST_ALIAS:
             return None
@@ -141,7 +141,7 @@ class Project:
             return starred
         return f"builtins.{node.id}" if hasattr(builtins, node.id) else None
 
-    def bound_by(self, module: Module, binding: ast.AST, depth: int = 0) -> Target | None:
+    def bound_by(self, module: ParsedModule, binding: ast.AST, depth: int = 0) -> Target | None:
         if isinstance(binding, ast.ClassDef | ast.FunctionDef):
             return Definition(module, binding)
         if not isinstance(binding, ast.alias):
@@ -152,7 +152,7 @@ class Project:
             return self._member(self.imported_from(module, statement), binding.name, depth)
         return self._import(module, binding.name if binding.asname else binding.name.split(".")[0])
 
-    def imported_from(self, module: Module, statement: ast.ImportFrom) -> str | Path:
+    def imported_from(self, module: ParsedModule, statement: ast.ImportFrom) -> str | Path:
         if not statement.level:
             return self._import(module, statement.module or "")
         package = module.path.parents[min(statement.level, len(module.path.parents)) - 1]
@@ -179,12 +179,12 @@ class Project:
                         return Definition(base.module, binding)
         return None
 
-    def _import(self, module: Module, dotted: str) -> str | Path:
+    def _import(self, module: ParsedModule, dotted: str) -> str | Path:
         if (module.path, dotted) not in self._imports:
             self._imports[module.path, dotted] = self._search(module, dotted)
         return self._imports[module.path, dotted]
 
-    def _search(self, module: Module, dotted: str) -> str | Path:
+    def _search(self, module: ParsedModule, dotted: str) -> str | Path:
         """Old repos edit `sys.path` freely, so any folder may be where an import starts."""
         parts = dotted.split(".")
         if parts[0] in _NEVER_LOCAL:
@@ -224,7 +224,7 @@ class Project:
                 found = self._from_star(module, name, depth + 1)
         return found or (owner / name if owner / name in self._importable else None)
 
-    def _from_star(self, module: Module, name: str, depth: int) -> Target | None:
+    def _from_star(self, module: ParsedModule, name: str, depth: int) -> Target | None:
         for alias in reversed(module.bindings(module.tree, "*")):
             statement = module.parent(alias)
             assert isinstance(statement, ast.ImportFrom)

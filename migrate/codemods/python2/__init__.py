@@ -10,7 +10,7 @@ from typing import Any
 
 from migrate.codemods.context import File, imports_future
 from migrate.codemods.index.flow import definitions
-from migrate.codemods.index.module import Module
+from migrate.codemods.index.module import ParsedModule
 from migrate.codemods.index.project import Project
 from migrate.codemods.index.tensors import words
 from migrate.codemods.versions import Python
@@ -79,12 +79,12 @@ def _tool(fixers: tuple[str, ...], print_is_function: bool) -> Any:
     return RefactoringTool(names, {"print_function": print_is_function}, explicit=names)
 
 
-def is_guarded(module: Module, node: ast.AST) -> bool:
+def is_guarded(module: ParsedModule, node: ast.AST) -> bool:
     """Whether code that serves both Pythons may be keeping the node from running."""
     return any(_guards(module, around, node) for around in module.ancestors(node))
 
 
-def _guards(module: Module, around: ast.AST, node: ast.AST) -> bool:
+def _guards(module: ParsedModule, around: ast.AST, node: ast.AST) -> bool:
     if isinstance(around, ast.Try):
         caught = " ".join(module.code(h.type) for h in around.handlers if h.type)
         is_probe = len(around.body) == 1 and not module.call_of(node)
@@ -140,7 +140,7 @@ def old_module_imports(file: File) -> Iterator[ast.alias]:
 
 
 def sibling_imports(
-    project: Project, module: Module
+    project: Project, module: ParsedModule
 ) -> Iterator[tuple[ast.Import | ast.ImportFrom, str]]:
     """The imports that Python 2 looked up in the file's own package first, and the name of each."""
     folder = module.path.parent
@@ -161,7 +161,7 @@ def is_standard(dotted: str) -> bool:
     return dotted.partition(".")[0] in sys.stdlib_module_names
 
 
-def importers(project: Project, path: Path) -> Iterator[tuple[Module, bool]]:
+def importers(project: Project, path: Path) -> Iterator[tuple[ParsedModule, bool]]:
     """The files that import one, each with whether it goes by way of the package."""
     location = path.with_suffix("")
     for module in map(project.module, project.mentions(path.stem)):

@@ -25,7 +25,7 @@ from migrate.codemods.scalar_reads import first_element_reads, is_used_as_tensor
         """,
     ),
     when=unless_current,
-    needles=(".data", ".cpu()", ".numpy()", "loss[0]", "Loss"),
+    prefilter=(".data", ".cpu()", ".numpy()", "loss[0]", "Loss"),
 )
 def check(file: File) -> Iterator[Match]:
     """`.data[0]` on a scalar.

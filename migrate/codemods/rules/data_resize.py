@@ -19,7 +19,7 @@ _RESHAPES = ("resize_", "resize_as_", "set_", "squeeze_", "unsqueeze_", "t_", "t
         "holder.data = holder.data.resize_(batch.size()).copy_(batch)",
     ),
     when=if_old,
-    needles=(".data.",),
+    prefilter=(".data.",),
 )
 def check(file: File) -> Iterator[Match]:
     """`x.data.resize_(...)`, which no longer resizes `x`.

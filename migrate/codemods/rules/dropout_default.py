@@ -14,7 +14,7 @@ _NAMES = [f"torch.nn.functional.{name}" for name in ("dropout", "dropout2d", "dr
     "NUM011",
     Example("y = F.dropout(x, 0.5)", "y = F.dropout(x, 0.5, training=False)"),
     when=if_old,
-    needles=("dropout",),
+    prefilter=("dropout",),
 )
 def check(file: File) -> Iterator[Match]:
     """`F.dropout` without `training`, which did nothing before 1.0.

@@ -37,7 +37,7 @@ _LOSS = """
         f"{_LOSS}        grad = criterion.backward()\n        depth.backward(grad)",
     ),
     when=always,
-    needles=(".backward(",),
+    prefilter=(".backward(",),
 )
 def check(file: File) -> Iterator[Match]:
     """A gradient from a `backward()` called by hand that never reaches the model.

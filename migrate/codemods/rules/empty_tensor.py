@@ -13,7 +13,7 @@ from migrate.codemods.registry import Example, if_old, rule
     "NUM010",
     Example("is_empty = scores.dim() == 0", "is_empty = scores.numel() == 0"),
     when=if_old,
-    needles=(".dim()", ".ndimension()"),
+    prefilter=(".dim()", ".ndimension()"),
 )
 def check(file: File) -> Iterator[Match]:
     """`x.dim() == 0` as a test for an empty tensor."""

@@ -17,7 +17,7 @@ _CANDIDATES = {
 }
 
 
-@rule("EXT001", Example("from ._ext import roi_pooling"), when=always, needles=("ffi", "_ext"))
+@rule("EXT001", Example("from ._ext import roi_pooling"), when=always, prefilter=("ffi", "_ext"))
 def check(file: File) -> Iterator[Match]:
     """An extension built with `torch.utils.ffi`.
 

@@ -34,7 +34,7 @@ _SIZE_KEYWORDS = words("padding kernel_size stride dilation groups hidden_size b
         """,
     ),
     when=if_python_2,
-    needles=("/",),
+    prefilter=("/",),
 )
 def check(file: File) -> Iterator[Match]:
     """`/` between integers in Python 2.

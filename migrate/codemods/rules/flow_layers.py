@@ -56,7 +56,7 @@ _BOOKKEEPING = words("new resize_ zero_ size is_contiguous contiguous device_of 
         ''',
     ),
     when=always,
-    needles=_KERNELS,
+    prefilter=_KERNELS,
 )
 def check(file: File) -> Iterator[Match]:
     """A Function around one of FlowNet2's kernels: channel norm, resampling or correlation.

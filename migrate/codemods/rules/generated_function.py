@@ -27,7 +27,7 @@ _OLD_CLASS = re.compile(
         '''
     ),
     when=always,
-    needles=("Function",),
+    prefilter=("Function",),
 )
 def check(file: File) -> Iterator[Match]:
     """An old-style Function that is made at run time, by `exec` or `type`.

@@ -17,7 +17,7 @@ from migrate.codemods.registry import Example, rule, unless_current
         "norm = float(nn.utils.clip_grad_norm_(parameters, 5))",
     ),
     when=unless_current,
-    needles=("clip_grad_norm",),
+    prefilter=("clip_grad_norm",),
 )
 def check(file: File) -> Iterator[Match]:
     """The result of `clip_grad_norm`, which is a tensor now."""

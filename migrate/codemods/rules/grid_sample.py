@@ -17,7 +17,7 @@ _POSITION = {"torch.nn.functional.grid_sample": 4, "torch.nn.functional.affine_g
         "warped = F.grid_sample(image, grid, align_corners=True)",
     ),
     when=unless_current,
-    needles=("grid_sample", "affine_grid"),
+    prefilter=("grid_sample", "affine_grid"),
 )
 def check(file: File) -> Iterator[Match]:
     """`grid_sample` and `affine_grid`, which aligned the corners before 1.3.

@@ -26,7 +26,7 @@ from migrate.codemods.versions import Python
         """,
     ),
     when=if_python_2,
-    needles=("import",),
+    prefilter=("import",),
 )
 def check(file: File) -> Iterator[Match]:
     """Imports of a sibling module inside a package.

@@ -40,7 +40,7 @@ _INDEX = re.compile(r"(?i)idx|index|indices|(^|_)(ids?|inds?|pos|flat|best|label
         """,
     ),
     when=if_old,
-    needles=("/", "div", "long", "Long", ".sum("),
+    prefilter=("/", "div", "long", "Long", ".sum("),
 )
 def check(file: File) -> Iterator[Match]:
     """`/`, `//` and `div` on integer tensors.

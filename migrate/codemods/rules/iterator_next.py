@@ -17,7 +17,7 @@ from migrate.codemods.versions import Python
     "PY007",
     Example("images = iter(loader).next()", "images = next(iter(loader))"),
     when=always,
-    needles=(".next(", "def next("),
+    prefilter=(".next(", "def next("),
 )
 def check(file: File) -> Iterator[Match]:
     """`iterator.next()`.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from migrate.codemods.context import File, keyword
 from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import uses
-from migrate.codemods.index.module import Module, literal
+from migrate.codemods.index.module import ParsedModule, literal
 from migrate.codemods.index.tensors import REDUCTIONS
 from migrate.codemods.registry import Example, if_old, rule
 from migrate.codemods.versions import ASK_FOR_VERSION
@@ -23,7 +23,7 @@ _MESSAGE = "A reduction kept its axis in PyTorch 0.1, and drops it since."
         from_torch="0.1.12",
     ),
     when=if_old,
-    needles=[f"{name}(" for name in REDUCTIONS],
+    prefilter=[f"{name}(" for name in REDUCTIONS],
 )
 def check(file: File) -> Iterator[Match]:
     """Reductions over an axis, which kept it in 0.1.
@@ -78,7 +78,7 @@ def _is_widened(file: File, node: ast.AST) -> bool:
     return any(_needs_the_axis(module, place) for place in places)
 
 
-def _needs_the_axis(module: Module, node: ast.AST) -> bool:
+def _needs_the_axis(module: ParsedModule, node: ast.AST) -> bool:
     """A bare `squeeze()` gives the same either way."""
     call = module.call_of(module.parent(node))
     return module.attribute_of(node) in _NEEDS_THE_AXIS and bool(

@@ -35,7 +35,7 @@ _LIKE_A_RANGE = words("len reversed choice sample array asarray LongTensor Tenso
         """,
     ),
     when=if_python_2,
-    needles=("map(", "filter(", "zip(", "range(", ".keys(", ".values(", ".items("),
+    prefilter=("map(", "filter(", "zip(", "range(", ".keys(", ".values(", ".items("),
 )
 def check(file: File) -> Iterator[Match]:
     """`map`, `filter`, `zip`, `range` and dict views that are used as lists.

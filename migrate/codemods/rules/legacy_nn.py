@@ -11,7 +11,7 @@ from migrate.codemods.registry import Example, always, rule
     "EXT004",
     Example("import torch.legacy.nn as legacy"),
     when=always,
-    needles=("legacy", "serialization"),
+    prefilter=("legacy", "serialization"),
 )
 def check(file: File) -> Iterator[Match]:
     """`torch.legacy`.

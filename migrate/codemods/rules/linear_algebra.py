@@ -57,7 +57,7 @@ def _lu_solve(b, factors, pivots):
         """,
     ),
     when=unless_current,
-    needles=("gesv", "solve(", "potr", "cholesky(", "trtrs", "symeig", "btri", "qr("),
+    prefilter=("gesv", "solve(", "potr", "cholesky(", "trtrs", "symeig", "btri", "qr("),
 )
 def check(file: File) -> Iterator[Match]:
     """`gesv`, `potrf`, `potrs`, `potri`, `trtrs`, `symeig`, `btrifact` and `btrisolve`.

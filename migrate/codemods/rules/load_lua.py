@@ -23,7 +23,7 @@ _NAMES = ("torch.utils.serialization.load_lua", "torch.utils.serialization.read_
         """,
     ),
     when=always,
-    needles=("serialization", "load_lua"),
+    prefilter=("serialization", "load_lua"),
 )
 def check(file: File) -> Iterator[Match]:
     """`load_lua`, which `migrate.load_lua` stands in for.

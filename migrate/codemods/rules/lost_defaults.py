@@ -12,7 +12,7 @@ from migrate.codemods.registry import Example, always, rule
     "API013",
     Example("ramp = torch.linspace(0, 1)", "ramp = torch.linspace(0, 1, steps=100)"),
     when=always,
-    needles=("linspace", "logspace", "multinomial"),
+    prefilter=("linspace", "logspace", "multinomial"),
 )
 def check(file: File) -> Iterator[Match]:
     """`linspace` and `logspace` without `steps`, and `multinomial` without a count."""

@@ -36,7 +36,7 @@ _COUNTED = "Masks were uint8, so adding them counted; on bool it is a logical or
         """,
     ),
     when=unless_current,
-    needles=("torch", "mask", ".eq(", ".gt(", ".lt(", ".ne(", ".ge(", ".le("),
+    prefilter=("torch", "mask", ".eq(", ".gt(", ".lt(", ".ne(", ".ge(", ".le("),
 )
 def check(file: File) -> Iterator[Match]:
     """Byte masks, and arithmetic on the result of a comparison.

@@ -36,7 +36,7 @@ _ENABLES_IT = re.compile("enable_grad|grad_enabled")
         """,
     ),
     when=if_old,
-    needles=("requires_grad",),
+    prefilter=("requires_grad",),
 )
 def check(file: File) -> Iterator[Match]:
     """A Function that builds a graph of its own inside a pass.

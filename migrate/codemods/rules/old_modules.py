@@ -37,7 +37,7 @@ _FIXERS = {
         """,
     ),
     when=if_python_2,
-    needles=(*python2.MODULES, "urllib", *(word for names in _FIXERS.values() for word in names)),
+    prefilter=(*python2.MODULES, "urllib", *(word for names in _FIXERS.values() for word in names)),
 )
 def check(file: File) -> Iterator[Match]:
     """Modules that Python 3 renamed.

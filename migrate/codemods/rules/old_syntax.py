@@ -6,7 +6,7 @@ import re
 from migrate.codemods import python2
 from migrate.codemods.editing.spans import Edit, between
 from migrate.codemods.findings import Finding
-from migrate.codemods.index.module import Module, syntax_error
+from migrate.codemods.index.module import ParsedModule, syntax_error
 from migrate.codemods.registry import Example, register
 from migrate.codemods.rules.unreadable import UNREADABLE
 from migrate.codemods.source import Source
@@ -79,7 +79,7 @@ def _prints_to_stream(source: Source) -> bool:
     """`print >> f, x` is an expression to Python 3, which fails only when it is run."""
     if not _STILL_PARSES.search(source.text):
         return False
-    module = Module(source.path, source.text)
+    module = ParsedModule(source.path, source.text)
     return any(isinstance(module.parent(node), ast.BinOp) for node in module.named("print"))
 
 

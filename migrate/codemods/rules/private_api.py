@@ -27,7 +27,7 @@ _PRIVATE_MODULE = re.compile(r"torch(\.\w+)*\._[A-Za-z]\w*\.|torch\._[A-Za-z]\w*
     "EXT003",
     Example("from torch._thnn import type2backend"),
     when=unless_current,
-    needles=("._", "torch.nn.backends", "import _"),
+    prefilter=("._", "torch.nn.backends", "import _"),
 )
 def check(file: File) -> Iterator[Match]:
     """Torch's private modules: `torch._thnn`, `Module._backend`, `torch._C._cudnn_*` and others."""

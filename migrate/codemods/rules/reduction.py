@@ -56,7 +56,7 @@ _MESSAGE = "Losses take `reduction=` now."
         """,
     ),
     when=unless_current,
-    needles=("Loss", "_loss", "kl_div", "cross_entropy", "size_average"),
+    prefilter=("Loss", "_loss", "kl_div", "cross_entropy", "size_average"),
 )
 def check(file: File) -> Iterator[Match]:
     """`size_average` and `reduce` of torch's losses.

@@ -29,7 +29,7 @@ _NAMES = {
     "EXT005",
     Example("factor, pivots = torch.pstrf(gram)"),
     when=always,
-    needles=(*_FUNCTIONS, *(name.rpartition(".")[2] for name in _NAMES)),
+    prefilter=(*_FUNCTIONS, *(name.rpartition(".")[2] for name in _NAMES)),
 )
 def check(file: File) -> Iterator[Match]:
     """Removed functions without an exact counterpart: `pstrf`, `gels`, `eig`, `reinforce`."""

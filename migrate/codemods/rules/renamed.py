@@ -61,7 +61,17 @@ _KEYWORDS = {"retain_variables": "retain_graph", "grad_variables": "grad_tensors
         """,
     ),
     when=unless_current,
-    needles=("torch", "np.", "numpy", "collections", "clock", "init.", "F.", *_METHODS, *_KEYWORDS),
+    prefilter=(
+        "torch",
+        "np.",
+        "numpy",
+        "collections",
+        "clock",
+        "init.",
+        "F.",
+        *_METHODS,
+        *_KEYWORDS,
+    ),
 )
 def check(file: File) -> Iterator[Match]:
     """Functions, methods and keywords that only changed their name.

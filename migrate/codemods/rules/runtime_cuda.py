@@ -13,7 +13,7 @@ _COMPILERS = ("cupy", "pynvrtc", "pycuda", "skcuda")
     "EXT006",
     Example("from pynvrtc.compiler import Program"),
     when=unless_current,
-    needles=_COMPILERS,
+    prefilter=_COMPILERS,
 )
 def check(file: File) -> Iterator[Match]:
     """CUDA kernels compiled at run time, through cupy, pynvrtc or pycuda.

@@ -26,7 +26,7 @@ from migrate.codemods.registry import Example, rule, unless_current
         """,
     ),
     when=unless_current,
-    needles=("saved_variables", "mark_shared_storage"),
+    prefilter=("saved_variables", "mark_shared_storage"),
 )
 def check(file: File) -> Iterator[Match]:
     """`saved_variables`, which is `saved_tensors` now.

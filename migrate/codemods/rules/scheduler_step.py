@@ -39,7 +39,7 @@ _TRAINS = re.compile(r"step|backward|train|fit|epoch")
         """,
     ),
     when=if_old,
-    needles=(".step(", ".get_lr("),
+    prefilter=(".step(", ".get_lr("),
 )
 def check(file: File) -> Iterator[Match]:
     """`scheduler.step()`, which now runs one step ahead.

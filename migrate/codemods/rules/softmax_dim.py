@@ -32,7 +32,7 @@ _ADVICE = "Pass `dim=0` for 1-D and 3-D input and `dim=1` for any other; it is n
         """,
     ),
     when=unless_current,
-    needles=("oftmax", "oftmin"),
+    prefilter=("oftmax", "oftmin"),
 )
 def check(file: File) -> Iterator[Match]:
     """Softmax without `dim`.

@@ -22,7 +22,7 @@ _TYPES = {
         "adjacency = torch.sparse_coo_tensor(indices, values, shape, check_invariants=True)",
     ),
     when=unless_current,
-    needles=("sparse",),
+    prefilter=("sparse",),
 )
 def check(file: File) -> Iterator[Match]:
     """`torch.sparse.FloatTensor(...)` and its like.

@@ -8,7 +8,7 @@ from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
 from migrate.codemods.functions import call_sites
 from migrate.codemods.functions.classes import Class, ancestry, inputs_of, is_function, is_old_style
-from migrate.codemods.functions.uses import Built
+from migrate.codemods.functions.uses import Instantiation
 from migrate.codemods.index.callers import defaults
 from migrate.codemods.index.module import last_name
 from migrate.codemods.index.project import Definition
@@ -32,7 +32,7 @@ _DEFINITION = """
         f"{_DEFINITION}\n        y = Double(3)(x)", f"{_DEFINITION}\n        y = Double.apply(x, 3)"
     ),
     when=always,
-    needles=lambda project: project.function_names,
+    prefilter=lambda project: project.function_names,
 )
 def check(file: File) -> Iterator[Match]:
     """A Function that is static already, with callers that still build an instance.
@@ -70,7 +70,7 @@ def _check(file: File, cls: Class, construction: ast.Call) -> Iterator[Match]:
 def _edits(file: File, cls: Class, construction: ast.Call, is_applied: bool) -> list[Edit]:
     name = file.code(construction.func)
     if call := file.module.call_of(construction):
-        built = Built(file.module, construction, call)
+        built = Instantiation(file.module, construction, call)
         extra = _extra(cls, built, len(call.args))
         return [] if extra is None else call_sites.to_apply(built, extra)
     if not file.arguments(construction):
@@ -83,7 +83,7 @@ def _edits(file: File, cls: Class, construction: ast.Call, is_applied: bool) -> 
     return [file.replace(construction, f"{helper}({arguments})")]
 
 
-def _extra(cls: Class, built: Built, inputs: int) -> list[str] | None:
+def _extra(cls: Class, built: Instantiation, inputs: int) -> list[str] | None:
     forward = cls.method("forward")
     assert forward and built.call
     if not (built.construction.args or built.construction.keywords):

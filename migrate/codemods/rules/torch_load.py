@@ -15,7 +15,7 @@ from migrate.codemods.registry import Example, always, rule
     "API010",
     Example("checkpoint = torch.load(path)", "checkpoint = torch.load(path, weights_only=False)"),
     when=always,
-    needles=("torch",),
+    prefilter=("torch",),
 )
 def check(file: File) -> Iterator[Match]:
     """`torch.load` of a file that may hold more than tensors.

@@ -34,7 +34,7 @@ _IMPORTS = {
         "is_text = isinstance(item, (str, bytes))",
     ),
     when=always,
-    needles=("_six",),
+    prefilter=("_six",),
 )
 def check(file: File) -> Iterator[Match]:
     """`torch._six`, whose names the standard library has."""

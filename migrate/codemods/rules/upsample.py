@@ -33,7 +33,7 @@ _FIXED_MODES = {
         """,
     ),
     when=unless_current,
-    needles=("psample", "interpolate"),
+    prefilter=("psample", "interpolate"),
 )
 def check(file: File) -> Iterator[Match]:
     """Upsampling, whose linear modes aligned the corners up to 0.3.

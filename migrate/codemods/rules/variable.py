@@ -32,7 +32,7 @@ _MOVES = CASTS | words("cuda cpu type view contiguous squeeze unsqueeze")
         """,
     ),
     when=if_old,
-    needles=("Variable",),
+    prefilter=("Variable",),
 )
 def check(file: File) -> Iterator[Match]:
     """`Variable(...)`, and tests for it.

@@ -11,7 +11,7 @@ from migrate.codemods.registry import Example, if_old, rule
     "API009",
     Example("hits = (ranked.t() == labels).view(-1)", "hits = (ranked.t() == labels).reshape(-1)"),
     when=if_old,
-    needles=(".view",),
+    prefilter=(".view",),
 )
 def check(file: File) -> Iterator[Match]:
     """`.view` on a result computed from a transposed tensor.

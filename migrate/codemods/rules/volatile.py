@@ -31,7 +31,7 @@ _COSTS_MEMORY = "Put the inference that follows under `torch.no_grad()` to save 
         """,
     ),
     when=unless_current,
-    needles=("volatile",),
+    prefilter=("volatile",),
 )
 def check(file: File) -> Iterator[Match]:
     """`volatile=` and `.volatile`.

@@ -13,7 +13,7 @@ from migrate.codemods.registry import Example, if_old, rule
     "NUM008",
     Example("optimizer.zero_grad()", "optimizer.zero_grad(set_to_none=False)"),
     when=if_old,
-    needles=("zero_grad",),
+    prefilter=("zero_grad",),
 )
 def check(file: File) -> Iterator[Match]:
     """`zero_grad()`, which used to leave zeros.

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from migrate.conversion.codegen.copier import Copier
-from migrate.conversion.ir.equivalence import Hole
+from migrate.conversion.ir.equivalence import Slot
 from migrate.conversion.ir.literals import default_arguments, literal, same
 from migrate.conversion.ir.nodes import Chain, Layer, Node
 from migrate.shims.aliasing import with_sharing
@@ -19,7 +19,7 @@ _NUMBER = re.compile(r"(?<![\w.\-])(\d+)(?![\w.])")
 class Constructors:
     """`expressions` replace the literals that are parameters of the enclosing class."""
 
-    def __init__(self, copier: Copier, expressions: dict[Hole, str]) -> None:
+    def __init__(self, copier: Copier, expressions: dict[Slot, str]) -> None:
         self.copier = copier
         self.expressions = expressions
 

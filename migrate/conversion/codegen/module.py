@@ -36,7 +36,7 @@ _IMPORTS = {
 
 
 @dataclass(frozen=True)
-class Module:
+class ModelFile:
     """Everything that model.py is written from."""
 
     root: Block
@@ -47,7 +47,7 @@ class Module:
     docstring: str
 
 
-def render(module: Module) -> str:
+def render(module: ModelFile) -> str:
     copier = Copier()
     _copy_sources(module, copier)
     names = numbered(class_names(module.templates), copier.names)
@@ -61,7 +61,7 @@ def render(module: Module) -> str:
     return formatted("\n\n".join([*parts, *copier.definitions, generated]) + "\n")
 
 
-def _copy_sources(module: Module, copier: Copier) -> None:
+def _copy_sources(module: ModelFile, copier: Copier) -> None:
     """Copy first, so that generated names can avoid the copied ones."""
     for node in all_nodes(module.root):
         if isinstance(node, Layer) and node.is_copied:
@@ -90,7 +90,7 @@ def _template_class(template: Template, copier: Copier) -> str:
     return _class(template.name, "nn.Module", [*methods, forward])
 
 
-def _model_class(module: Module, copier: Copier) -> str:
+def _model_class(module: ModelFile, copier: Copier) -> str:
     root, interface, weights = module.root, module.interface, module.weights
     body = _members(root, Constructors(copier, {}), None)
     if module.dtype == torch.float64:
@@ -143,7 +143,7 @@ def _class(name: str, base: str, methods: list[list[str]]) -> str:
     return f"class {name}({base}):\n" + "\n\n".join(texts)
 
 
-def _loader(module: Module, copier: Copier) -> str:
+def _loader(module: ModelFile, copier: Copier) -> str:
     copier.imports.add("from pathlib import Path")
     if module.weights.file.endswith(".pth"):
         load = "model.load_state_dict(torch.load(weights, weights_only=True))"

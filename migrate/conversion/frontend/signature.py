@@ -11,11 +11,11 @@ from migrate.conversion.ir.literals import default_arguments
 from migrate.conversion.ir.nodes import Op, Program, Scope, Statement, Variable
 from migrate.conversion.passes.names import RESERVED_VARIABLES, identifier, numbered
 from migrate.conversion.passes.simplify import drop_unread, list_items
-from migrate.inputs.examples import Example
+from migrate.inputs.examples import ExampleInput
 from migrate.loaders.describe import type_name
 from migrate.shims.base import Criterion
 from migrate.shims.builder import Built, widened
-from migrate.shims.input_hints import Expected, Guess, item_of
+from migrate.shims.input_hints import Expected, InputHint, item_of
 from migrate.shims.values import Value, is_table
 
 MAX_DESCRIBED_INPUTS = 8
@@ -35,7 +35,7 @@ def one_or_all(inputs: tuple[Value, ...]) -> Value:
     return inputs[0] if len(inputs) == 1 else list(inputs)
 
 
-def untraced_call(built: Built, guess: Guess) -> tuple[Program, Interface]:
+def untraced_call(built: Built, hint: InputHint) -> tuple[Program, Interface]:
     """Call a model whose code suits inputs of any rank."""
     body: list[Statement | Scope] = []
 
@@ -50,7 +50,7 @@ def untraced_call(built: Built, guess: Guess) -> tuple[Program, Interface]:
         target = "target: Tensor | None = None" if optional else "target: Tensor"
         interface = Interface(["input", "target"], f"input: Tensor, {target}")
         interface.description = ["Call it with (input, target). It returns the loss."]
-    elif isinstance(guess, Expected):
+    elif isinstance(hint, Expected):
         interface = Interface(["x"], "x: Tensor", [], ["It takes what the Torch7 model took."])
     else:
         description = "It takes what the Torch7 model took, a list as several arguments."
@@ -64,10 +64,12 @@ def untraced_call(built: Built, guess: Guess) -> tuple[Program, Interface]:
     return Program(parameters, Scope(None, body), result), interface
 
 
-def traced_call(program: Program, example: Example, check_ranks: bool, first_id: int) -> Interface:
+def traced_call(
+    program: Program, example: ExampleInput, check_ranks: bool, first_id: int
+) -> Interface:
     """Spread a list input over arguments, and refuse ranks that the code was not written for."""
     value, [whole] = example.value, program.parameters
-    items = [(whole, value, example.guess)]
+    items = [(whole, value, example.hint)]
     if is_table(value):
         variables = [statement.targets[0] for statement in list_items(program)[whole].values()]
         drop_unread(program)
@@ -76,17 +78,17 @@ def traced_call(program: Program, example: Example, check_ranks: bool, first_id:
         program.body.rewrite(lambda s: [] if s.targets[0] in variables else [s])
         program.substitute({whole: variables})
         program.parameters = variables
-        items = [(v, value[i], item_of(example.guess, i)) for i, v in enumerate(variables)]
+        items = [(v, value[i], item_of(example.hint, i)) for i, v in enumerate(variables)]
 
     functions = {s.callee.name for s in program.body.statements() if isinstance(s.callee, Op)}
     reserved = RESERVED_VARIABLES | functions
-    names = numbered([_input_name(variable, guess, reserved) for variable, _, guess in items])
+    names = numbered([_input_name(variable, hint, reserved) for variable, _, hint in items])
     types = [_annotation(item) for _, item, _ in items]
     interface = Interface(names, ", ".join(map("{}: {}".format, names, types)))
     tensors = [
         found
-        for name, (_, item, guess) in zip(names, items, strict=True)
-        for found in _tensors(name, item, guess)
+        for name, (_, item, hint) in zip(names, items, strict=True)
+        for found in _tensors(name, item, hint)
     ]
     if check_ranks:
         interface.checks = _rank_checks([(name, tensor) for name, tensor, _ in tensors])
@@ -94,10 +96,10 @@ def traced_call(program: Program, example: Example, check_ranks: bool, first_id:
     return interface
 
 
-def _variadic(example: Example, check_ranks: bool, first_id: int) -> Interface:
+def _variadic(example: ExampleInput, check_ranks: bool, first_id: int) -> Interface:
     """The list is only ever used whole, so it may have any length."""
     interface = Interface(["inputs"], "*inputs: Tensor")
-    tensors = list(_tensors("inputs", example.value, example.guess))
+    tensors = list(_tensors("inputs", example.value, example.hint))
     ranks = {tensor.dim() for _, tensor, _ in tensors}
     if check_ranks and len(ranks) == 1 and all(isinstance(x, Tensor) for x in example.value):
         [rank] = ranks
@@ -110,10 +112,10 @@ def _variadic(example: Example, check_ranks: bool, first_id: int) -> Interface:
     return interface
 
 
-def _input_name(variable: Variable, guess: Guess, reserved: set[str]) -> str:
+def _input_name(variable: Variable, hint: InputHint, reserved: set[str]) -> str:
     if variable.name:
         return identifier(variable.name, reserved)
-    return "ids" if isinstance(guess, Expected) and guess.ids else "x"
+    return "ids" if isinstance(hint, Expected) and hint.ids else "x"
 
 
 def _annotation(value: Value) -> str:
@@ -126,12 +128,12 @@ def _annotation(value: Value) -> str:
     )
 
 
-def _tensors(name: str, value: Value, guess: Guess) -> Iterator[tuple[str, Tensor, Guess]]:
+def _tensors(name: str, value: Value, hint: InputHint) -> Iterator[tuple[str, Tensor, InputHint]]:
     if isinstance(value, Tensor):
-        yield name, value, guess
+        yield name, value, hint
     elif is_table(value):
         for index, item in enumerate(value):
-            yield from _tensors(f"{name}[{index}]", item, item_of(guess, index))
+            yield from _tensors(f"{name}[{index}]", item, item_of(hint, index))
 
 
 def _rank_checks(tensors: list[tuple[str, Tensor]]) -> list[str]:
@@ -148,12 +150,12 @@ def _refusal(test: str, wanted: str) -> list[str]:
     return [f"if {test}:", f'    raise ValueError("expected {wanted}: check the batch axis")']
 
 
-def _describe(tensors: list[tuple[str, Tensor, Guess]], first_id: int) -> list[str]:
+def _describe(tensors: list[tuple[str, Tensor, InputHint]], first_id: int) -> list[str]:
     lines = []
-    for name, tensor, guess in tensors[:MAX_DESCRIBED_INPUTS]:
+    for name, tensor, hint in tensors[:MAX_DESCRIBED_INPUTS]:
         kind = f"{type_name(tensor.dtype)} tensor"
-        if isinstance(guess, Expected) and guess.ids:
-            kind = f"tensor of ids from {first_id} to {guess.ids - 1 + first_id}"
+        if isinstance(hint, Expected) and hint.ids:
+            kind = f"tensor of ids from {first_id} to {hint.ids - 1 + first_id}"
         lines.append(f"{name}: a {kind}, such as {tuple(tensor.shape)}")
     if len(tensors) > MAX_DESCRIBED_INPUTS:
         lines.append(f"and {len(tensors) - MAX_DESCRIBED_INPUTS} more")

@@ -6,7 +6,7 @@ from typing import Any
 from migrate.conversion.ir.nodes import Block, Chain, Layer, Node, Statement, Variable, transformed
 
 # A literal constructor argument of a module, by the module and the argument's name.
-Hole = tuple[Node, str]
+Slot = tuple[Node, str]
 
 
 def holds_nodes(argument: Any) -> bool:
@@ -15,12 +15,12 @@ def holds_nodes(argument: Any) -> bool:
     )
 
 
-def holes(node: Node) -> Iterator[Hole]:
+def slots(node: Node) -> Iterator[Slot]:
     """The literals in the expression that constructs `node`."""
     yield from ((node, name) for name, value in node.arguments.items() if not holds_nodes(value))
     if node.template is None:
         for member in node.members().values():
-            yield from holes(member)
+            yield from slots(member)
 
 
 class Signatures:
@@ -38,7 +38,7 @@ class Signatures:
 
     def with_sizes(self, node: Node) -> Hashable:
         """Equal only for modules that the same expression constructs."""
-        return self.of(node), repr([holder.arguments[name] for holder, name in holes(node)])
+        return self.of(node), repr([holder.arguments[name] for holder, name in slots(node)])
 
     def _key(self, node: Node) -> Hashable:
         if isinstance(node, Layer):

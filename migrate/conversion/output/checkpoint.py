@@ -11,7 +11,7 @@ from migrate.conversion.output.data import (
     tensor_marker,
     write_data,
 )
-from migrate.conversion.output.tensor_store import save_tensors
+from migrate.conversion.output.tensor_file import save_tensors
 from migrate.conversion.report import Written
 from migrate.errors import MigrateError
 from migrate.loaders.load import LoadedFile

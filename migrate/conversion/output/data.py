@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import Tensor
 
-from migrate.conversion.output.tensor_store import RESERVED_NAME, save_tensors
+from migrate.conversion.output.tensor_file import RESERVED_NAME, save_tensors
 from migrate.conversion.report import Written
 from migrate.loaders.describe import describe, type_name
 from migrate.loaders.load import LoadedFile

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from migrate.conversion.report import Verification
-from migrate.inputs.examples import Example, describe
+from migrate.inputs.examples import ExampleInput, describe
 from migrate.inputs.trial import INPUT_ERRORS, call
 from migrate.parity.sources.cached_outputs import check_cached
 from migrate.shims.base import Shim
@@ -62,7 +62,7 @@ def repeatably() -> Iterator[None]:
         yield
 
 
-def expect(model: Shim, example: Example | None) -> Expectation | str:
+def expect(model: Shim, example: ExampleInput | None) -> Expectation | str:
     """Run the shims, or say why that cannot be done."""
     if example is None:
         return "no input that the model accepts was found"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from migrate.conversion.ir.equivalence import Hole
+from migrate.conversion.ir.equivalence import Slot
 from migrate.conversion.ir.literals import default_arguments, literal, same
 from migrate.conversion.ir.nodes import Block, Layer, Parameter, Template
 from migrate.conversion.passes.names import RESERVED_VARIABLES, numbered
@@ -20,41 +20,41 @@ Values = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
-class Column:
+class SlotValues:
     """One literal of the class's body, and its value in each instance."""
 
-    hole: Hole
+    slot: Slot
     values: Values
 
 
-def describe_columns(
-    template: Template, columns: list[Column], projecting: list[bool]
+def choose_parameters(
+    template: Template, slots: list[SlotValues], projecting: list[bool]
 ) -> dict[str, Values]:
     """Fill in the template, and return each parameter's value in each instance."""
-    groups: list[list[Column]] = []
+    groups: list[list[SlotValues]] = []
     # A reader expects a block that is used again and again to take its widths, even equal ones.
     model = template.model
     takes_sizes = isinstance(model, Block) and model.role == "residual" and len(projecting) > 1
-    for column in columns:
-        present = [value for value in column.values if value is not ABSENT]
-        is_size = column.hole[1] in _SIZES and len(present) == len(column.values)
+    for entry in slots:
+        present = [value for value in entry.values if value is not ABSENT]
+        is_size = entry.slot[1] in _SIZES and len(present) == len(entry.values)
         if all(same(value, present[0]) for value in present) and not (takes_sizes and is_size):
-            _share_with_varying(column, groups)
+            _share_with_varying(entry, groups)
             continue
-        group = next((g for g in groups if _joins(column, g[0])), None)
+        group = next((g for g in groups if _joins(entry, g[0])), None)
         if group is None:
-            groups.append([column])
+            groups.append([entry])
         else:
-            group.append(column)
+            group.append(entry)
 
-    names = _names(groups, columns)
+    names = _names(groups, slots)
     found = {name: _completed(group[0].values) for name, group in zip(names, groups, strict=True)}
     for name, group in zip(names, groups, strict=True):
-        template.expressions |= {column.hole: name for column in group}
+        template.expressions |= {entry.slot: name for entry in group}
     template.derived = _derivations(found)
     arguments = {name: values for name, values in found.items() if name not in template.derived}
-    holes = {name: group[0].hole for name, group in zip(names, groups, strict=True)}
-    parameters = [_parameter(name, values, holes[name]) for name, values in arguments.items()]
+    firsts = {name: group[0].slot for name, group in zip(names, groups, strict=True)}
+    parameters = [_parameter(name, values, firsts[name]) for name, values in arguments.items()]
 
     if any(projecting) and not all(projecting):
         template.projects_if = _condition(found, projecting)
@@ -66,22 +66,22 @@ def describe_columns(
     return arguments
 
 
-def _joins(column: Column, first: Column) -> bool:
+def _joins(entry: SlotValues, first: SlotValues) -> bool:
     """Whether one parameter can serve both. A stride that equals a width does so by chance."""
-    names = [hole[1].rstrip("0123456789") for hole in (column.hole, first.hole)]
+    names = [slot[1].rstrip("0123456789") for slot in (entry.slot, first.slot)]
     alike = names[0] == names[1] or set(names) <= _SIZES or set(names) == {"kernel_size", "stride"}
-    pairs = zip(first.values, column.values, strict=True)
+    pairs = zip(first.values, entry.values, strict=True)
     return alike and all(b is ABSENT or same(a, b) for a, b in pairs)
 
 
-def _share_with_varying(column: Column, groups: list[list[Column]]) -> None:
+def _share_with_varying(entry: SlotValues, groups: list[list[SlotValues]]) -> None:
     """A size of a shortcut that few instances have looks constant, but follows the main path."""
-    name = column.hole[1]
-    if not any(value is ABSENT for value in column.values):
+    name = entry.slot[1]
+    if not any(value is ABSENT for value in entry.values):
         return
     for group in reversed(groups) if name not in ("in_channels", "in_features") else groups:
-        if _joins(column, group[0]):
-            group.append(column)
+        if _joins(entry, group[0]):
+            group.append(entry)
             return
 
 
@@ -90,13 +90,13 @@ def _completed(values: Values) -> Values:
     return tuple(present if value is ABSENT else value for value in values)
 
 
-def _names(groups: list[list[Column]], columns: list[Column]) -> list[str]:
-    whole = [c for c in columns if not any(value is ABSENT for value in c.values)]
-    first = next((c for c in whole if c.hole[1] in _INPUT_SIZES), None)
-    last = next((c for c in reversed(whole) if c.hole[1] in _OUTPUT_SIZES), None)
+def _names(groups: list[list[SlotValues]], slots: list[SlotValues]) -> list[str]:
+    whole = [c for c in slots if not any(value is ABSENT for value in c.values)]
+    first = next((c for c in whole if c.slot[1] in _INPUT_SIZES), None)
+    last = next((c for c in reversed(whole) if c.slot[1] in _OUTPUT_SIZES), None)
     names = []
     for group in groups:
-        name = group[0].hole[1]
+        name = group[0].slot[1]
         if name.rstrip("0123456789") in _SIZES:
             unit = "features" if name in ("in_features", "out_features") else "channels"
             is_first, is_last = (any(c is end for c in group) for end in (first, last))
@@ -125,8 +125,8 @@ def _derivations(found: dict[str, Values]) -> dict[str, str]:
     return derived
 
 
-def _parameter(name: str, values: Values, hole: Hole) -> Parameter:
-    holder, argument = hole
+def _parameter(name: str, values: Values, slot: Slot) -> Parameter:
+    holder, argument = slot
     default = None
     if isinstance(holder, Layer):
         defaults = default_arguments(holder.module_class.__init__)

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from migrate.conversion.ir.equivalence import Hole, Signatures, holes
+from migrate.conversion.ir.equivalence import Signatures, Slot, slots
 from migrate.conversion.ir.nodes import Block, Chain, Layer, Node, Template, all_nodes
-from migrate.conversion.passes.class_arguments import ABSENT, Column, describe_columns
+from migrate.conversion.passes.class_arguments import ABSENT, SlotValues, choose_parameters
 from migrate.conversion.passes.residuals import drop_identity_shortcut, projection
 
 # A plain chain gets a class once it would be written out this often.
@@ -101,10 +101,10 @@ def _chain_uses(root: Block, signatures: Signatures, shortcuts: set[Node | None]
     return uses
 
 
-def _body_holes(node: Block | Chain) -> list[Hole]:
+def _body_slots(node: Block | Chain) -> list[Slot]:
     """The literals in the constructor of `node`'s class, those of the shortcut last."""
     members = sorted(node.members().items(), key=lambda entry: _is_shortcut(node, entry[1]))
-    return [hole for _, member in members for hole in holes(member)]
+    return [slot for _, member in members for slot in slots(member)]
 
 
 def _is_shortcut(node: Block | Chain, member: Node) -> bool:
@@ -114,12 +114,14 @@ def _is_shortcut(node: Block | Chain, member: Node) -> bool:
 def _template(instances: list[Block | Chain]) -> Template:
     projecting = [isinstance(node, Block) and projection(node) is not None for node in instances]
     model = instances[projecting.index(True) if any(projecting) else 0]
-    rows = [[holder.arguments[name] for holder, name in _body_holes(node)] for node in instances]
-    values: Iterator[tuple[Any, ...]] = itertools.zip_longest(*rows, fillvalue=ABSENT)
-    columns = [Column(hole, row) for hole, row in zip(_body_holes(model), values, strict=True)]
+    rows = [[holder.arguments[name] for holder, name in _body_slots(node)] for node in instances]
+    by_slot: Iterator[tuple[Any, ...]] = itertools.zip_longest(*rows, fillvalue=ABSENT)
+    literals = [
+        SlotValues(slot, row) for slot, row in zip(_body_slots(model), by_slot, strict=True)
+    ]
     template = Template(model)
-    arguments = describe_columns(template, columns, projecting)
+    arguments = choose_parameters(template, literals, projecting)
     for index, node in enumerate(instances):
         node.template = template
-        node.arguments = {name: column[index] for name, column in arguments.items()}
+        node.arguments = {name: values[index] for name, values in arguments.items()}
     return template

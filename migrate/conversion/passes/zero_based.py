@@ -2,9 +2,9 @@
 
 from migrate.conversion.ir.layers import CannotConvert
 from migrate.conversion.ir.nodes import Node, Op, Operand, Program, Statement, Variable
-from migrate.inputs.zero_based import input_guess
+from migrate.inputs.zero_based import input_hint
 from migrate.shims.base import Criterion, Shim
-from migrate.shims.input_hints import Guess, has_ids, item_of
+from migrate.shims.input_hints import InputHint, has_ids, item_of
 from migrate.shims.values import Value, leaves
 
 
@@ -18,7 +18,7 @@ def count_from_zero(program: Program, model: Shim) -> None:
     subtractions = {
         s: s.shim
         for s in program.body.statements()
-        if s.callee == Op("operator", "-") and s.args[1:] == [1] and has_ids(input_guess(s.shim))
+        if s.callee == Op("operator", "-") and s.args[1:] == [1] and has_ids(input_hint(s.shim))
     }
     program.substitute({s.targets[0]: s.args[0] for s in subtractions})
     takers, givers = set[object](subtractions.values()), set[Shim]()
@@ -28,10 +28,10 @@ def count_from_zero(program: Program, model: Shim) -> None:
         shim, before = statement.shim, list[Statement]()
         if shim is None or statement in subtractions:
             return [statement] * (shim is None)
-        guess = input_guess(shim)
+        hint = input_hint(shim)
         if isinstance(statement.callee, Node) and shim not in subtractions.values():
-            guesses = guess if isinstance(shim, Criterion) else [guess]
-            statement.args = _from_one(statement.args, guesses, before, shim)
+            hints = hint if isinstance(shim, Criterion) else [hint]
+            statement.args = _from_one(statement.args, hints, before, shim)
             takers.update(shim.modules() if before else ())
         if not (shim.gives_ids and last_of[shim] is statement):
             return [*before, statement]
@@ -45,15 +45,17 @@ def count_from_zero(program: Program, model: Shim) -> None:
     for shim in model.modules():
         if not isinstance(shim, Shim):
             continue
-        takes = not shim._modules and has_ids(input_guess(shim))
+        takes = not shim._modules and has_ids(input_hint(shim))
         if (takes and shim not in takers) or (shim.gives_ids and shim not in givers):
             raise _refusal(shim)
 
 
-def _from_one(operand: Operand, guess: Guess, statements: list[Statement], shim: Shim) -> Operand:
-    if not has_ids(guess):
+def _from_one(
+    operand: Operand, hint: InputHint, statements: list[Statement], shim: Shim
+) -> Operand:
+    if not has_ids(hint):
         return operand
-    if all(map(has_ids, leaves(guess))):
+    if all(map(has_ids, leaves(hint))):
         is_tensor = isinstance(operand, Variable) and operand.shape is not None
         shifted = Variable(operand.shape if is_tensor else None)
         helper = Op("function", counted_from_one.__name__, counted_from_one)
@@ -62,7 +64,7 @@ def _from_one(operand: Operand, guess: Guess, statements: list[Statement], shim:
         return shifted
     if not isinstance(operand, list):
         raise _refusal(shim)
-    return [_from_one(item, item_of(guess, i), statements, shim) for i, item in enumerate(operand)]
+    return [_from_one(item, item_of(hint, i), statements, shim) for i, item in enumerate(operand)]
 
 
 def _refusal(shim: Shim) -> CannotConvert:

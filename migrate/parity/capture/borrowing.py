@@ -34,7 +34,7 @@ def intercepted(modules: Iterable[nn.Module], interceptor: Interceptor) -> Itera
 
 
 @contextmanager
-def borrowed(
+def temporary_state(
     model: nn.Module, train: bool, change: Callable[[Tensor], Tensor] = lambda tensor: tensor
 ) -> Iterator[None]:
     """Give the model a mode, a fresh state, a fixed seed and changed weights, and then undo it."""

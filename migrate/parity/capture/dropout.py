@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from migrate.parity.capture.store import Spool, sketch_distances, sketch_of
+from migrate.parity.capture.store import TensorStore, sketch_distances, sketch_of
 from migrate.parity.capture.trace import Mask
 
 # How many trailing axes share one draw.
@@ -41,15 +41,15 @@ class _Dropouts(TorchFunctionMode):
 class DrawingMasks(_Dropouts):
     """Draws the old side's masks and keeps them."""
 
-    def __init__(self, spool: Spool) -> None:
+    def __init__(self, store: TensorStore) -> None:
         super().__init__()
         self.masks: list[Mask] = []
-        self._spool = spool
+        self._store = store
         self._generator = torch.Generator().manual_seed(0)
 
     def kept(self, x: Tensor, p: float, draws: Any) -> Tensor:
         kept = torch.rand(x[draws].shape, generator=self._generator) >= p
-        self.masks.append(Mask(self._spool.keep(x), self._spool.keep(kept.expand(x.shape))))
+        self.masks.append(Mask(self._store.keep(x), self._store.keep(kept.expand(x.shape))))
         return kept
 
 

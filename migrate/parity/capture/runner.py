@@ -9,31 +9,33 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from migrate.parity.capture.borrowing import borrowed
+from migrate.parity.capture.borrowing import temporary_state
 from migrate.parity.capture.devices import IndexGuard, full_precision, on_gpu
 from migrate.parity.capture.nested import map_tensors, numbers_as_tensors
-from migrate.parity.capture.trace import Stimulus
+from migrate.parity.capture.trace import Inputs
 from migrate.shims.base import Shim
 from migrate.shims.values import Value, is_table
 
 # About eight times the spacing of float32 numbers.
-_NUDGE = 1e-6
+_PERTURBATION = 1e-6
 _CPU = torch.device("cpu")
 
 
 class Variant:
     """What happens to every tensor on its way into a model."""
 
-    def __init__(self, *, wide: bool = False, nudge_seed: int | None = None) -> None:
+    def __init__(self, *, wide: bool = False, perturbation_seed: int | None = None) -> None:
         self.wide = wide
-        self.is_repeatable = nudge_seed is None
-        self._noise = None if nudge_seed is None else torch.Generator().manual_seed(nudge_seed)
+        self.is_repeatable = perturbation_seed is None
+        self._noise = (
+            None if perturbation_seed is None else torch.Generator().manual_seed(perturbation_seed)
+        )
 
     def __call__(self, tensor: Tensor) -> Tensor:
         if not tensor.is_floating_point():
             return tensor
         if self._noise is not None:
-            factors = 1 + _NUDGE * torch.randn(tensor.shape, generator=self._noise)
+            factors = 1 + _PERTURBATION * torch.randn(tensor.shape, generator=self._noise)
             # Whole numbers may be ids.
             tensor = tensor.where(tensor == tensor.round(), tensor * factors.to(tensor))
         return tensor.double() if self.wide else tensor
@@ -55,7 +57,7 @@ class Side:
         settings = on_gpu(self.module, self.device, train) if is_gpu else nullcontext()
         # Compiled code cannot run under a guard, and has passed as eager code by then.
         guard = IndexGuard() if is_gpu and self.runner is None else nullcontext()
-        with borrowed(self.module, train, change), full_precision(), settings, guard:
+        with temporary_state(self.module, train, change), full_precision(), settings, guard:
             yield
 
     def placed(self, tensor: Tensor) -> Tensor:
@@ -64,11 +66,11 @@ class Side:
         dtype = types.pop() if len(types) == 1 and tensor.is_floating_point() else tensor.dtype
         return tensor.detach().to(self.device, dtype, copy=True)
 
-    def call(self, x: Value, stimulus: Stimulus, variant: Variant) -> Value:
-        if stimulus.target is not None:
-            args = [x, map_tensors(lambda t: self.placed(variant(t)), stimulus.target)]
+    def call(self, x: Value, inputs: Inputs, variant: Variant) -> Value:
+        if inputs.target is not None:
+            args = [x, map_tensors(lambda t: self.placed(variant(t)), inputs.target)]
         else:
-            is_spread = is_table(x) and not stimulus.is_for_criterion
+            is_spread = is_table(x) and not inputs.is_for_criterion
             args = x if is_spread and _takes_several(self.module) else [x]
         run = self.module if self.runner is None else self.runner
         return numbers_as_tensors(run(*args))

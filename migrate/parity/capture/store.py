@@ -38,7 +38,7 @@ class Stored:
         return sketch_of(self.load())
 
 
-class Spool:
+class TensorStore:
     """A temporary file of tensors."""
 
     def __init__(self) -> None:

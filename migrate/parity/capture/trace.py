@@ -7,7 +7,7 @@ from migrate.shims.values import Value
 
 
 @dataclass(eq=False)
-class Signal:
+class Activation:
     """A tensor that went into or out of a layer, and its gradient if that is known."""
 
     value: Stored
@@ -31,8 +31,8 @@ class Call:
 
     path: str
     typename: str
-    inputs: list[Signal]
-    outputs: list[Signal] = field(default_factory=list)
+    inputs: list[Activation]
+    outputs: list[Activation] = field(default_factory=list)
     weights: list[Weight] = field(default_factory=list)
     is_leaf: bool = True
     # Whether it drew random numbers that the new side cannot be given.
@@ -40,9 +40,9 @@ class Call:
 
     def drop_unexplained_gradients(self) -> None:
         """An input's gradient can be checked only if that of the output is known."""
-        if not any(signal.gradient for signal in self.outputs):
-            for signal in self.inputs:
-                signal.gradient = None
+        if not any(activation.gradient for activation in self.outputs):
+            for activation in self.inputs:
+                activation.gradient = None
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Mask:
 
 
 @dataclass(frozen=True)
-class Stimulus:
+class Inputs:
     """What both sides are given."""
 
     input: Value
@@ -67,7 +67,7 @@ class Stimulus:
 
 @dataclass(eq=False)
 class Trace:
-    stimulus: Stimulus
+    inputs: Inputs
     root: Call
     # Everything below the root, in the order in which the calls ended.
     calls: list[Call] = field(default_factory=list)
@@ -83,7 +83,7 @@ class Trace:
 
     @property
     def has_backward(self) -> bool:
-        return any(signal.gradient for signal in self.root.outputs)
+        return any(activation.gradient for activation in self.root.outputs)
 
     @property
     def samples(self) -> bool:

@@ -12,18 +12,18 @@ from migrate.parity.capture.borrowing import intercepted
 from migrate.parity.capture.dropout import DrawingMasks
 from migrate.parity.capture.nested import map_tensors, tensors_in, with_tensors
 from migrate.parity.capture.runner import Side, Variant, class_name
-from migrate.parity.capture.store import Reloading, Spool, Stored
-from migrate.parity.capture.trace import Call, Signal, Stimulus, Trace, Weight
+from migrate.parity.capture.store import Reloading, Stored, TensorStore
+from migrate.parity.capture.trace import Activation, Call, Inputs, Trace, Weight
 from migrate.shims.base import Origin, Shim
 from migrate.shims.values import Value
 
 
 def trace_of(
-    side: Side, stimulus: Stimulus, spool: Spool, variant: Variant, *, whole: bool = False
+    side: Side, inputs: Inputs, store: TensorStore, variant: Variant, *, whole: bool = False
 ) -> Trace:
     """One pass, forward and backward. `whole` leaves the model's insides and its dropout alone."""
-    with side.running(stimulus.train, variant), torch.enable_grad():
-        return _Tracer(side, spool, whole).run(stimulus, variant)
+    with side.running(inputs.train, variant), torch.enable_grad():
+        return _Tracer(side, store, whole).run(inputs, variant)
 
 
 def inner_modules(module: nn.Module) -> list[nn.Module]:
@@ -32,69 +32,71 @@ def inner_modules(module: nn.Module) -> list[nn.Module]:
 
 
 class _Tracer:
-    def __init__(self, side: Side, spool: Spool, whole: bool) -> None:
+    def __init__(self, side: Side, store: TensorStore, whole: bool) -> None:
         self.side = side
-        self.spool = spool
+        self.store = store
         self.whole = whole
         self.paths = {} if whole else _layer_paths(side.module)
         self.calls: list[Call] = []
         self.reloading = Reloading()
         self.kept = WeakIdKeyDictionary()
-        self.differentiable_inputs: list[Signal] = []
+        self.differentiable_inputs: list[Activation] = []
         named = [*side.module.named_parameters(), *side.module.named_buffers()]
         self.weights = {
-            tensor: Weight(name, isinstance(tensor, nn.Parameter), spool.keep(tensor))
+            tensor: Weight(name, isinstance(tensor, nn.Parameter), store.keep(tensor))
             for name, tensor in named
             if tensor.is_floating_point()
         }
 
-    def run(self, stimulus: Stimulus, variant: Variant) -> Trace:
+    def run(self, inputs: Inputs, variant: Variant) -> Trace:
         model = self.side.module
-        leaves = [self.side.placed(variant(x)) for x in tensors_in(stimulus.input)]
-        root = Call("", _typename(model), [Signal(self.spool.keep(x)) for x in leaves])
+        leaves = [self.side.placed(variant(x)) for x in tensors_in(inputs.input)]
+        root = Call("", _typename(model), [Activation(self.store.keep(x)) for x in leaves])
         for leaf in leaves:
             leaf.requires_grad_(leaf.is_floating_point())
-        given = with_tensors(stimulus.input, [leaf.clone() for leaf in leaves])
-        dropouts, state = DrawingMasks(self.spool), torch.get_rng_state()
+        given = with_tensors(inputs.input, [leaf.clone() for leaf in leaves])
+        dropouts, state = DrawingMasks(self.store), torch.get_rng_state()
         with intercepted(self.paths, self.visit), nullcontext() if self.whole else dropouts:
-            outputs = tensors_in(self.side.call(given, stimulus, variant))
+            outputs = tensors_in(self.side.call(given, inputs, variant))
         root.samples = not self.whole and not torch.equal(state, torch.get_rng_state())
-        root.outputs = [Signal(self.keep(y)) for y in outputs]
+        root.outputs = [Activation(self.keep(y)) for y in outputs]
         root.weights = list(self.weights.values())
         self.backward(root, leaves, outputs)
         for weight in root.weights:
-            if stimulus.train and not weight.is_parameter:
-                weight.result = self.spool.keep(model.get_buffer(weight.name))
-        return Trace(stimulus, root, self.calls, root.weights, dropouts.masks)
+            if inputs.train and not weight.is_parameter:
+                weight.result = self.store.keep(model.get_buffer(weight.name))
+        return Trace(inputs, root, self.calls, root.weights, dropouts.masks)
 
     def backward(self, root: Call, leaves: list[Tensor], outputs: list[Tensor]) -> None:
         """Output gradients are random: that of a sum or a mean is zero through a softmax."""
         generator = torch.Generator().manual_seed(1)
         seeded = {}
-        for signal, y in zip(root.outputs, outputs, strict=True):
+        for activation, y in zip(root.outputs, outputs, strict=True):
             if y.requires_grad:
                 seed = torch.randn(y.shape, generator=generator) if y.dim() else torch.tensor(1.5)
-                signal.gradient = self.spool.keep(seed.to(y.dtype))
-                seeded[signal] = y, seed.to(y)
+                activation.gradient = self.store.keep(seed.to(y.dtype))
+                seeded[activation] = y, seed.to(y)
         if not seeded:
             return
         parameters = [tensor for tensor in self.weights if tensor.requires_grad]
         wanted = [*(leaf for leaf in leaves if leaf.requires_grad), *parameters]
         ends, seeds = zip(*seeded.values(), strict=True)
         found = torch.autograd.grad(ends, wanted, seeds, materialize_grads=True)
-        gradients = {tensor: self.spool.keep(g) for tensor, g in zip(wanted, found, strict=True)}
-        for signal, leaf in zip(root.inputs, leaves, strict=True):
-            signal.gradient = gradients.get(leaf)
+        gradients = {tensor: self.store.keep(g) for tensor, g in zip(wanted, found, strict=True)}
+        for activation, leaf in zip(root.inputs, leaves, strict=True):
+            activation.gradient = gradients.get(leaf)
         for parameter in parameters:
             self.weights[parameter].result = gradients[parameter]
-        for signal in self.differentiable_inputs:
-            signal.gradient = signal.gradient or _zeros(signal.value)
+        for activation in self.differentiable_inputs:
+            activation.gradient = activation.gradient or _zeros(activation.value)
         for call in self.calls:
             call.drop_unexplained_gradients()
 
     def visit(self, module: nn.Module, run: Callable[..., Value], args: Any, kwargs: Any) -> Value:
         inputs = tensors_in((args, kwargs))
-        call = Call(self.paths[module], _typename(module), [Signal(self.keep(x)) for x in inputs])
+        call = Call(
+            self.paths[module], _typename(module), [Activation(self.keep(x)) for x in inputs]
+        )
         call.is_leaf = not any(inner in self.paths for inner in inner_modules(module))
         owned = [*module.parameters(call.is_leaf), *module.buffers(call.is_leaf)]
         call.weights = [self.weights[tensor] for tensor in owned if tensor in self.weights]
@@ -105,7 +107,7 @@ class _Tracer:
             call.samples = not torch.equal(state, torch.get_rng_state())
         else:
             y = run(*args, **kwargs)
-            call.outputs = [Signal(self.keep(tensor)) for tensor in tensors_in(y)]
+            call.outputs = [Activation(self.keep(tensor)) for tensor in tensors_in(y)]
         self.calls.append(call)
         return y
 
@@ -113,10 +115,10 @@ class _Tracer:
         """Run on copies, whose gradients come from this layer alone."""
         inputs = tensors_in(arguments)
         copies = [x.clone() for x in inputs]
-        for signal, copy in zip(call.inputs, copies, strict=True):
-            self.watch(signal, copy)
-            self.reloading.offer(copy, signal.value.load)
-            self.differentiable_inputs += [signal] * copy.requires_grad
+        for activation, copy in zip(call.inputs, copies, strict=True):
+            self.watch(activation, copy)
+            self.reloading.offer(copy, activation.value.load)
+            self.differentiable_inputs += [activation] * copy.requires_grad
         args, kwargs = with_tensors(arguments, copies)
         y = run(*args, **kwargs)
         originals = dict(zip(copies, inputs, strict=True))
@@ -126,20 +128,20 @@ class _Tracer:
                 original.copy_(copy)
         # Later layers may depend on getting the very tensor that this one was given.
         y = y if copy_ok else map_tensors(lambda tensor: originals.get(tensor, tensor), y)
-        call.outputs = [Signal(self.keep(tensor)) for tensor in tensors_in(y)]
+        call.outputs = [Activation(self.keep(tensor)) for tensor in tensors_in(y)]
         if handed_on and not copy_ok:
             return y
-        for signal, tensor in zip(call.outputs, tensors_in(y), strict=True):
-            self.watch(signal, tensor)
+        for activation, tensor in zip(call.outputs, tensors_in(y), strict=True):
+            self.watch(activation, tensor)
         return y
 
-    def watch(self, signal: Signal, tensor: Tensor) -> None:
+    def watch(self, activation: Activation, tensor: Tensor) -> None:
         """A hook on the tensor itself would, after a change in place, join those from before."""
         position = tensor.output_nr
 
         def note(gradients: tuple[Tensor | None, ...]) -> None:
             if (gradient := gradients[position]) is not None:
-                signal.gradient = self.spool.keep(gradient)
+                activation.gradient = self.store.keep(gradient)
 
         if tensor.grad_fn is not None:
             tensor.grad_fn.register_prehook(note)
@@ -148,7 +150,7 @@ class _Tracer:
         """One layer's output is the next one's input, and is stored once."""
         version, stored = self.kept.get(tensor, (None, None))
         if version != tensor._version:
-            self.kept[tensor] = tensor._version, (stored := self.spool.keep(tensor))
+            self.kept[tensor] = tensor._version, (stored := self.store.keep(tensor))
         assert isinstance(stored, Stored)
         return stored
 

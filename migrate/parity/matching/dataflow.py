@@ -44,7 +44,7 @@ class Lineage:
     loose: frozenset[int] = frozenset()
 
 
-class Flow(TorchFunctionMode):
+class Dataflow(TorchFunctionMode):
     def __init__(self, values: OldValues) -> None:
         super().__init__()
         self.values = values
@@ -52,7 +52,7 @@ class Flow(TorchFunctionMode):
         self.steps: list[Step] = []
         self.scopes = [""]
         # What went into the operation that raised.
-        self.wreck: Lineage | None = None
+        self.failure: Lineage | None = None
         self._lineages = WeakIdKeyDictionary()
         self._paused = False
 
@@ -67,9 +67,9 @@ class Flow(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name.endswith(_UNREAD) or not any(tensor in self._lineages for tensor in inputs):
             return func(*args, **(kwargs or {}))
-        self.wreck = lineage = self.lineage(inputs)
+        self.failure = lineage = self.lineage(inputs)
         result = func(*args, **(kwargs or {}))
-        self.wreck = None
+        self.failure = None
         self.derive(args[0] if name == "__setitem__" else result, lineage, name)
         return result
 

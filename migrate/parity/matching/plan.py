@@ -17,9 +17,9 @@ from migrate.parity.capture.dropout import ReusingMasks
 from migrate.parity.capture.intercept import Attempt, in_place_of
 from migrate.parity.capture.nested import map_tensors, tensors_in
 from migrate.parity.capture.runner import Side, Variant
-from migrate.parity.capture.trace import Call, Signal, Trace
+from migrate.parity.capture.trace import Activation, Call, Trace
 from migrate.parity.capture.tracer import inner_modules
-from migrate.parity.matching.dataflow import MODEL_INPUT, Flow, Lineage, Step
+from migrate.parity.matching.dataflow import MODEL_INPUT, Dataflow, Lineage, Step
 from migrate.parity.matching.layers import Hints, Pairing
 from migrate.parity.matching.tensors import Link, agreeing, agreeing_links, by_shape
 from migrate.parity.matching.values import OldValues
@@ -52,7 +52,7 @@ class Pair:
 
 
 @dataclass
-class Plan:
+class Matching:
     # The modules that count as layers.
     layers: dict[nn.Module, str] = field(default_factory=dict)
     # By the number of the call, counting those of all layers.
@@ -64,10 +64,10 @@ class Plan:
     steps: list[Step] = field(default_factory=list)
     output_feeds: dict[int, Feed] = field(default_factory=dict)
     # What the expression that raised was given.
-    wreck: Feed | None = None
+    failure: Feed | None = None
 
 
-def survey(trace: Trace, side: Side, hints: Hints) -> Plan:
+def match_layers(trace: Trace, side: Side, hints: Hints) -> Matching:
     values = OldValues(trace)
     pairing = Pairing(trace, values, WeightIndex(trace.weights, side.module), hints)
     # A module may be only a part of its old layer, as in `self.dropout(x) * 0.5`. That shows
@@ -75,11 +75,11 @@ def survey(trace: Trace, side: Side, hints: Hints) -> Plan:
     partial: set[int] = set()
     for _ in range(_MAX_ROUNDS):
         walk = _Walk(side, pairing, partial)
-        plan = walk.run()
+        matching = walk.run()
         if walk.doubted <= partial:
             break
         partial = partial | walk.doubted
-    return plan
+    return matching
 
 
 class _Walk:
@@ -90,7 +90,7 @@ class _Walk:
         self.values = pairing.values
         self.partial = partial
         self.doubted: set[int] = set()
-        self.flow = Flow(pairing.values)
+        self.flow = Dataflow(pairing.values)
         self.names = {m: name for name, m in side.module.named_modules() if m is not side.module}
         layers = {
             module: name
@@ -98,55 +98,59 @@ class _Walk:
             if "parametrizations" not in name
             if not inner_modules(module) or name in pairing.hints.mapped
         }
-        self.plan = Plan(layers, steps=self.flow.steps)
+        self.matching = Matching(layers, steps=self.flow.steps)
         self.used: set[Call] = set()
         self.number = -1
         self.in_layer = False
 
-    def run(self) -> Plan:
-        stimulus, variant = self.trace.stimulus, Variant()
-        with self.side.running(stimulus.train, variant), torch.no_grad():
-            x = map_tensors(self.side.placed, stimulus.input)
+    def run(self) -> Matching:
+        inputs, variant = self.trace.inputs, Variant()
+        with self.side.running(inputs.train, variant), torch.no_grad():
+            x = map_tensors(self.side.placed, inputs.input)
             for tensor in tensors_in(x):
                 self.flow.start(tensor, Lineage(frozenset([MODEL_INPUT])))
             masks = ReusingMasks(self.trace.masks) if self.trace.masks else nullcontext()
             try:
                 with intercepted(self.names, self.visit), masks, self.flow:
-                    outputs = tensors_in(self.side.call(x, stimulus, variant))
+                    outputs = tensors_in(self.side.call(x, inputs, variant))
             except Exception:
-                self.note_wreck()
+                self.note_failure()
             else:
                 self.note_outputs(outputs)
         return self.finished()
 
-    def note_wreck(self) -> None:
-        lineage = self.flow.wreck or Lineage()
+    def note_failure(self) -> None:
+        lineage = self.flow.failure or Lineage()
         self.doubted |= lineage.suspects
         awaited = (c for c in self.trace.calls if c not in self.used and not self.was_computed(c))
-        missing = next(awaited, None) if self.flow.wreck else None
-        self.plan.wreck = Feed(lineage, self.flow.scopes[-1], missing)
+        missing = next(awaited, None) if self.flow.failure else None
+        self.matching.failure = Feed(lineage, self.flow.scopes[-1], missing)
 
     def note_outputs(self, outputs: list[Tensor]) -> None:
-        for position, (y, signal) in enumerate(zip(outputs, self.trace.root.outputs, strict=False)):
-            self.plan.output_feeds[position] = feed = self.feed(y, signal)
-            if y.shape != signal.value.shape or not agreeing(y, signal):
+        for position, (y, activation) in enumerate(
+            zip(outputs, self.trace.root.outputs, strict=False)
+        ):
+            self.matching.output_feeds[position] = feed = self.feed(y, activation)
+            if y.shape != activation.value.shape or not agreeing(y, activation):
                 self.doubted |= feed.lineage.suspects
 
-    def finished(self) -> Plan:
-        plan, modules = self.plan, {name: module for module, name in self.names.items()}
-        paired = [(modules[pair.name], pair.call) for pair in plan.pairs.values()]
-        plan.weights = self.pairing.weights.pairs(paired)
+    def finished(self) -> Matching:
+        matching, modules = self.matching, {name: module for module, name in self.names.items()}
+        paired = [(modules[pair.name], pair.call) for pair in matching.pairs.values()]
+        matching.weights = self.pairing.weights.pairs(paired)
         leaves = [call for call in self.trace.calls if call.is_leaf and call not in self.used]
-        plan.unmatched = [call for call in leaves if not self.was_computed(call)]
-        return plan
+        matching.unmatched = [call for call in leaves if not self.was_computed(call)]
+        return matching
 
     def was_computed(self, call: Call) -> bool:
-        return all(self.values.of(signal.value) in self.flow.seen for signal in call.outputs)
+        return all(
+            self.values.of(activation.value) in self.flow.seen for activation in call.outputs
+        )
 
     def visit(self, module: nn.Module, run: Callable[..., Value], args: Any, kwargs: Any) -> Value:
         if self.in_layer:
             return run(*args, **kwargs)
-        if module not in self.plan.layers:
+        if module not in self.matching.layers:
             self.flow.scopes.append(self.names[module])
             y = run(*args, **kwargs)
         else:
@@ -164,12 +168,14 @@ class _Walk:
         attempt = Attempt(run, arguments, _substituted(inputs, {}))
         found = self.pairing.choose(name, module, inputs, attempt.outputs, self.used)
         if found is None and before.departure is not None:
-            sources = [self.plan.pairs[n].call for n in before.sources if n != MODEL_INPUT]
+            sources = [self.matching.pairs[n].call for n in before.sources if n != MODEL_INPUT]
             found = self.pairing.next_named(name, module, sources, self.used)
         if found is None:
             self.flow.scopes.append(name)
             return self.visit_unpaired(attempt, before)
-        pair = self.plan.pairs[self.number] = Pair(name, found.call, found.inputs, found.outputs)
+        pair = self.matching.pairs[self.number] = Pair(
+            name, found.call, found.inputs, found.outputs
+        )
         self.used.add(pair.call)
         if not pair.outputs and len(pair.inputs) < len(inputs):
             attempt = self.with_old_inputs(pair, run, arguments) or attempt
@@ -177,19 +183,19 @@ class _Walk:
             x for i, x in enumerate(inputs) if i not in pair.inputs
         ).loose
         for position, link in pair.inputs.items():
-            feed = pair.feeds[position] = self.feed(inputs[position], link.signal)
+            feed = pair.feeds[position] = self.feed(inputs[position], link.activation)
             self.doubted |= set() if link.agrees else feed.lineage.suspects
-            self.flow.seen.add(self.values.of(link.signal.value))
+            self.flow.seen.add(self.values.of(link.activation.value))
         self.flow.scopes.append(name)
         return self.hand_on(pair, attempt, before)
 
     def visit_unpaired(self, attempt: Attempt, before: Lineage) -> Value:
         if attempt.error is not None:
-            self.flow.wreck = before
+            self.flow.failure = before
             raise attempt.error
         y = attempt.result(attempt.outputs)
         if not attempt.is_idle():
-            self.plan.unpaired.append(self.flow.scopes[-1])
+            self.matching.unpaired.append(self.flow.scopes[-1])
             self.flow.derive(y, before, "forward")
             return y
         return map_tensors(lambda x: attempt.originals[x], y)
@@ -197,36 +203,38 @@ class _Walk:
     def with_old_inputs(self, pair: Pair, run: Callable[..., Value], args: Any) -> Attempt | None:
         """Neither end agrees. Is the layer right, and only fed wrongly?"""
         inputs = tensors_in(args)
-        guesses = _guessed(inputs, pair.call.inputs, pair.inputs)
-        attempt = Attempt(run, args, _substituted(inputs, pair.inputs | guesses))
+        assumed = _linked_in_order(inputs, pair.call.inputs, pair.inputs)
+        attempt = Attempt(run, args, _substituted(inputs, pair.inputs | assumed))
         if outputs := agreeing_links(attempt.outputs, pair.call.outputs):
-            pair.inputs, pair.outputs = pair.inputs | guesses, outputs
+            pair.inputs, pair.outputs = pair.inputs | assumed, outputs
             return attempt
         # Otherwise the port may prepare this layer's input, as by padding it or shifting ids.
-        for position, link in guesses.items():
+        for position, link in assumed.items():
             if inputs[position].is_floating_point() and link.shape == inputs[position].shape:
                 pair.inputs[position] = link
         return None
 
-    def feed(self, tensor: Tensor, signal: Signal) -> Feed:
-        missing = self.values.first_missing(self.values.of(signal.value), self.flow.seen)
+    def feed(self, tensor: Tensor, activation: Activation) -> Feed:
+        missing = self.values.first_missing(self.values.of(activation.value), self.flow.seen)
         return Feed(self.flow.lineage([tensor]), self.flow.scopes[-1], missing)
 
     def hand_on(self, pair: Pair, attempt: Attempt, before: Lineage) -> Value:
         """Link the outputs, and put the old side's in their place."""
         if attempt.error is not None:
-            attempt.pretend([self.side.placed(signal.value.load()) for signal in pair.call.outputs])
+            attempt.pretend(
+                [self.side.placed(activation.value.load()) for activation in pair.call.outputs]
+            )
         # A layer that gives a later old value has absorbed its neighbours.
         alike = [value for y in attempt.outputs for value in self.values.like(y)]
         is_fused = attempt.error is None and not self.flow.seen.issuperset(alike)
         if not (pair.outputs or is_fused or self.number in self.partial):
             likely = next((link.axes for link in pair.inputs.values()), ())
-            pair.outputs = _guessed(attempt.outputs, pair.call.outputs, {}, likely)
+            pair.outputs = _linked_in_order(attempt.outputs, pair.call.outputs, {}, likely)
         y = attempt.result(_substituted(attempt.outputs, pair.outputs))
         source = frozenset([self.number])
         for position, tensor in enumerate(tensors_in(y)):
             if link := pair.outputs.get(position):
-                self.flow.seen.add(self.values.of(link.signal.value))
+                self.flow.seen.add(self.values.of(link.activation.value))
                 self.flow.start(tensor, Lineage(source, frozenset() if link.agrees else source))
             else:
                 origin = Lineage(source) if pair.inputs else before
@@ -237,16 +245,23 @@ class _Walk:
 def _substituted(tensors: list[Tensor], links: dict[int, Link]) -> list[Tensor]:
     """The old side's tensors wherever there is a link, and copies elsewhere."""
     return [
-        in_place_of(x, links[i].to_new(links[i].signal.value.load())) if i in links else x.clone()
+        in_place_of(x, links[i].to_new(links[i].activation.value.load()))
+        if i in links
+        else x.clone()
         for i, x in enumerate(tensors)
     ]
 
 
-def _guessed(
-    tensors: list[Tensor], signals: list[Signal], known: dict[int, Link], axes: tuple[int, ...] = ()
+def _linked_in_order(
+    tensors: list[Tensor],
+    activations: list[Activation],
+    known: dict[int, Link],
+    axes: tuple[int, ...] = (),
 ) -> dict[int, Link]:
-    """Links the tensors that are left to the signals that are left, in order."""
-    taken = [link.signal for link in known.values()]
-    free = [signal for signal in signals if signal not in taken]
+    """Links the tensors that are left to the activations that are left, in order."""
+    taken = [link.activation for link in known.values()]
+    free = [activation for activation in activations if activation not in taken]
     left = [position for position in range(len(tensors)) if position not in known]
-    return {i: by_shape(tensors[i], signal, axes) for i, signal in zip(left, free, strict=False)}
+    return {
+        i: by_shape(tensors[i], activation, axes) for i, activation in zip(left, free, strict=False)
+    }

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from migrate.numerics.compare import compare, tolerance_for
-from migrate.parity.capture.trace import Signal
+from migrate.parity.capture.trace import Activation
 
 # Close enough to be the same quantity. Whether it is right is judged later, and more strictly.
 _ALIKE = 3e-4
@@ -17,7 +17,7 @@ _MAX_PERMUTED_RANK = 5
 
 @dataclass(frozen=True)
 class Link:
-    signal: Signal
+    activation: Activation
     # The old tensor, permuted by `axes` and then reshaped to `shape`, is the new one.
     axes: tuple[int, ...]
     shape: tuple[int, ...]
@@ -25,44 +25,44 @@ class Link:
     agrees: bool
 
     def to_new(self, old: Tensor) -> Tensor:
-        return old.reshape(self.signal.value.shape).permute(self.axes).reshape(self.shape)
+        return old.reshape(self.activation.value.shape).permute(self.axes).reshape(self.shape)
 
 
-def agreeing(tensor: Tensor, signal: Signal) -> Link | None:
+def agreeing(tensor: Tensor, activation: Activation) -> Link | None:
     """The link under which the two have the same values, if there is one."""
     shape = tuple(tensor.shape)
-    if signal.value.shape.numel() != tensor.numel():
+    if activation.value.shape.numel() != tensor.numel():
         return None
-    old = signal.value.load()
+    old = activation.value.load()
     tolerance = max(_ALIKE, tolerance_for(old, tensor)) if old.is_floating_point() else 0
     for axes in [tuple(range(old.dim())), *_permutations(old.shape, shape)]:
         if compare(old.permute(axes).reshape(shape), tensor, tolerance).ok:
-            return Link(signal, axes, shape, agrees=True)
+            return Link(activation, axes, shape, agrees=True)
     return None
 
 
-def by_shape(tensor: Tensor, signal: Signal, likely: tuple[int, ...] = ()) -> Link:
+def by_shape(tensor: Tensor, activation: Activation, likely: tuple[int, ...] = ()) -> Link:
     """The best guess where the values differ. `likely` is a permutation seen next to it."""
-    old, shape = signal.value.shape, tuple(tensor.shape)
+    old, shape = activation.value.shape, tuple(tensor.shape)
     plain = tuple(range(len(old)))
     likely = likely if len(likely) == len(old) else plain
     for axes in [likely, plain, *_permutations(old, shape)]:
         if tuple(old[axis] for axis in axes) == shape:
-            return Link(signal, axes, shape, agrees=False)
+            return Link(activation, axes, shape, agrees=False)
     if old.numel() == tensor.numel() and len(old) != len(shape):
-        return Link(signal, plain, shape, agrees=False)
-    return Link(signal, likely, tuple(old[axis] for axis in likely), agrees=False)
+        return Link(activation, plain, shape, agrees=False)
+    return Link(activation, likely, tuple(old[axis] for axis in likely), agrees=False)
 
 
-def agreeing_links(tensors: Sequence[Tensor], signals: Sequence[Signal]) -> dict[int, Link]:
+def agreeing_links(tensors: Sequence[Tensor], activations: Sequence[Activation]) -> dict[int, Link]:
     """The links that agree, by the position of the new tensor. Its own place is tried first."""
     links: dict[int, Link] = {}
-    free = list(signals)
+    free = list(activations)
     for position, tensor in enumerate(tensors):
-        found = (agreeing(tensor, signal) for signal in free)
+        found = (agreeing(tensor, activation) for activation in free)
         if link := next(filter(None, found), None):
             links[position] = link
-            free.remove(link.signal)
+            free.remove(link.activation)
     return links
 
 

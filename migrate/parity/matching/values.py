@@ -31,7 +31,7 @@ class OldValues:
         self._by_count: dict[int, list[OldValue]] = defaultdict(list)
         self._children: dict[Call, list[Call]] = {}
         self.parent: dict[Call, Call] = {}
-        self.inputs = {self.of(signal.value) for signal in trace.root.inputs}
+        self.inputs = {self.of(activation.value) for activation in trace.root.inputs}
         for call in self.position:
             self._add(call, is_root=call is trace.root)
         self._sketches = {
@@ -66,19 +66,19 @@ class OldValues:
         return min(makers, key=self.position.__getitem__, default=None)
 
     def _ingredients(self, call: Call) -> list[OldValue]:
-        made = [signal for child in self._children[call] for signal in child.outputs]
-        return [self.of(signal.value) for signal in made or call.inputs]
+        made = [activation for child in self._children[call] for activation in child.outputs]
+        return [self.of(activation.value) for activation in made or call.inputs]
 
     def _add(self, call: Call, is_root: bool) -> None:
         prefix = "" if is_root else f"{call.path}."
         orphans = [] if call.is_leaf and not is_root else self._children.keys() - self.parent.keys()
         self._children[call] = [child for child in orphans if child.path.startswith(prefix)]
         self.parent |= dict.fromkeys(self._children[call], call)
-        for signal in call.inputs:
-            value = self.of(signal.value)
+        for activation in call.inputs:
+            value = self.of(activation.value)
             value.first_call = value.first_call or call
             value.readers.append(call)
-        for signal in call.outputs:
-            value = self.of(signal.value)
+        for activation in call.outputs:
+            value = self.of(activation.value)
             if value.first_call is None and value not in self.inputs:
                 value.maker = value.first_call = call

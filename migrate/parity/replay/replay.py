@@ -1,7 +1,7 @@
 """Runs the port forward and backward, and compares every linked tensor with the old side's.
 
-A gate stands at each link. It compares what arrives and hands on the old side's tensor, in both
-directions. So each layer, and each stretch of code between layers, is judged by itself.
+At each link, what arrives is compared and the old side's tensor is substituted for it, in both
+directions (teacher forcing). So each layer, and the code between layers, is judged by itself.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -19,9 +19,9 @@ from migrate.parity.capture.dropout import ReusingMasks
 from migrate.parity.capture.intercept import Attempt, in_place_of
 from migrate.parity.capture.nested import tensors_in, with_tensors
 from migrate.parity.capture.runner import Side, Variant
-from migrate.parity.capture.store import Reloading, Spool, Stored
-from migrate.parity.capture.trace import Signal, Trace
-from migrate.parity.matching.plan import Plan
+from migrate.parity.capture.store import Reloading, Stored, TensorStore
+from migrate.parity.capture.trace import Activation, Trace
+from migrate.parity.matching.plan import Matching
 from migrate.parity.matching.tensors import Link
 from migrate.parity.matching.weights import WeightPair
 from migrate.shims.values import Value
@@ -65,7 +65,7 @@ class Results:
     observations: dict[Key, Observation] = field(default_factory=dict)
     # What was raised, by place.
     errors: dict[int, str] = field(default_factory=dict)
-    # Layers that keep a part of the graph for their next call, so that gradients bypass the gates.
+    # Layers that keep a part of the graph for their next call. Its gradients are not substituted.
     stateful: set[str] = field(default_factory=set)
 
     def mismatches(self) -> dict[Key, Observation]:
@@ -76,22 +76,22 @@ class Results:
 class Replay:
     trace: Trace
     side: Side
-    plan: Plan
-    spool: Spool
+    matching: Matching
+    store: TensorStore
     # None for that of each tensor's type, times `strictness`.
     tolerance: float | None = None
     strictness: float = 1.0
-    # For a second trace of the same model: its signals and weights, by those in the plan.
+    # For a second trace of the same model: its activations and weights, by those in the matching.
     twins: Mapping[Any, Any] = field(default_factory=dict)
 
     def run(self, variant: Variant | None = None, keep: Collection[Key] = ()) -> Results:
         one_pass = _Pass(self, variant or Variant(), keep)
-        with self.side.running(self.trace.stimulus.train, one_pass.variant), torch.enable_grad():
+        with self.side.running(self.trace.inputs.train, one_pass.variant), torch.enable_grad():
             one_pass.run()
         return one_pass.results
 
 
-class _Gate(torch.autograd.Function):
+class _Substitution(torch.autograd.Function):
     """Gives `forward(x)`, and sends `backward(gradient)` back.
 
     `anchor` and the second output make its backward run even where the port cuts the graph.
@@ -111,7 +111,7 @@ class _Gate(torch.autograd.Function):
 class _Pass:
     def __init__(self, replay: Replay, variant: Variant, keep: Collection[Key]) -> None:
         self.replay = replay
-        self.trace, self.side, self.plan = replay.trace, replay.side, replay.plan
+        self.trace, self.side, self.matching = replay.trace, replay.side, replay.matching
         self.variant = variant
         self.keep = keep
         self.results = Results()
@@ -123,15 +123,18 @@ class _Pass:
         self.in_layer = False
 
     def run(self) -> None:
-        stimulus, root = self.trace.stimulus, self.trace.root
-        leaves = [self.side.placed(self.variant(x)) for x in tensors_in(stimulus.input)]
-        for leaf, signal in zip(leaves, root.inputs, strict=True):
-            leaf.requires_grad_(signal.gradient is not None and leaf.is_floating_point())
-        given = with_tensors(stimulus.input, [leaf.clone() for leaf in leaves])
+        inputs, root = self.trace.inputs, self.trace.root
+        leaves = [self.side.placed(self.variant(x)) for x in tensors_in(inputs.input)]
+        for leaf, activation in zip(leaves, root.inputs, strict=True):
+            leaf.requires_grad_(activation.gradient is not None and leaf.is_floating_point())
+        given = with_tensors(inputs.input, [leaf.clone() for leaf in leaves])
         masks = ReusingMasks(self.trace.masks) if self.trace.masks else nullcontext()
         try:
-            with intercepted(self.plan.layers if self.plan.pairs else (), self.visit), masks:
-                outputs = tensors_in(self.side.call(given, stimulus, self.variant))
+            with (
+                intercepted(self.matching.layers if self.matching.pairs else (), self.visit),
+                masks,
+            ):
+                outputs = tensors_in(self.side.call(given, inputs, self.variant))
         except Exception as error:
             self.results.errors[MODEL] = f"it raises {describe_error(error)}"
             return
@@ -139,12 +142,12 @@ class _Pass:
             count = counted(len(outputs), "tensor")
             self.results.errors[MODEL] = f"it gives {count}, not {len(root.outputs)}"
             return
-        for position, (signal, y) in enumerate(zip(root.outputs, outputs, strict=True)):
+        for position, (activation, y) in enumerate(zip(root.outputs, outputs, strict=True)):
             # Old losses have one axis, or are Lua numbers.
-            is_loss = y.numel() == signal.value.shape.numel() == 1
-            y = y.reshape(signal.value.shape) if is_loss else y
-            self.observe(Key(MODEL, Aspect.OUTPUT, position), signal.value, y)
-        for pair in self.plan.weights:
+            is_loss = y.numel() == activation.value.shape.numel() == 1
+            y = y.reshape(activation.value.shape) if is_loss else y
+            self.observe(Key(MODEL, Aspect.OUTPUT, position), activation.value, y)
+        for pair in self.matching.weights:
             if not pair.old.is_parameter:
                 self.observe_weight(pair, Aspect.BUFFER, self.side.module.get_buffer(pair.name))
         if self.trace.has_backward:
@@ -152,10 +155,14 @@ class _Pass:
 
     def backward(self, leaves: list[Tensor], outputs: list[Tensor]) -> None:
         ends = [(handle, torch.zeros_like(handle)) for handle in self.handles]
-        for signal, y in zip(self.trace.root.outputs, outputs, strict=True):
-            if signal.gradient and y.requires_grad and signal.gradient.shape.numel() == y.numel():
-                ends.append((y, self.variant(signal.gradient.load()).reshape(y.shape).to(y)))
-        pairs = [pair for pair in self.plan.weights if pair.old.is_parameter]
+        for activation, y in zip(self.trace.root.outputs, outputs, strict=True):
+            if (
+                activation.gradient
+                and y.requires_grad
+                and activation.gradient.shape.numel() == y.numel()
+            ):
+                ends.append((y, self.variant(activation.gradient.load()).reshape(y.shape).to(y)))
+        pairs = [pair for pair in self.matching.weights if pair.old.is_parameter]
         parameters = [self.side.module.get_parameter(pair.name) for pair in pairs]
         wanted = [self.anchor, *(x for x in (*leaves, *parameters) if x.requires_grad)]
         found: dict[Tensor, Tensor | None] = {}
@@ -172,10 +179,12 @@ class _Pass:
             gradient = found.get(x)
             return torch.zeros_like(x) if gradient is None else gradient.to_dense()
 
-        for position, (signal, leaf) in enumerate(zip(self.trace.root.inputs, leaves, strict=True)):
-            if signal.gradient and leaf.requires_grad:
+        for position, (activation, leaf) in enumerate(
+            zip(self.trace.root.inputs, leaves, strict=True)
+        ):
+            if activation.gradient and leaf.requires_grad:
                 key = Key(MODEL, Aspect.GRAD_INPUT, position)
-                self.observe(key, signal.gradient, gradient_of(leaf))
+                self.observe(key, activation.gradient, gradient_of(leaf))
         for pair, parameter in zip(pairs, parameters, strict=True):
             self.observe_weight(pair, Aspect.GRAD_PARAMETER, gradient_of(parameter))
 
@@ -185,40 +194,50 @@ class _Pass:
         self.number += 1
         self.in_layer = True
         try:
-            if self.number not in self.plan.pairs:
+            if self.number not in self.matching.pairs:
                 return run(*args, **kwargs)
             if any(x.grad_fn for x in tensors_in(vars(module))) and module in self.visited:
-                self.results.stateful.add(self.plan.layers[module])
+                self.results.stateful.add(self.matching.layers[module])
             self.visited.add(module)
             return self.visit_pair(run, (args, kwargs))
         finally:
             self.in_layer = False
 
     def visit_pair(self, run: Callable[..., Value], arguments: Any) -> Value:
-        pair = self.plan.pairs[self.number]
-        given = self.gated(tensors_in(arguments), pair.inputs, Aspect.INPUT, Aspect.GRAD_INPUT)
+        pair = self.matching.pairs[self.number]
+        given = self.substitute_all(
+            tensors_in(arguments), pair.inputs, Aspect.INPUT, Aspect.GRAD_INPUT
+        )
         for position, link in pair.inputs.items() if self.variant.is_repeatable else ():
-            self.reloading.offer(given[position], _seen_as(self.twin(link.signal).value, link).load)
+            self.reloading.offer(
+                given[position], _seen_as(self.twin(link.activation).value, link).load
+            )
         with self.reloading:
             attempt = Attempt(run, arguments, given)
         if attempt.error is not None:
             self.results.errors[self.number] = f"it raises {describe_error(attempt.error)}"
-            signals = [self.twin(signal) for signal in pair.call.outputs]
-            attempt.pretend([self.side.placed(signal.value.load()) for signal in signals])
-        outputs = self.gated(attempt.outputs, pair.outputs, Aspect.OUTPUT, Aspect.GRAD_OUTPUT)
+            activations = [self.twin(activation) for activation in pair.call.outputs]
+            attempt.pretend(
+                [self.side.placed(activation.value.load()) for activation in activations]
+            )
+        outputs = self.substitute_all(
+            attempt.outputs, pair.outputs, Aspect.OUTPUT, Aspect.GRAD_OUTPUT
+        )
         return attempt.result(outputs)
 
-    def gated(
+    def substitute_all(
         self, tensors: list[Tensor], links: dict[int, Link], forward: Aspect, backward: Aspect
     ) -> list[Tensor]:
         return [
-            self.gate(x, links[i], Key(self.number, forward, i), Key(self.number, backward, i))
+            self.substitute(
+                x, links[i], Key(self.number, forward, i), Key(self.number, backward, i)
+            )
             if i in links
             else x
             for i, x in enumerate(tensors)
         ]
 
-    def gate(self, x: Tensor, link: Link, forward: Key, backward: Key) -> Tensor:
+    def substitute(self, x: Tensor, link: Link, forward: Key, backward: Key) -> Tensor:
         def exchange(key: Key, old: Stored | None) -> Callable[[Tensor], Tensor]:
             def swap(new: Tensor) -> Tensor:
                 if old is None:
@@ -229,14 +248,14 @@ class _Pass:
 
             return swap
 
-        signal: Signal = self.twin(link.signal)
+        activation: Activation = self.twin(link.activation)
         if not (x.is_floating_point() and self.trace.has_backward):
-            return exchange(forward, signal.value)(x.detach())
-        anchor = self.anchor if signal.gradient else self.anchor.detach()
-        swaps = exchange(forward, signal.value), exchange(backward, signal.gradient)
-        apply: Callable[..., tuple[Tensor, Tensor]] = _Gate.apply
+            return exchange(forward, activation.value)(x.detach())
+        anchor = self.anchor if activation.gradient else self.anchor.detach()
+        swaps = exchange(forward, activation.value), exchange(backward, activation.gradient)
+        apply: Callable[..., tuple[Tensor, Tensor]] = _Substitution.apply
         y, handle = apply(x, anchor, *swaps)
-        self.handles += [handle] if signal.gradient else []
+        self.handles += [handle] if activation.gradient else []
         return y
 
     def observe_weight(self, pair: WeightPair, aspect: Aspect, new: Tensor) -> None:
@@ -256,7 +275,7 @@ class _Pass:
         if tolerance is None:
             tolerance = tolerance_for(wanted, new) * self.replay.strictness
         difference = compare(wanted, new, tolerance)
-        kept = self.replay.spool.keep(new) if key in self.keep or not difference.ok else None
+        kept = self.replay.store.keep(new) if key in self.keep or not difference.ok else None
         self.results.observations[key] = Observation(difference, old, kept)
 
     def twin(self, item: Any) -> Any:
@@ -272,5 +291,5 @@ def _sorted(old: Stored) -> Stored:
 
 
 def as_a_whole(replay: Replay) -> Replay:
-    """The same comparison with no gates, as the port really runs."""
-    return replace(replay, plan=Plan(weights=replay.plan.weights), strictness=1.0)
+    """The same comparison with no substitutions, as the port really runs."""
+    return replace(replay, matching=Matching(weights=replay.matching.weights), strictness=1.0)

@@ -19,7 +19,7 @@ _SHRINKS_BY = 100
 # A gradient that cancels may be off by this share of its layer's tolerance, with no trial.
 _NEGLIGIBLE = 0.01
 _TRIALS = 6
-# A mismatch may be this many times the largest change that a nudge made, which catches kinks...
+# A mismatch may be this many times the largest change under perturbation, which catches kinks...
 _KINK_SLACK = 2
 # ...and, against another runtime, this many times the least, which catches cancellation.
 _KERNEL_SLACK = 32
@@ -48,7 +48,9 @@ def faults_among(
     smooth = {key for key in doubtful if key.aspect.is_forward or shares[key] <= 1}
     certain |= {key for key in doubtful.keys() - smooth if _is_gross(doubtful[key])}
     doubtful = {key: seen for key, seen in doubtful.items() if key not in certain}
-    doubtful = _beyond_nudges(doubtful, replay, smooth if replay.trace.is_recorded else set())
+    doubtful = _beyond_perturbations(
+        doubtful, replay, smooth if replay.trace.is_recorded else set()
+    )
     return {key: seen for key, seen in mismatches.items() if key in certain or key in doubtful}
 
 
@@ -86,15 +88,15 @@ def _left_in_float64(
     return ({}, settled | left.keys()) if settled else (left, settled)
 
 
-def _beyond_nudges(doubtful: Mismatches, replay: Replay, lenient: set[Key]) -> Mismatches:
-    """Those that are larger than what the port's own result does when its input is nudged."""
+def _beyond_perturbations(doubtful: Mismatches, replay: Replay, lenient: set[Key]) -> Mismatches:
+    """Those that are larger than what the port's own result does when its input is perturbed."""
     moves: dict[Key, list[Difference]] = {key: [] for key in doubtful}
     for seed in range(_TRIALS):
         if not doubtful:
             break
-        nudged = replay.run(Variant(nudge_seed=seed), keep=doubtful).observations
+        perturbed = replay.run(Variant(perturbation_seed=seed), keep=doubtful).observations
         for key, seen in doubtful.items():
-            if key in nudged and seen.new and (moved := nudged[key].new):
+            if key in perturbed and seen.new and (moved := perturbed[key].new):
                 move = compare(seen.new.load(), moved.load())
                 moves[key] += [move] if _is_finite(move) else []
         doubtful = {
@@ -126,7 +128,9 @@ def _is_finite(difference: Difference) -> bool:
 
 def _twins(narrow: Trace, wide: Trace) -> dict[Any, Any]:
     def parts(trace: Trace) -> list[Any]:
-        signals = [signal for call in trace.calls for signal in (*call.inputs, *call.outputs)]
-        return [*trace.weights, *signals]
+        activations = [
+            activation for call in trace.calls for activation in (*call.inputs, *call.outputs)
+        ]
+        return [*trace.weights, *activations]
 
     return dict(zip(parts(narrow), parts(wide), strict=False))

@@ -7,7 +7,7 @@ import torch
 
 from migrate.parity.capture.borrowing import forget
 from migrate.parity.capture.nested import map_tensors, numbers_as_tensors, tensors_in
-from migrate.parity.capture.trace import Signal
+from migrate.parity.capture.trace import Activation
 from migrate.parity.replay.replay import Replay
 from migrate.parity.sources.recording import Recording
 from migrate.shims.values import Value
@@ -20,9 +20,9 @@ def after_one_step(replay: Replay, recording: Recording) -> Replay:
     def step_and_run(*args: Any) -> Value:
         outputs = tensors_in(numbers_as_tensors(model(*map_tensors(torch.clone, args))))
         terms = [
-            (y * signal.gradient.load().to(y)).sum()
-            for y, signal in zip(outputs, root.outputs, strict=True)
-            if signal.gradient and y.requires_grad
+            (y * activation.gradient.load().to(y)).sum()
+            for y, activation in zip(outputs, root.outputs, strict=True)
+            if activation.gradient and y.requires_grad
         ]
         parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         if terms and parameters:
@@ -34,8 +34,10 @@ def after_one_step(replay: Replay, recording: Recording) -> Replay:
         with torch.no_grad():
             return model(*args)
 
-    inputs = [Signal(signal.value) for signal in root.inputs]
-    stepped = replace(root, inputs=inputs, outputs=[Signal(value) for value in recording.stepped])
+    inputs = [Activation(activation.value) for activation in root.inputs]
+    stepped = replace(
+        root, inputs=inputs, outputs=[Activation(value) for value in recording.stepped]
+    )
     return replace(
         replay,
         trace=replace(replay.trace, root=stepped),

@@ -7,14 +7,14 @@ from typing import Any
 
 from rich.console import Console
 
-from migrate.numerics.findings import Finding, finite_or_none
+from migrate.numerics.findings import TensorFinding, finite_or_none
 from migrate.parity.sources.cached_outputs import CachedEvidence
 
 FORMAT_VERSION = 1
 
 
 @dataclass
-class Layer:
+class LayerResult:
     # The dotted path of the module on the new side. Empty for the model itself.
     name: str
     # The class and the place of the old layer.
@@ -23,7 +23,7 @@ class Layer:
     # The largest errors, relative to each tensor's largest magnitude. None if not measured.
     error: float | None = None
     gradient_error: float | None = None
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[TensorFinding] = field(default_factory=list)
     # It missed the tolerance, but only through rounding.
     is_rounded: bool = False
     # It draws random numbers, so its result could not be compared.
@@ -60,7 +60,7 @@ class Run:
     title: str
     error: float | None
     gradient_error: float | None
-    findings: list[Finding]
+    findings: list[TensorFinding]
 
     @property
     def ok(self) -> bool:
@@ -88,7 +88,7 @@ class ParityReport:
     mode: str
     device: str
     # In execution order.
-    layers: list[Layer]
+    layers: list[LayerResult]
     runs: list[Run]
     # What a layer's error may be before rounding has to explain it.
     tolerance: float
@@ -100,7 +100,7 @@ class ParityReport:
     shows_all: bool = False
 
     @property
-    def faults(self) -> list[Layer]:
+    def faults(self) -> list[LayerResult]:
         """The layers that are wrong in themselves, earliest first."""
         return [layer for layer in self.layers if not layer.ok]
 

@@ -9,7 +9,7 @@ from html import escape
 import torch
 from torch import Tensor
 
-from migrate.parity.report import Layer
+from migrate.parity.report import LayerResult
 from migrate.parity.report.tree import display_name, error_text
 from migrate.support.terminal import one_line
 
@@ -45,7 +45,7 @@ def heat_map(plane: Tensor, limit: float) -> str:
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
-def error_chart(layers: list[Layer], tolerance: float) -> str:
+def error_chart(layers: list[LayerResult], tolerance: float) -> str:
     """Each layer's own error on a log scale, in execution order, as SVG."""
     errors = [e for layer in layers for e in (layer.error, layer.gradient_error) if e]
     logs = [math.log10(error) for error in (*errors, tolerance or 1e-6) if math.isfinite(error)]

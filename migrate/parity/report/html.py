@@ -6,11 +6,11 @@ from importlib import resources
 
 from torch import Tensor
 
-from migrate.numerics.findings import Finding, Planes
+from migrate.numerics.findings import Planes, TensorFinding
 from migrate.parity.diff import DiffReport
-from migrate.parity.report import Layer, ParityReport
+from migrate.parity.report import LayerResult, ParityReport
 from migrate.parity.report.charts import error_chart, heat_map, magnitude
-from migrate.parity.report.tree import Node, display_name, error_text, outline, verdict
+from migrate.parity.report.tree import TreeNode, display_name, error_text, outline, verdict
 from migrate.support.files import replacing
 from migrate.support.terminal import one_line
 from migrate.support.text import counted, listed
@@ -91,14 +91,14 @@ def _text(text: object) -> str:
     return html.escape(one_line(text))
 
 
-def _fault(layer: Layer, pictured: bool) -> str:
+def _fault(layer: LayerResult, pictured: bool) -> str:
     place = f" at {layer.legacy_path}" if layer.legacy_path else ""
     title = f"<h3>{_text(display_name(layer))} <small>{_text(layer.legacy + place)}</small></h3>"
     findings = "".join(_finding(finding, pictured) for finding in layer.findings)
     return f'<section class="card">{title}{findings}</section>'
 
 
-def _finding(finding: Finding, pictured: bool) -> str:
+def _finding(finding: TensorFinding, pictured: bool) -> str:
     first, *details = finding.lines()
     lines = [f"<p><b>{_text(finding.subject)}</b>{_text(first.removeprefix(finding.subject))}</p>"]
     for line in details:
@@ -130,7 +130,7 @@ def _figure(caption: str, plane: Tensor, limit: float) -> str:
     )
 
 
-def _tree(nodes: list[Node], depth: int) -> str:
+def _tree(nodes: list[TreeNode], depth: int) -> str:
     parts = []
     for node in nodes:
         layers = node.layers()

@@ -3,9 +3,9 @@
 from rich.console import Console
 from rich.text import Text
 
-from migrate.numerics.findings import Finding
-from migrate.parity.report import Layer, ParityReport
-from migrate.parity.report.tree import Node, display_name, error_text, outline, verdict
+from migrate.numerics.findings import TensorFinding
+from migrate.parity.report import LayerResult, ParityReport
+from migrate.parity.report.tree import TreeNode, display_name, error_text, outline, verdict
 from migrate.support.terminal import one_line
 from migrate.support.text import counted, listed
 
@@ -43,16 +43,16 @@ def show_report(report: ParityReport, console: Console) -> None:
     console.print(one_line(verdict(report)), style="green" if report.ok else "bold red")
 
 
-def show_finding(finding: Finding, console: Console) -> None:
+def show_finding(finding: TensorFinding, console: Console) -> None:
     first, *details = finding.lines()
     console.print(one_line(f"  {first}"))
     for line in details:
         console.print(one_line(f"    {line}"))
 
 
-def _rows(nodes: list[Node], indent: str, shows_all: bool) -> list[Row]:
+def _rows(nodes: list[TreeNode], indent: str, shows_all: bool) -> list[Row]:
     rows: list[Row] = []
-    passing: list[Node] = []
+    passing: list[TreeNode] = []
 
     def flush() -> None:
         if len(passing) > _MAX_PASSING_LINES:
@@ -76,7 +76,7 @@ def _rows(nodes: list[Node], indent: str, shows_all: bool) -> list[Row]:
     return rows
 
 
-def _summary(label: str, layers: list[Layer]) -> Row:
+def _summary(label: str, layers: list[LayerResult]) -> Row:
     forward = [layer.error for layer in layers if layer.error is not None]
     backward = [layer.gradient_error for layer in layers if layer.gradient_error is not None]
     what = layers[0].legacy if len(layers) == 1 else counted(len(layers), "layer")

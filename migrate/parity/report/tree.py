@@ -4,45 +4,45 @@ import itertools
 import math
 from dataclasses import dataclass, field
 
-from migrate.parity.report import Layer, ParityReport
+from migrate.parity.report import LayerResult, ParityReport
 from migrate.support.text import counted, listed
 
 
 @dataclass
-class Node:
+class TreeNode:
     """A layer, or a module that holds the `children`."""
 
     label: str
-    layer: Layer | None = None
-    children: list["Node"] = field(default_factory=list)
+    layer: LayerResult | None = None
+    children: list["TreeNode"] = field(default_factory=list)
 
-    def layers(self) -> list[Layer]:
+    def layers(self) -> list[LayerResult]:
         if self.layer is not None:
             return [self.layer]
         return [layer for child in self.children for layer in child.layers()]
 
 
-def outline(layers: list[Layer], depth: int = 0) -> list[Node]:
+def outline(layers: list[LayerResult], depth: int = 0) -> list[TreeNode]:
     """Nest the layers by their names, keeping them in execution order."""
 
-    def step(layer: Layer) -> str:
+    def step(layer: LayerResult) -> str:
         return "".join(layer.name.split(".")[depth : depth + 1])
 
     nodes = []
     for label, group in itertools.groupby(layers, step):
         members = list(group)
         if len(members) == 1 and members[0].name.count(".") > depth:
-            nodes.append(Node(members[0].name.split(".", depth)[-1], members[0]))
+            nodes.append(TreeNode(members[0].name.split(".", depth)[-1], members[0]))
         elif any(layer.name.count(".") > depth for layer in members):
-            nodes.append(Node(label, children=outline(members, depth + 1)))
+            nodes.append(TreeNode(label, children=outline(members, depth + 1)))
         else:
             # A fault in a module's own code has no further step in its name.
             own = "forward()" if depth or len(layers) > 1 else "the model"
-            nodes += [Node(label or own, layer) for layer in members]
+            nodes += [TreeNode(label or own, layer) for layer in members]
     return nodes
 
 
-def display_name(layer: Layer) -> str:
+def display_name(layer: LayerResult) -> str:
     return layer.name or "the model's forward()"
 
 

@@ -16,7 +16,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from migrate.inputs.meta import ShapesOnly, on_meta
 from migrate.numerics.compare import compare
-from migrate.parity.capture.borrowing import borrowed, intercepted
+from migrate.parity.capture.borrowing import intercepted, temporary_state
 from migrate.shims.aliasing import Container
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.builder import Built
@@ -143,7 +143,7 @@ class _Replay:
     def run(self) -> "_Replay":
         model = self.cache.built.model
         # The cache is arbitrary data. Where it stops making sense, what was confirmed stands.
-        with borrowed(model, self.train), torch.no_grad(), suppress(Exception):
+        with temporary_state(model, self.train), torch.no_grad(), suppress(Exception):
             x = self.cache.field(model, "innode", "data", "input", 0)
             if x is None:
                 x = mapped(lambda _: torch.empty(0), model.expects(None))

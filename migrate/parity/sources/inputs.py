@@ -13,10 +13,10 @@ from migrate.errors import MigrateError
 from migrate.inputs.examples import choose_example, describe, read_input
 from migrate.inputs.trial import INPUT_ERRORS, call
 from migrate.loaders.tensor_files import load_tensors
-from migrate.parity.capture.borrowing import borrowed
+from migrate.parity.capture.borrowing import temporary_state
 from migrate.parity.capture.nested import numbers_as_tensors, tensors_in
-from migrate.parity.capture.trace import Stimulus
-from migrate.parity.options import Options
+from migrate.parity.capture.trace import Inputs
+from migrate.parity.options import CheckOptions
 from migrate.shims.base import Criterion
 from migrate.shims.builder import Built
 from migrate.shims.values import Value, is_table, mapped
@@ -24,7 +24,7 @@ from migrate.shims.values import Value, is_table, mapped
 _TENSOR_SUFFIXES = (".t7", ".npy", ".npz", ".pt", ".pth", ".safetensors")
 
 
-def given_stimulus(options: Options, label: str) -> Stimulus:
+def given_inputs(options: CheckOptions, label: str) -> Inputs:
     """For an old side that cannot say what it takes."""
     x, target = given_values(options)
     if x is None and not options.input_shapes:
@@ -33,19 +33,19 @@ def given_stimulus(options: Options, label: str) -> Stimulus:
         generator = torch.Generator().manual_seed(0)
         drawn = [torch.randn(tuple(shape), generator=generator) for shape in options.input_shapes]
         x = drawn if len(drawn) > 1 else drawn[0]
-    return Stimulus(x, target, options.train)
+    return Inputs(x, target, options.train)
 
 
-def stimulus_for(built: Built, file: str, options: Options) -> Stimulus:
+def inputs_for(built: Built, file: str, options: CheckOptions) -> Inputs:
     """What the user gave, or else an input that the shims accept."""
     is_criterion = isinstance(built.model, Criterion)
     x, target = given_values(options)
     if is_criterion and (x is not None or target is not None):
-        stimulus = given_stimulus(options, file)
+        inputs = given_inputs(options, file)
         if target is None and is_table(x) and len(x) == 2 and _needs_target(built):
             x, target = x
-            return Stimulus(x, target, options.train, is_for_criterion=True)
-        return replace(stimulus, is_for_criterion=True)
+            return Inputs(x, target, options.train, is_for_criterion=True)
+        return replace(inputs, is_for_criterion=True)
     shapes = [tuple(shape) for shape in options.input_shapes]
     example = choose_example(built, file, x, shapes)
     if example is None or not example.fits_in_memory:
@@ -56,11 +56,11 @@ def stimulus_for(built: Built, file: str, options: Options) -> Stimulus:
     if x is None and not _gives_finite_output(built, value):
         value = example.tensors(positive=True)
     if is_criterion:
-        return Stimulus(value[0], value[1] if len(value) > 1 else None, options.train, True)
-    return Stimulus(value, None, options.train)
+        return Inputs(value[0], value[1] if len(value) > 1 else None, options.train, True)
+    return Inputs(value, None, options.train)
 
 
-def given_values(options: Options) -> tuple[Value, Value]:
+def given_values(options: CheckOptions) -> tuple[Value, Value]:
     """The input and the target, each None if it was not given."""
     x, target = options.example, options.target
     if options.input_file is not None:
@@ -93,7 +93,7 @@ def _as_argument(item: Value) -> Value:
 
 def _gives_finite_output(built: Built, value: Value) -> bool:
     try:
-        with borrowed(built.model, train=False), torch.no_grad():
+        with temporary_state(built.model, train=False), torch.no_grad():
             outputs = tensors_in(numbers_as_tensors(call(built.model, value)))
     except INPUT_ERRORS:
         return False

@@ -13,7 +13,7 @@ from torch import Tensor
 from migrate.errors import MigrateError
 from migrate.parity.capture.nested import tensors_in
 from migrate.parity.capture.store import Stored
-from migrate.parity.capture.trace import Call, Mask, Signal, Stimulus, Trace, Weight
+from migrate.parity.capture.trace import Activation, Call, Inputs, Mask, Trace, Weight
 from migrate.shims.values import Value
 from migrate.support.text import shortened
 
@@ -81,7 +81,7 @@ class _Reader:
                 f"{self.path}: it is not a recording, since it lacks 'input' or 'output'. "
                 "Make one with `migrate record`, or compare plain tensors with `migrate diff`."
             )
-        stimulus = Stimulus(
+        inputs = Inputs(
             self.value("input"),
             self.target(),
             train=self.metadata.get("mode") == "train",
@@ -100,49 +100,49 @@ class _Reader:
             for key in self.below["dropout"]
             if key.endswith("/kept")
         ]
-        root = self.root(stimulus, list(weights.values()))
+        root = self.root(inputs, list(weights.values()))
         root.samples = self.metadata.get("samples") == "true"
-        trace = Trace(stimulus, root, calls, root.weights, masks, is_recorded=True)
+        trace = Trace(inputs, root, calls, root.weights, masks, is_recorded=True)
         stepped = [self.stored(key) for key in self.below["output_after_step"]]
         return Recording(trace, self.metadata, stepped, float(self.metadata.get("step_size", 0)))
 
-    def root(self, stimulus: Stimulus, weights: list[Weight]) -> Call:
+    def root(self, inputs: Inputs, weights: list[Weight]) -> Call:
         kind = self.metadata.get("kind", "module")
         root = self.call("", {"path": "", "type": self.metadata.get("class", kind)}, {})
         root.weights = weights
         # A Lua number is no tensor on the new side.
-        root.inputs = [signal for signal in root.inputs if signal.value.shape]
-        if len(root.inputs) != len(tensors_in(stimulus.input)):
+        root.inputs = [activation for activation in root.inputs if activation.value.shape]
+        if len(root.inputs) != len(tensors_in(inputs.input)):
             raise ValueError("its input is not a tensor or a list")
-        has_gradients = any(signal.gradient for signal in root.inputs)
+        has_gradients = any(activation.gradient for activation in root.inputs)
         if has_gradients and not self.below["grad_output"]:
             # A criterion's backward pass starts from the loss itself.
-            for signal in root.outputs:
-                signal.gradient = Stored.of(torch.ones_like(signal.value.load()))
+            for activation in root.outputs:
+                activation.gradient = Stored.of(torch.ones_like(activation.value.load()))
         failed = self.metadata.get("backward") == "false"
         if failed or self.metadata.get("note", "").startswith("wrong"):
-            for signal in (*root.inputs, *root.outputs):
-                signal.gradient = None
+            for activation in (*root.inputs, *root.outputs):
+                activation.gradient = None
         return root
 
     def call(self, prefix: str, layer: dict[str, Any], weights: dict[str, Weight]) -> Call:
         return Call(
             str(layer["path"]),
             str(layer["type"]),
-            self.signals(f"{prefix}input", f"{prefix}grad_input"),
-            self.signals(f"{prefix}output", f"{prefix}grad_output"),
+            self.activations(f"{prefix}input", f"{prefix}grad_input"),
+            self.activations(f"{prefix}output", f"{prefix}grad_output"),
             [weights[name] for name in layer.get("weights", ()) if name in weights],
             is_leaf=bool(layer.get("leaf", True)),
             samples=bool(layer.get("samples", False)),
         )
 
-    def signals(self, values: str, gradients: str) -> list[Signal]:
+    def activations(self, values: str, gradients: str) -> list[Activation]:
         found = []
         for key in self.below[values]:
             value, gradient_key = self.stored(key), gradients + key.removeprefix(values)
             gradient = self.stored(gradient_key, value.shape) if gradient_key in self.keys else None
             fits = gradient is not None and gradient.shape == value.shape
-            found.append(Signal(value, gradient if fits else None))
+            found.append(Activation(value, gradient if fits else None))
         return found
 
     def weights(self, group: str, results: str) -> dict[str, Weight]:

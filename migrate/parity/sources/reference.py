@@ -15,10 +15,10 @@ from migrate.loaders.load import load_file
 from migrate.loaders.objects import TorchObject
 from migrate.models import lua_value
 from migrate.parity.capture.runner import class_name
-from migrate.parity.capture.trace import Stimulus
-from migrate.parity.options import Options
+from migrate.parity.capture.trace import Inputs
+from migrate.parity.options import CheckOptions
 from migrate.parity.sources.cached_outputs import CachedEvidence, check_cached
-from migrate.parity.sources.inputs import given_stimulus, stimulus_for
+from migrate.parity.sources.inputs import given_inputs, inputs_for
 from migrate.parity.sources.port import as_module
 from migrate.parity.sources.recording import Recording, is_safetensors_file, read_recording
 from migrate.shims.base import Shim
@@ -32,7 +32,7 @@ SHIMS = "the Torch7 shims"
 @dataclass
 class Reference:
     label: str
-    stimulus: Stimulus
+    inputs: Inputs
     # At least one of these two. With both, the module shows the layers that the recording lacks.
     module: nn.Module | None = None
     recording: Recording | None = None
@@ -51,18 +51,18 @@ class Reference:
         return f"{recorded}, and layer by layer {live}" if self.module is not None else recorded
 
 
-def load_reference(old: Any, options: Options) -> Reference:
+def load_reference(old: Any, options: CheckOptions) -> Reference:
     if not isinstance(old, str | os.PathLike):
         module = as_module(old, "OLD")
         if isinstance(module, Shim) and options.target is None:
             built = _as_built(module)
-            return Reference(class_name(module), stimulus_for(built, "OLD", options), module)
-        return Reference(class_name(module), given_stimulus(options, "OLD"), module)
+            return Reference(class_name(module), inputs_for(built, "OLD", options), module)
+        return Reference(class_name(module), given_inputs(options, "OLD"), module)
     path = Path(old)
     if is_safetensors_file(path):
         return _recorded(path, options)
     built = _built(path, options.key)
-    reference = Reference(str(path), stimulus_for(built, str(path), options))
+    reference = Reference(str(path), inputs_for(built, str(path), options))
     return _with_shims(reference, built)
 
 
@@ -90,10 +90,10 @@ def _with_shims(reference: Reference, built: Built) -> Reference:
     return replace(reference, module=built.model, cached=cached, notes=notes)
 
 
-def _recorded(path: Path, options: Options) -> Reference:
+def _recorded(path: Path, options: CheckOptions) -> Reference:
     recording = read_recording(path)
-    stimulus = recording.trace.stimulus
-    reference = Reference(str(path), stimulus, recording=recording)
+    inputs = recording.trace.inputs
+    reference = Reference(str(path), inputs, recording=recording)
     is_other = Path(options.input_file or path).resolve() != path.resolve()
     if (
         is_other
@@ -113,9 +113,9 @@ def _recorded(path: Path, options: Options) -> Reference:
             if model.suffix == ".t7":
                 reference.notes.append(f"{model} cannot be run, so no layer can be named.")
             continue
-        reference.stimulus = replace(stimulus, train=stimulus.train or options.train)
+        reference.inputs = replace(inputs, train=inputs.train or options.train)
         return _with_shims(reference, built)
-    if options.train and not stimulus.train:
+    if options.train and not inputs.train:
         raise MigrateError(f"{path}: it is of evaluation mode. Record it again with --train.")
     return reference
 
