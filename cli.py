@@ -250,11 +250,10 @@ def record(**options: Any) -> "Report":
 def diff(a: Path, b: Path, tolerance: float | None, html: Path | None) -> "Report":
     """Compare two files of tensors, and say how B differs from A."""
     from migrate.parity.diff import diff_files
-    from migrate.parity.report.html import write_diff
 
     report = diff_files(a, b, tolerance)
     if html:
-        write_diff(report, html)
+        report.write_html(html)
     return report
 
 

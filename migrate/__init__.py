@@ -7,10 +7,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from migrate.errors import MigrateError, MigrateWarning
+from migrate.loaders.objects import IdentityKey, LuaFunction, TorchObject
 
 __all__ = [
+    "IdentityKey",
+    "LuaFunction",
     "MigrateError",
     "MigrateWarning",
+    "ParityReport",
+    "TorchObject",
     "assert_parity",
     "check",
     "convert",
@@ -22,6 +27,7 @@ __all__ = [
 
 # Imported on first use: torch costs seconds, and `--help` and the codemod do without it.
 _HOMES = {
+    "ParityReport": "migrate.parity.report",
     "assert_parity": "migrate.parity.check",
     "check": "migrate.parity.check",
     "convert": "migrate.conversion.convert",
@@ -38,6 +44,7 @@ if TYPE_CHECKING:
     from migrate.loaders.t7.writer import save
     from migrate.models import load_module
     from migrate.parity.check import assert_parity, check
+    from migrate.parity.report import ParityReport
 else:
 
     def __getattr__(name: str) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 from migrate.loaders.load import LoadedFile, load_file
 from migrate.loaders.t7.torchfile import adopt
 from migrate.shims.base import Shim
-from migrate.shims.builder import build
+from migrate.shims.builder import Built, build
 from migrate.shims.legacy_nn import as_lua
 from migrate.shims.lookup import find_model
 
@@ -17,11 +17,16 @@ def load_module(source: Any, key: str | None = None) -> Shim:
     `source` is a path, or what `migrate.load` or `torchfile.load` gave. `key` is the dotted path
     to the model in a table that holds several.
     """
+    return load_built(source, key).model
+
+
+def load_built(source: Any, key: str | None, *, warn: bool = True) -> Built:
+    """The shims of the model at `key`, with what was learnt in building them."""
     if isinstance(source, str | os.PathLike):
         file, root = str(source), lua_value(load_file(source))
     else:
         file, root = "the loaded value", as_lua(adopt(source))
-    return build(find_model(root, key, file).source, file).model
+    return build(find_model(root, key, file).source, file, warn=warn)
 
 
 def lua_value(loaded: LoadedFile) -> Any:

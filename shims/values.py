@@ -39,7 +39,8 @@ def forget_within(module: nn.Module) -> None:
     """Drop the state that the recurrent layers inside `module` keep between calls."""
     for child in module.children():
         forget = getattr(child, "forget", None)
-        if forget is None:
+        # A hand-written LSTM may have a gate of that name.
+        if forget is None or isinstance(forget, nn.Module | Tensor):
             forget_within(child)
         else:
             forget()

@@ -17,6 +17,7 @@ from migrate.codemods.findings import Finding
 from migrate.codemods.source import Source
 from migrate.codemods.versions import Python, TorchVersion
 from migrate.support.terminal import one_line, plain_console, printable
+from migrate.support.text import counted
 
 FORMAT_VERSION = 1
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -111,7 +112,7 @@ class CodemodReport:
 
     def _assumptions(self) -> list[str]:
         def share(count: int, among: Counter[Any]) -> str:
-            return f" for {_count(count, 'file')}" if len(among) > 1 else ""
+            return f" for {counted(count, 'file')}" if len(among) > 1 else ""
 
         lines = [
             f"Assumed PyTorch {version}{share(count, self.torch)}: {version.reason}."
@@ -125,14 +126,14 @@ class CodemodReport:
 
     def _summary(self) -> list[str]:
         left = len(self.open_findings)
-        fixes = _count(len(self.findings) - left, "rewrite")
+        fixes = counted(len(self.findings) - left, "rewrite")
         verb = "Made" if self.mode is Mode.WRITE else "Would make"
-        lines = [f"{verb} {fixes} in {len(self.changed)} of {_count(self.files, 'file')}."]
+        lines = [f"{verb} {fixes} in {len(self.changed)} of {counted(self.files, 'file')}."]
         if self.changed and self.mode is Mode.DIFF:
             lines[0] += " Apply them with --write."
         if left:
             lines.append(
-                f"{_count(left, 'finding')} left open. --explain CODE says more about each."
+                f"{counted(left, 'finding')} left open. --explain CODE says more about each."
             )
         guessed = [version for version in self.torch if version.is_old and not version.is_given]
         if left and self.changed and guessed:
@@ -141,10 +142,6 @@ class CodemodReport:
                 "or they may miss what is still open."
             )
         return lines
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _relative(path: Path) -> str:

@@ -17,6 +17,7 @@ from migrate.codemods.index.project import Project
 from migrate.codemods.scalar_reads import scalar_reads
 from migrate.codemods.source import Source
 from migrate.codemods.versions import CURRENT, Python, Release, TorchVersion
+from migrate.support.python_source import CONVERTED_FROM_TORCH7
 
 # A name stands for itself, and for everything inside it if it ends with a dot.
 _GONE_IN = {
@@ -106,7 +107,7 @@ def _detect(project: Project, sources: list[Source], known: TorchVersion) -> dic
 
 def _tells_the_age(source: Source) -> bool:
     """A converted model or an ignored file, such as our recorder, is no part of the old code."""
-    is_converted = source.text.partition("\n")[0].endswith(", converted from Torch7.")
+    is_converted = source.text.partition("\n")[0].endswith(CONVERTED_FROM_TORCH7)
     return not (is_converted or source.suppresses("any rule"))
 
 

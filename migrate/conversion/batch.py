@@ -17,7 +17,7 @@ from migrate.conversion.options import ConvertOptions
 from migrate.conversion.report import Conversion
 from migrate.errors import MigrateError
 from migrate.support.process import usable_cores
-from migrate.support.terminal import Progress, Report, one_line, printable
+from migrate.support.terminal import Progress, Report, one_line, print_table, printable
 
 # A worker holds torch, and the weights twice: in the shims and in the model it verifies.
 WORKER_BYTES = 500_000_000
@@ -56,18 +56,12 @@ class Batch:
         for result in self.results:
             for remark in _remarks(result):
                 console.print(printable(remark))
-        rows = [("File", "Result", "Folder")] + [
-            (
-                one_line(r.source),
-                _verdict(r),
-                one_line(r.folder) if isinstance(r, Conversion) else "",
-            )
+        rows = [
+            (str(r.source), _verdict(r), str(r.folder) if isinstance(r, Conversion) else "")
             for r in self.results
         ]
-        widths = [max(len(row[column]) for row in rows) for column in (0, 1)]
         console.print()
-        for file, verdict, folder in rows:
-            console.print(f"{file:{widths[0]}}  {verdict:{widths[1]}}  {folder}".rstrip())
+        print_table(console, [("File", "Result", "Folder"), *rows])
         counts = Counter(map(_verdict, self.results))
         console.print(", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
 

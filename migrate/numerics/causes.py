@@ -9,14 +9,13 @@ from torch import Tensor
 
 from migrate.loaders.describe import dimensions, type_name
 from migrate.numerics.compare import gaps_between, scale_of
+from migrate.numerics.tolerances import CAUSE_LEFT_OVER
 from migrate.support.text import counted
 
 _MAX_SHIFT = 16
 _MAX_PERMUTED_RANK = 5
 # With fewer distinct values, a pattern may be chance.
 _MIN_DISTINCT = 4
-# What is left after an explanation must also be this small beside the difference itself.
-_LEFT_OVER = 0.1
 _PROBE_SIZE = 4096
 
 
@@ -39,7 +38,7 @@ class _Search:
         self.old, self.new = old.double(), new.double()
         self.allowed = tolerance * scale_of(old)
         if old.shape == new.shape:
-            self.allowed = min(self.allowed, _LEFT_OVER * gaps_between(old, new).max().item())
+            self.allowed = min(self.allowed, CAUSE_LEFT_OVER * gaps_between(old, new).max().item())
 
     def causes(self) -> Iterator[str]:
         yield from self.transposed()

@@ -7,11 +7,8 @@ import torch
 from torch import Tensor
 
 from migrate.errors import MigrateError
+from migrate.numerics.tolerances import BY_DTYPE, SENTINEL
 
-# What rounding explains between two runtimes. Whole numbers must be equal.
-TOLERANCES = {torch.bfloat16: 4e-2, torch.float16: 5e-3, torch.float32: 1e-4, torch.float64: 1e-7}
-# An empty pooling window gives the lowest float, which is no measure of the rest.
-_SENTINEL = 1e30
 _CHUNK = 1 << 18
 
 
@@ -44,7 +41,7 @@ def check_tolerance(tolerance: float | None) -> None:
 
 def tolerance_for(*tensors: Tensor) -> float:
     """That of the coarsest type."""
-    return max(TOLERANCES.get(tensor.dtype, 0.0) for tensor in tensors)
+    return max(BY_DTYPE.get(tensor.dtype, 0.0) for tensor in tensors)
 
 
 def compare(old: Tensor, new: Tensor, tolerance: float | None = None) -> Difference:
@@ -78,7 +75,7 @@ def gaps_between(old: Tensor, new: Tensor) -> Tensor:
 def scale_of(tensor: Tensor) -> float:
     sizes = (tensor if tensor.dtype == torch.float32 else _wide(tensor)).abs()
     largest = sizes.max().item()
-    return largest if largest < _SENTINEL else sizes.where(sizes < _SENTINEL, 0).max().item()
+    return largest if largest < SENTINEL else sizes.where(sizes < SENTINEL, 0).max().item()
 
 
 def _wide(tensor: Tensor) -> Tensor:

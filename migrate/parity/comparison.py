@@ -10,6 +10,7 @@ from migrate.errors import MigrateError
 from migrate.inputs.examples import describe
 from migrate.numerics.compare import tolerance_for
 from migrate.numerics.findings import TensorFinding
+from migrate.numerics.tolerances import SAME_RUNTIME_SHARE
 from migrate.parity.capture.runner import Side, Variant
 from migrate.parity.capture.store import TensorStore
 from migrate.parity.capture.trace import Trace
@@ -21,16 +22,14 @@ from migrate.parity.replay.blame import Blame, finding_for
 from migrate.parity.replay.replay import MODEL, Replay, Results, as_a_whole
 from migrate.parity.replay.rounding import Mismatches, faults_among
 from migrate.parity.replay.sgd_step import after_one_step
-from migrate.parity.report import ParityReport, Run
-from migrate.parity.sources.numbering import counted_from_zero
+from migrate.parity.report import ParityReport
+from migrate.parity.results import Run
 from migrate.parity.sources.port import Port
 from migrate.parity.sources.recording import Recording
-from migrate.parity.sources.reference import Reference
+from migrate.parity.sources.reference import Reference, counted_from_zero
 from migrate.support.terminal import Progress
 from migrate.support.text import counted, describe_error, listed
 
-# A layer that runs on the same kernels as its reference gets this share of the tolerance.
-_SAME_RUNTIME = 0.2
 _FINDINGS_PER_RUN = 2
 
 WideTrace = Callable[[], Trace | None]
@@ -59,7 +58,7 @@ class Comparison:
         trace = self._trace()
         self.progress("Pairing the layers")
         matching = match_layers(trace, self.side, self._hints(trace))
-        strictness = 1.0 if trace.is_recorded else _SAME_RUNTIME
+        strictness = 1.0 if trace.is_recorded else SAME_RUNTIME_SHARE
         replay = Replay(trace, self.side, matching, self.store, self.options.tolerance, strictness)
         self.progress("Comparing layer by layer")
         results = replay.run()

@@ -1,6 +1,5 @@
 """`migrate diff`: compares two files of tensors."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,11 +10,12 @@ from torch import Tensor
 
 from migrate.errors import MigrateError
 from migrate.loaders.describe import describe
-from migrate.loaders.keys import step_name
 from migrate.loaders.objects import TorchObject
 from migrate.loaders.tensor_files import load_tensors
 from migrate.numerics.compare import check_tolerance, compare
 from migrate.numerics.findings import TensorFinding, examine, finite_or_none
+from migrate.parity.capture.nested import as_tensor, leaves_by_path
+from migrate.parity.report.html import finding_cards, write_page
 from migrate.parity.report.text import show_finding
 from migrate.support.terminal import one_line
 from migrate.support.text import counted
@@ -84,10 +84,15 @@ class DiffReport:
             console.print("The others are in --format json.")
         console.print(self.verdict(), style="bold red" if self.findings else "green")
 
+    def write_html(self, path: Path) -> None:
+        facts = {"New": str(self.new), "Old": str(self.old)}
+        sections = {"Differences": finding_cards(self.findings)}
+        write_page(path, not self.findings, self.verdict(), facts, sections)
+
 
 def diff_files(old: Path, new: Path, tolerance: float | None = None) -> DiffReport:
     check_tolerance(tolerance)
-    olds, news = (dict(_leaves(load_tensors(path), "")) for path in (old, new))
+    olds, news = (dict(leaves_by_path(load_tensors(path))) for path in (old, new))
     for path, found in ((old, olds), (new, news)):
         if not any(
             _is_numeric(value) and torch.as_tensor(value).numel() for value in found.values()
@@ -98,15 +103,6 @@ def diff_files(old: Path, new: Path, tolerance: float | None = None) -> DiffRepo
         news = dict(zip(olds, news.values(), strict=True))
     entries = [_entry(name, olds, news, tolerance) for name in olds | news]
     return DiffReport(old, new, entries)
-
-
-def _leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict | list | tuple):
-        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            step = step if isinstance(step, str) else step_name(step)
-            yield from _leaves(item, f"{name}/{step}" if name else step)
-    else:
-        yield name, value
 
 
 def _is_numeric(value: Any) -> bool:
@@ -129,15 +125,9 @@ def _entry(
         if isinstance(old, TorchObject) or describe(old) == describe(new):
             problem = f"{describe(old)}, which differs or cannot be compared"
         return DiffEntry(name, torch.inf, TensorFinding(subject, problem=problem))
-    old, new = _as_tensor(old), _as_tensor(new)
+    old, new = as_tensor(old), as_tensor(new)
     # Torch7 has no 0-d tensors.
     new = new.reshape(old.shape) if old.numel() == new.numel() == 1 else new
     difference = compare(old, new, tolerance)
     finding = None if difference.ok else examine(subject, old, new, difference)
     return DiffEntry(name, difference.error, finding)
-
-
-def _as_tensor(value: Tensor | float) -> Tensor:
-    if isinstance(value, Tensor):
-        return value.detach().to_dense()
-    return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else torch.long)

@@ -11,7 +11,6 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-import torch
 from rich.console import Console
 from safetensors.torch import save_file
 
@@ -19,12 +18,13 @@ from migrate.errors import MigrateError, MigrateWarning
 from migrate.loaders.load import load_file
 from migrate.loaders.t7.writer import save
 from migrate.models import lua_value
+from migrate.parity.capture.nested import as_tensor, leaves_by_path
 from migrate.parity.options import CheckOptions
 from migrate.parity.sources.inputs import given_values, inputs_for
 from migrate.parity.sources.recording import is_safetensors_file, read_recording
 from migrate.shims.builder import build_partially
 from migrate.shims.lookup import find_model
-from migrate.shims.values import Value, is_table
+from migrate.shims.values import Value
 from migrate.support.files import replacing
 from migrate.support.terminal import one_line
 from migrate.support.text import counted
@@ -70,7 +70,9 @@ def record(
         recorder = Path(folder, _SCRIPTS[".py" if is_python else ".lua"])
         recorder.write_bytes(_script(recorder.suffix))
         prepare = _python_arguments if is_python else _lua_arguments
-        arguments = [*prepare(model, options, Path(folder)), *["--train"] * options.train]
+        arguments = prepare(model, options, Path(folder))
+        if options.train:
+            arguments.append("--train")
         arguments += [word for name in requires for word in ("--require", name)]
         interpreter = _interpreter(python if is_python else th or "th", is_python)
         _run([interpreter, str(recorder), model, "-o", str(scratch), *arguments], model)
@@ -140,7 +142,9 @@ def _python_arguments(model: str, options: CheckOptions, folder: Path) -> list[s
     arguments = ["--weights", os.fspath(options.weights)] if options.weights else []
     for name, value in (("input", x), ("target", target)):
         if value is not None and not isinstance(value, str):
-            save_file(_flattened(name, value), folder / f"{name}.safetensors")
+            parts = leaves_by_path(value, name)
+            tensors = {path: as_tensor(item).contiguous().clone() for path, item in parts}
+            save_file(tensors, folder / f"{name}.safetensors")
             arguments += [f"--{name}", str(folder / f"{name}.safetensors")]
     return arguments + _plain_arguments(x, target, options)
 
@@ -149,15 +153,6 @@ def _plain_arguments(x: Value, target: Value, options: CheckOptions) -> list[str
     shapes = [",".join(map(str, shape)) for shape in options.input_shapes if x is None]
     arguments = [word for shape in shapes for word in ("--input-shape", shape)]
     return arguments + (["--target", target] if isinstance(target, str) else [])
-
-
-def _flattened(name: str, value: Value) -> dict[str, torch.Tensor]:
-    if not is_table(value):
-        is_float = isinstance(value, float)
-        tensor = torch.as_tensor(value, dtype=torch.float64 if is_float else None)
-        return {name: tensor.clone(memory_format=torch.contiguous_format)}
-    parts = (_flattened(f"{name}/{position}", item) for position, item in enumerate(value))
-    return {key: tensor for part in parts for key, tensor in part.items()}
 
 
 def _interpreter(name: str | None, is_python: bool) -> str:

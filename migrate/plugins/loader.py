@@ -4,7 +4,6 @@ import ast
 import hashlib
 import sys
 import traceback
-import types
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,6 +12,7 @@ from migrate.errors import MigrateError, MigrateWarning
 from migrate.shims import registry
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported
+from migrate.support.python_source import run_as_module
 
 
 def load_plugins(paths: Iterable[Path]) -> None:
@@ -27,15 +27,11 @@ def _load(path: Path) -> None:
     name = "migrate_plugin_" + hashlib.sha256(ascii(location).encode() + source).hexdigest()[:16]
     if name in sys.modules:
         return
-    # The converter finds the source of a class through sys.modules.
-    module = sys.modules[name] = types.ModuleType(name)
-    module.__file__ = location
     before = set(registry.entries())
     try:
-        tree = ast.parse(source, location)
-        exec(compile(tree, location, "exec", dont_inherit=True), vars(module))
+        # The converter finds the source of a class through sys.modules.
+        run_as_module(Path(location), name)
     except (Exception, SystemExit) as error:
-        del sys.modules[name]
         raise _failure(path, location, error) from error
     added = [entry for entry in registry.entries() if entry not in before]
     if not added:
@@ -44,7 +40,7 @@ def _load(path: Path) -> None:
             MigrateWarning,
             stacklevel=3,
         )
-    unwritten = _unwritten_forwards(tree)
+    unwritten = _unwritten_forwards(ast.parse(source))
     for entry in added:
         if entry.shim.__name__ in unwritten:
             _refuse(entry, f"write its forward in {path}, line {unwritten[entry.shim.__name__]}")

@@ -1,6 +1,5 @@
 """Writes a plug-in for the unknown classes of a file, with only `forward` left to fill in."""
 
-import keyword
 import re
 import shlex
 from collections import defaultdict
@@ -22,7 +21,7 @@ from migrate.shims.base import Shim
 from migrate.shims.builder import build_partially
 from migrate.shims.lookup import find_model, find_modules
 from migrate.support.files import replacing
-from migrate.support.python_source import formatted
+from migrate.support.python_source import formatted, identifier
 from migrate.support.terminal import one_line
 from migrate.support.text import counted, listed, shortened
 
@@ -92,7 +91,7 @@ def write_skeleton(path: Path, out: Path, key: str | None = None, force: bool = 
         raise MigrateError(f"{out}: it exists. Name another file with -o, or pass --force.")
     taken = _IMPORTED | _BUILT_IN
     drafts = [
-        _Draft(typename, _identifier(typename.rpartition(".")[2], taken), layers)
+        _Draft(typename, _free_name(typename.rpartition(".")[2], taken), layers)
         for typename, layers in _unknown_layers(path, key).items()
     ]
     if drafts:
@@ -114,15 +113,13 @@ def _unknown_layers(path: Path, key: str | None) -> dict[str, list[TorchObject]]
     return dict(sorted(unknown.items()))
 
 
-def _identifier(text: str, taken: set[str]) -> str:
+def _free_name(text: str, taken: set[str]) -> str:
     """A name that is free, which is then added to `taken`."""
-    name = re.sub(r"\W", "_", text[:40], flags=re.ASCII).strip("_") or "unnamed"
-    name = f"_{name}" if name[0].isdigit() else name
-    name = free = f"{name}_" if keyword.iskeyword(name) else name
-    if free in taken:
-        free = f"{name}_" if f"{name}_" not in taken else f"{name}_{len(taken)}"
-    taken.add(free)
-    return free
+    name = identifier(text, taken)
+    if name in taken:
+        name = f"{name}{len(taken)}"
+    taken.add(name)
+    return name
 
 
 def _remark(text: str) -> str:
@@ -210,8 +207,8 @@ class _Draft:
                 self.left_out.append(_remark(f"{lua_name}: {describe(uses[0][1])}"))
             return
         role = kinds.pop()
-        name = _identifier("layers" if lua_name == "modules" else lua_name, taken)
-        argument = _identifier(f"{name}_shape", taken) if role in _TENSORS else name
+        name = _free_name("layers" if lua_name == "modules" else lua_name, taken)
+        argument = _free_name(f"{name}_shape", taken) if role in _TENSORS else name
         optional = len(kept) < len(self.layers) and role is not Role.FLAG
         examples = [value for _, value in kept]
         self.members.append(_Member(lua_name, name, argument, role, optional, examples))

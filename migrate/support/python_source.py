@@ -1,6 +1,13 @@
-"""Formats the Python code that we write for the user."""
+"""Python that we write for the user, and Python of the user's that we run."""
 
+import keyword
+import re
 import subprocess
+import sys
+import types
+import unicodedata
+from collections.abc import Container
+from pathlib import Path
 
 from ruff.__main__ import find_ruff_bin
 
@@ -8,16 +15,47 @@ from migrate.errors import MigrateError
 
 # ruff's default, so that the user's own `ruff format` changes nothing.
 LINE_LENGTH = 88
+MAX_NAME_LENGTH = 48
+# The first line of every model.py ends in this. The codemod knows converted models by it.
+CONVERTED_FROM_TORCH7 = ", converted from Torch7."
 
 
 def formatted(source: str) -> str:
-    command = ["format", "--isolated", "--no-cache", f"--line-length={LINE_LENGTH}", "-"]
+    """With its imports merged and sorted, and laid out by ruff."""
+    # Without `src`, a folder in the working directory would make a package count as the user's.
+    with_imports = _ruff(source, "check", "--select=I", "--fix-only", "--config=src=[]")
+    return _ruff(with_imports, "format")
+
+
+def _ruff(source: str, *command: str) -> str:
+    options = ["--isolated", "--no-cache", f"--line-length={LINE_LENGTH}", "-"]
     try:
         done = subprocess.run(
-            [find_ruff_bin(), *command], input=source.encode(), capture_output=True
+            [find_ruff_bin(), *command, *options], input=source.encode(), capture_output=True
         )
     except OSError as error:
         raise MigrateError(f"cannot run ruff to format the code: {error}. Reinstall it.") from error
     if done.returncode:
         raise RuntimeError(f"the generated code is invalid: {done.stderr.decode()}\n{source}")
     return done.stdout.decode().replace("\r\n", "\n")
+
+
+def identifier(text: str, reserved: Container[str] = ()) -> str:
+    """A safe Python name made from text out of a file."""
+    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    name = re.sub(r"\W+", "_", plain).strip("_")[:MAX_NAME_LENGTH] or "layer"
+    if name[0].isdigit():
+        name = f"layer_{name}"
+    return f"{name}_" if keyword.iskeyword(name) or name in reserved else name
+
+
+def run_as_module(path: Path, name: str, package: str | None = None) -> types.ModuleType:
+    """Run a file, and leave no bytecode beside it. Unless it fails, it stays in `sys.modules`."""
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__file__, module.__package__ = str(path), package
+    try:
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

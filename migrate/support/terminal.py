@@ -1,10 +1,11 @@
 """What the commands share when they talk to a person."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 Progress = Callable[[str], None]
@@ -51,3 +52,14 @@ def spinner() -> Iterator[Progress]:
         return
     with console.status("Starting") as status:
         yield lambda step: status.update(Text(one_line(step)))
+
+
+def print_table(console: Console, rows: Iterable[Sequence[str | Text]]) -> None:
+    """Aligned columns that are never wrapped or cut, however narrow the terminal."""
+    table = Table.grid(padding=(0, 2))
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else Text(one_line(cell)) for cell in row))
+    for segments in console.render_lines(table, console.options.update_width(1 << 16), pad=False):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()
+        console.print(line)

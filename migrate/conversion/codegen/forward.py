@@ -17,8 +17,9 @@ from migrate.conversion.ir.nodes import (
     Variable,
     variables,
 )
-from migrate.conversion.passes.names import RESERVED_VARIABLES, identifier
+from migrate.conversion.passes.names import RESERVED_VARIABLES
 from migrate.conversion.passes.simplify import count_reads
+from migrate.support.python_source import identifier
 
 # The longest expression that still fits a line beside its indentation and target.
 MAX_WIDTH = 72

@@ -1,7 +1,6 @@
 """Writes model.py."""
 
 import re
-import sys
 from dataclasses import dataclass
 
 import torch
@@ -21,8 +20,7 @@ from migrate.conversion.ir.nodes import (
     Variable,
     all_nodes,
 )
-from migrate.conversion.passes.class_names import class_names
-from migrate.conversion.passes.names import numbered
+from migrate.conversion.passes.names import class_names, numbered
 from migrate.shims.values import forget_within
 from migrate.support.python_source import formatted
 
@@ -57,7 +55,7 @@ def render(module: ModelFile) -> str:
     generated = "\n\n\n".join([*classes, _model_class(module, copier), _loader(module, copier)])
     imports = {line for pattern, line in _IMPORTS.items() if re.search(pattern, generated)}
     constant = f"WEIGHTS = Path(__file__).with_name({module.weights.file!r})"
-    parts = [f'"""{module.docstring}"""', _import_block(imports | copier.imports), constant]
+    parts = [f'"""{module.docstring}"""', "\n".join(sorted(imports | copier.imports)), constant]
     return formatted("\n\n".join([*parts, *copier.definitions, generated]) + "\n")
 
 
@@ -158,23 +156,3 @@ def _loader(module: ModelFile, copier: Copier) -> str:
         '    """Return the model with its weights, in evaluation mode."""\n'
         f"    model = Model()\n    {load}\n    return model.eval()"
     )
-
-
-def _import_block(lines: set[str]) -> str:
-    """Sorted and merged as isort would."""
-    plain = sorted(line for line in lines if line.startswith("import "))
-    names: dict[str, set[str]] = {}
-    for line in lines.difference(plain):
-        _, home, _, name = line.split(" ", 3)
-        names.setdefault(home, set()).add(name)
-
-    def order(name: str) -> tuple[bool, bool, str]:
-        return not (name.isupper() and len(name) > 1), not name[0].isupper(), name.lower()
-
-    merged = [
-        f"from {home} import {', '.join(sorted(names[home], key=order))}" for home in sorted(names)
-    ]
-    sections: dict[bool, list[str]] = {True: [], False: []}
-    for line in plain + merged:
-        sections[line.split()[1].partition(".")[0] in sys.stdlib_module_names].append(line)
-    return "\n\n".join("\n".join(section) for section in sections.values())

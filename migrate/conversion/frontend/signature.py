@@ -9,7 +9,7 @@ from torch import Tensor
 from migrate.conversion.ir.layers import untraced
 from migrate.conversion.ir.literals import default_arguments
 from migrate.conversion.ir.nodes import Op, Program, Scope, Statement, Variable
-from migrate.conversion.passes.names import RESERVED_VARIABLES, identifier, numbered
+from migrate.conversion.passes.names import RESERVED_VARIABLES, numbered
 from migrate.conversion.passes.simplify import drop_unread, list_items
 from migrate.inputs.examples import ExampleInput
 from migrate.loaders.describe import type_name
@@ -17,6 +17,7 @@ from migrate.shims.base import Criterion
 from migrate.shims.builder import Built, widened
 from migrate.shims.input_hints import Expected, InputHint, item_of
 from migrate.shims.values import Value, is_table
+from migrate.support.python_source import identifier
 
 MAX_DESCRIBED_INPUTS = 8
 

@@ -13,9 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from migrate.conversion.ir.layers import CannotConvert
-from migrate.conversion.output.verify import Expectation, as_arguments, repeatably, verify
+from migrate.conversion.output.verify import Expectation, as_arguments, verify
 from migrate.conversion.report import Verification
 from migrate.inputs.trial import INPUT_ERRORS
+from migrate.numerics.seeding import seeded
 from migrate.shims.values import Value, leaves, mapped
 
 # A batch of one would be baked in. Verifying at another size shows that this one is not.
@@ -46,7 +47,7 @@ def export(model: nn.Module, example: Value, path: Path) -> Verification:
         )
     try:
         traced, other = (_with_batch(example, size) for size in (TRACED_BATCH, VERIFIED_BATCH))
-        with repeatably():
+        with seeded(), torch.no_grad():
             expectation = Expectation(other, model(*as_arguments(other)))
     except INPUT_ERRORS:
         raise CannotConvert(

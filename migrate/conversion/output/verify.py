@@ -15,13 +15,15 @@ from torch import Tensor
 from migrate.conversion.report import Verification
 from migrate.inputs.examples import ExampleInput, describe
 from migrate.inputs.trial import INPUT_ERRORS, call
-from migrate.parity.sources.cached_outputs import check_cached
+from migrate.numerics.compare import compare
+from migrate.numerics.seeding import seeded
+from migrate.numerics.tolerances import SAME_CODE
+from migrate.parity import check_cached
 from migrate.shims.base import Shim
 from migrate.shims.builder import Built
 from migrate.shims.values import Value, is_table, leaves, mapped
+from migrate.support.python_source import run_as_module
 
-# Of the largest magnitude in the tensor. Both sides run the same kernels, nearly always.
-TOLERANCE = {torch.float32: 1e-4, torch.float64: 1e-9}
 SHIMS = "the Torch7 shims"
 CACHE = "the outputs that Torch7 cached in the file"
 
@@ -37,12 +39,8 @@ class Expectation:
 @contextmanager
 def imported(folder: Path) -> Iterator[types.ModuleType]:
     """Run the folder's model.py, leaving no bytecode beside it and no module behind."""
-    path = folder / "model.py"
-    module = types.ModuleType(f"converted_{uuid.uuid4().hex}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
+    module = run_as_module(folder / "model.py", f"converted_{uuid.uuid4().hex}")
     try:
-        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
         yield module
     finally:
         del sys.modules[module.__name__]
@@ -52,14 +50,6 @@ def as_arguments(value: Value) -> tuple[Value, ...]:
     """Private copies, spread as the generated model takes them."""
     copies = mapped(lambda x: x.clone() if isinstance(x, Tensor) else x, value)
     return tuple(copies) if is_table(value) else (copies,)
-
-
-@contextmanager
-def repeatably() -> Iterator[None]:
-    """Some layers sample even in evaluation mode."""
-    with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        yield
 
 
 def expect(model: Shim, example: ExampleInput | None) -> Expectation | str:
@@ -72,7 +62,7 @@ def expect(model: Shim, example: ExampleInput | None) -> Expectation | str:
     for positive in (False, True):
         value = example.tensors(positive=positive)
         try:
-            with repeatably():
+            with seeded(), torch.no_grad():
                 output = call(model, value)
         except INPUT_ERRORS as error:
             reason = f"the input {describe(value)} fails ({str(error).partition(chr(10))[0]})"
@@ -88,7 +78,7 @@ def verify(
 ) -> Verification:
     against = f"against {reference}, on input {describe(expectation.input)}"
     try:
-        with repeatably():
+        with seeded(), torch.no_grad():
             output = run(*as_arguments(expectation.input))
     except Exception as failure:
         message = f"it fails with {type(failure).__name__}: {failure}"
@@ -97,7 +87,8 @@ def verify(
     if [x.shape for x in got] != [x.shape for x in wanted]:
         message = f"the output is {describe(got)}, not {describe(wanted)}, {against}"
         return Verification("mismatch", subject, reference, message)
-    errors = [_error(a, b) for a, b in zip(got, wanted, strict=True) if b.numel()]
+    found = [compare(b, a, SAME_CODE.get(b.dtype, 0)) for a, b in zip(got, wanted, strict=True)]
+    errors = [(one.largest, one.tolerance * one.scale) for one in found]
     error, allowed = max(errors, key=lambda pair: (pair[0] > pair[1], pair[0]))
     return Verification(
         "verified" if error <= allowed else "mismatch",
@@ -126,14 +117,3 @@ def verify_cached(built: Built) -> list[Verification]:
         f"largest relative error {evidence.error:.2g}"
     )
     return [Verification("verified", "layers", CACHE, message, evidence.error)]
-
-
-def _error(got: Tensor, wanted: Tensor) -> tuple[float, float]:
-    """The largest difference, and the largest that rounding explains."""
-    tolerance = TOLERANCE.get(wanted.dtype, 0)
-    got, wanted = got.double(), wanted.double()
-    equal = (got == wanted) | (got.isnan() & wanted.isnan())
-    difference = torch.where(equal, 0, (got - wanted).abs().nan_to_num(math.inf, math.inf))
-    # An empty pooling window gives the lowest float, which is no measure of the rest.
-    scale = torch.where(wanted.abs() < 1e30, wanted.abs(), 0).max().item()
-    return difference.max().item(), tolerance * scale

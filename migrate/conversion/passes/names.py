@@ -1,18 +1,27 @@
 """Names the modules of the generated model: the author's name, or one that says what it is."""
 
 import builtins
-import keyword
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterable
 
 from torch import nn
 
 from migrate.conversion.ir.equivalence import Signatures
-from migrate.conversion.ir.nodes import Block, Chain, Layer, Node, Op, Statement, all_nodes, walk
+from migrate.conversion.ir.nodes import (
+    Block,
+    Chain,
+    Layer,
+    Node,
+    Op,
+    Statement,
+    Template,
+    all_nodes,
+    walk,
+)
+from migrate.conversion.passes.residuals import projection
+from migrate.support.python_source import identifier
 
-MAX_NAME_LENGTH = 48
 # The first match in a class's name decides.
 _KINDS = {
     "ConvTranspose": "deconv",
@@ -36,15 +45,6 @@ _KINDS = {
 }
 _MODULE_ATTRIBUTES = {*dir(nn.Sequential), *vars(nn.Module()), "forget"}
 RESERVED_VARIABLES = {*dir(builtins), "self", "torch", "nn", "F", "math"}
-
-
-def identifier(text: str, reserved: Iterable[str] = ()) -> str:
-    """A safe Python name made from text out of a file."""
-    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
-    name = re.sub(r"\W+", "_", plain).strip("_")[:MAX_NAME_LENGTH] or "layer"
-    if name[0].isdigit():
-        name = f"layer_{name}"
-    return f"{name}_" if keyword.iskeyword(name) or name in reserved else name
 
 
 def numbered(names: list[str], fixed: Iterable[str] = ()) -> list[str]:
@@ -140,3 +140,48 @@ def _kind(node: Node) -> str:
     name = node.module_class.__name__
     kind = next((kind for part, kind in _KINDS.items() if part in name), None)
     return kind or identifier(re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", name).lower())
+
+
+def class_names(templates: list[Template]) -> list[str]:
+    """Of two residual classes, the one that always changes the skip path says so."""
+    names = [_class_name(template) for template in templates]
+    counts = Counter(names)
+    return [
+        f"Projection{name.removeprefix('Residual')}" if counts[name] > 1 and _projects(t) else name
+        for name, t in zip(names, templates, strict=True)
+    ]
+
+
+def _projects(template: Template) -> bool:
+    model = template.model
+    return isinstance(model, Block) and projection(model) is not None and not template.projects_if
+
+
+def _class_name(template: Template) -> str:
+    model = template.model
+    layers = [node for _, node in walk(model) if isinstance(node, Layer)]
+    classes = [layer.module_class for layer in layers]
+    if isinstance(model, Chain):
+        if any(issubclass(kind, nn.modules.conv._ConvTransposeNd) for kind in classes):
+            return "UpBlock"
+        has_conv = any(issubclass(kind, nn.modules.conv._ConvNd) for kind in classes)
+        return "ConvBlock" if has_conv else "LinearBlock" if nn.Linear in classes else "Block"
+    main = [node for name, node in model.members().items() if name.startswith("conv")]
+    if any(issubclass(kind, nn.modules.pooling._MaxUnpoolNd) for kind in classes):
+        return "UpBlock"
+    if model.role == "residual":
+        if any(layer.arguments.get("return_indices") for layer in layers):
+            return "DownBlock"
+        narrows = len(main) == 3 and main[0].arguments.get("kernel_size") == 1
+        return "Bottleneck" if narrows else "ResidualBlock"
+    branches = list(model.members().values())
+    if model.role == "branches" and all(isinstance(b, Chain) and _has_linear(b) for b in branches):
+        return "Heads"
+    if any(statement.calls(nn.Sigmoid) for statement in model.statements):
+        return "GatedBlock"
+    names = {"dense": "DenseLayer", "branches": "InceptionBlock", "shortcut": "Shortcut"}
+    return names.get(model.role, model.container)
+
+
+def _has_linear(chain: Chain) -> bool:
+    return any(isinstance(node, Layer) and node.module_class is nn.Linear for node in chain.layers)

@@ -1,10 +1,12 @@
-"""One call of a layer on other tensors than the model gave it."""
+"""Intercepts the calls of layers, and repeats one on other tensors than the model gave it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from migrate.parity.capture.nested import tensors_in, with_tensors
 from migrate.shims.values import Value
@@ -49,3 +51,28 @@ def in_place_of(tensor: Tensor, content: Tensor) -> Tensor:
     if tensor.shape == content.shape:
         return torch.empty_like(tensor).copy_(content)
     return tensor.new_empty(content.shape).copy_(content)
+
+
+# Gets the module, a function that calls it, and the call's arguments.
+Interceptor = Callable[[nn.Module, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+
+
+@contextmanager
+def intercepted(modules: Iterable[nn.Module], interceptor: Interceptor) -> Iterator[None]:
+    """Route every call of these modules through `interceptor`.
+
+    Hooks would not do: they cannot skip a call, repeat it or survive its failure, and the
+    module's own hooks have to count as part of it.
+    """
+
+    def call(module: nn.Module, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return interceptor(module, run, args, kwargs)
+
+    modules = list(modules)
+    for module in modules:
+        vars(module)["_call_impl"] = partial(call, module, module._call_impl)
+    try:
+        yield
+    finally:
+        for module in modules:
+            del vars(module)["_call_impl"]

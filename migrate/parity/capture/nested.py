@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from migrate.loaders.keys import step_name
+
 
 def tensors_in(value: Any) -> list[Tensor]:
     """In order. Dicts go by sorted key, since Lua and Python 2 keep no order."""
@@ -49,3 +51,20 @@ def numbers_as_tensors(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [numbers_as_tensors(item) for item in value]
     return torch.tensor(value, dtype=torch.float64) if isinstance(value, int | float) else value
+
+
+def leaves_by_path(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """All that is no list or dict, with a path such as `output/0`. Positions count from 0."""
+    if isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            step = key if isinstance(key, str) else step_name(key)
+            yield from leaves_by_path(item, f"{path}/{step}" if path else step)
+    else:
+        yield path, value
+
+
+def as_tensor(value: Tensor | float) -> Tensor:
+    """A Lua number keeps all its digits."""
+    if isinstance(value, Tensor):
+        return value.detach().to_dense()
+    return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else torch.long)

@@ -9,15 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from migrate.parity.capture.borrowing import temporary_state
+from migrate.numerics.seeding import seeded
+from migrate.numerics.tolerances import PERTURBATION
 from migrate.parity.capture.devices import IndexGuard, full_precision, on_gpu
 from migrate.parity.capture.nested import map_tensors, numbers_as_tensors
 from migrate.parity.capture.trace import Inputs
 from migrate.shims.base import Shim
-from migrate.shims.values import Value, is_table
+from migrate.shims.values import Value, forget_within, is_table
 
-# About eight times the spacing of float32 numbers.
-_PERTURBATION = 1e-6
 _CPU = torch.device("cpu")
 
 
@@ -35,7 +34,7 @@ class Variant:
         if not tensor.is_floating_point():
             return tensor
         if self._noise is not None:
-            factors = 1 + _PERTURBATION * torch.randn(tensor.shape, generator=self._noise)
+            factors = 1 + PERTURBATION * torch.randn(tensor.shape, generator=self._noise)
             # Whole numbers may be ids.
             tensor = tensor.where(tensor == tensor.round(), tensor * factors.to(tensor))
         return tensor.double() if self.wide else tensor
@@ -104,3 +103,29 @@ def _takes_several(module: nn.Module) -> bool:
         return True
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     return len(positional) > 1 or any(p.kind is p.VAR_POSITIONAL for p in parameters)
+
+
+@contextmanager
+def temporary_state(
+    model: nn.Module, train: bool, change: Callable[[Tensor], Tensor] = lambda tensor: tensor
+) -> Iterator[None]:
+    """Give the model a mode, a fresh state, a fixed seed and changed weights, and then undo it."""
+    modes = [(module, module.training) for module in model.modules()]
+    slots = [(module, dict(module._buffers)) for module in model.modules()]
+    saved = [(tensor, tensor.data) for tensor in (*model.parameters(), *model.buffers())]
+    try:
+        for tensor, data in saved:
+            tensor.data = change(data if isinstance(tensor, nn.Parameter) else data.clone())
+        model.train(train)
+        forget_within(nn.ModuleList([model]))
+        with seeded():
+            yield
+    finally:
+        for tensor, data in saved:
+            tensor.data = data
+        for module, buffers in slots:
+            for name, buffer in buffers.items():
+                module._buffers[name] = buffer
+        for module, mode in modes:
+            module.training = mode
+        forget_within(nn.ModuleList([model]))

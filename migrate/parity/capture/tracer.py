@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-from migrate.parity.capture.borrowing import intercepted
 from migrate.parity.capture.dropout import DrawingMasks
+from migrate.parity.capture.intercept import intercepted
 from migrate.parity.capture.nested import map_tensors, tensors_in, with_tensors
 from migrate.parity.capture.runner import Side, Variant, class_name
 from migrate.parity.capture.store import Reloading, Stored, TensorStore

@@ -12,9 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from migrate.parity.capture.borrowing import intercepted
 from migrate.parity.capture.dropout import ReusingMasks
-from migrate.parity.capture.intercept import Attempt, in_place_of
+from migrate.parity.capture.intercept import Attempt, in_place_of, intercepted
 from migrate.parity.capture.nested import map_tensors, tensors_in
 from migrate.parity.capture.runner import Side, Variant
 from migrate.parity.capture.trace import Activation, Call, Trace

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from migrate.numerics.compare import compare, tolerance_for
+from migrate.numerics.tolerances import SAME_ACTIVATION
 from migrate.parity.capture.trace import Activation
 
-# Close enough to be the same quantity. Whether it is right is judged later, and more strictly.
-_ALIKE = 3e-4
 _MAX_PERMUTED_RANK = 5
 
 
@@ -34,7 +33,7 @@ def agreeing(tensor: Tensor, activation: Activation) -> Link | None:
     if activation.value.shape.numel() != tensor.numel():
         return None
     old = activation.value.load()
-    tolerance = max(_ALIKE, tolerance_for(old, tensor)) if old.is_floating_point() else 0
+    tolerance = max(SAME_ACTIVATION, tolerance_for(old, tensor)) if old.is_floating_point() else 0
     for axes in [tuple(range(old.dim())), *_permutations(old.shape, shape)]:
         if compare(old.permute(axes).reshape(shape), tensor, tolerance).ok:
             return Link(activation, axes, shape, agrees=True)

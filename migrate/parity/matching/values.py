@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from migrate.numerics.tolerances import SAME_SKETCH
 from migrate.parity.capture.store import Stored, sketch_distances, sketch_of
 from migrate.parity.capture.trace import Call, Trace
-
-_ALIKE = 2e-4
 
 
 @dataclass(eq=False)
@@ -51,7 +50,7 @@ class OldValues:
         if tensor.numel() not in self._sketches or tensor.is_sparse or tensor.is_complex():
             return []
         distances = sketch_distances(self._sketches[tensor.numel()], sketch_of(tensor)).tolist()
-        near = sorted((gap, i) for i, gap in enumerate(distances) if gap <= _ALIKE)
+        near = sorted((gap, i) for i, gap in enumerate(distances) if gap <= SAME_SKETCH)
         return [self._by_count[tensor.numel()][i] for _, i in near]
 
     def first_missing(self, goal: OldValue, seen: set[OldValue]) -> Call | None:

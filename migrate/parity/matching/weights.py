@@ -7,11 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from migrate.numerics.compare import compare
+from migrate.numerics.tolerances import SAME_WEIGHT, SIMILAR_WEIGHT
 from migrate.parity.capture.store import sketch_distances, sketch_of
 from migrate.parity.capture.trace import Call, Weight
-
-_SAME = 1e-6
-_SIMILAR = 0.15
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,9 @@ class WeightIndex:
         telling = [tensor for tensor in self.owned(module) if tensor in self._telling]
         exact = {pair.old for tensor in telling for pair in self._twins[tensor]}
         # Vectors, such as scales near 1, resemble each other too much.
-        return exact or {old for x in telling if x.dim() > 1 for old in self._near(x, _SIMILAR)}
+        return exact or {
+            old for x in telling if x.dim() > 1 for old in self._near(x, SIMILAR_WEIGHT)
+        }
 
     def pairs(self, layers: list[tuple[nn.Module, Call]]) -> list[WeightPair]:
         """Within each pair of layers, and then wherever only one old weight has the values."""
@@ -73,8 +73,8 @@ class WeightIndex:
 
     def _find_twins(self, tensor: Tensor) -> list[WeightPair]:
         name, flat = self._names[tensor], tensor.detach().cpu().flatten()
-        near = self._near(tensor, 100 * _SAME)
-        same = [old for old in near if compare(old.value.load().flatten(), flat, _SAME).ok]
+        near = self._near(tensor, 100 * SAME_WEIGHT)
+        same = [old for old in near if compare(old.value.load().flatten(), flat, SAME_WEIGHT).ok]
         if same:
             return [WeightPair(old, name) for old in same]
         return [
@@ -89,6 +89,6 @@ def short(name: str) -> str:
 def _same_numbers(old: Weight, flat: Tensor) -> bool:
     values = old.value.load().flatten()
     ends = (torch.stack(x.aminmax()) for x in (values, flat))
-    if not compare(next(ends), next(ends), _SAME).ok:
+    if not compare(next(ends), next(ends), SAME_WEIGHT).ok:
         return False
-    return compare(values.sort().values, flat.sort().values, _SAME).ok
+    return compare(values.sort().values, flat.sort().values, SAME_WEIGHT).ok

@@ -14,7 +14,7 @@ from migrate.parity.matching.plan import Feed, Pair
 from migrate.parity.matching.weights import short
 from migrate.parity.replay.replay import MODEL, Aspect, Key, Observation, Replay, Results
 from migrate.parity.replay.rounding import Mismatches
-from migrate.parity.report import LayerResult
+from migrate.parity.results import LayerResult
 
 # Diagnosis is slow on large tensors, and the first few say it all.
 _MAX_FINDINGS = 3

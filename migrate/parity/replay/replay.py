@@ -14,9 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from migrate.numerics.compare import Difference, compare, tolerance_for
-from migrate.parity.capture.borrowing import intercepted
 from migrate.parity.capture.dropout import ReusingMasks
-from migrate.parity.capture.intercept import Attempt, in_place_of
+from migrate.parity.capture.intercept import Attempt, in_place_of, intercepted
 from migrate.parity.capture.nested import tensors_in, with_tensors
 from migrate.parity.capture.runner import Side, Variant
 from migrate.parity.capture.store import Reloading, Stored, TensorStore

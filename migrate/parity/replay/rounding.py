@@ -10,21 +10,18 @@ from dataclasses import replace
 from typing import Any
 
 from migrate.numerics.compare import Difference, compare
+from migrate.numerics.tolerances import (
+    FLOAT64_SHRINKS_BY,
+    KERNEL_SLACK,
+    KINK_SLACK,
+    MAX_KINK_SHARE,
+    NEGLIGIBLE_SHARE,
+)
 from migrate.parity.capture.runner import Variant
 from migrate.parity.capture.trace import Trace
 from migrate.parity.replay.replay import Aspect, Key, Observation, Replay, Results
 
-# Rounding shrinks in float64 by far more than this, and a fault not at all.
-_SHRINKS_BY = 100
-# A gradient that cancels may be off by this share of its layer's tolerance, with no trial.
-_NEGLIGIBLE = 0.01
 _TRIALS = 6
-# A mismatch may be this many times the largest change under perturbation, which catches kinks...
-_KINK_SLACK = 2
-# ...and, against another runtime, this many times the least, which catches cancellation.
-_KERNEL_SLACK = 32
-# Kinks never excuse more than this share of a gradient's norm.
-_MAX_KINK_SHARE = 0.5
 
 Mismatches = dict[Key, Observation]
 
@@ -40,7 +37,7 @@ def faults_among(
         doubtful = {key: seen for key, seen in doubtful.items() if not key.aspect.is_forward}
     certain = mismatches.keys() - doubtful.keys()
     shares = {key: _share_of_layer_tolerance(key, results) for key in doubtful}
-    doubtful = {key: seen for key, seen in doubtful.items() if shares[key] > _NEGLIGIBLE}
+    doubtful = {key: seen for key, seen in doubtful.items() if shares[key] > NEGLIGIBLE_SHARE}
     if doubtful and (trace := wide_trace()) is not None:
         doubtful, settled = _left_in_float64(doubtful, replay, trace)
         certain |= settled
@@ -76,7 +73,7 @@ def _left_in_float64(
     left, settled = {}, set()
     for key, seen in doubtful.items():
         narrow = seen.difference
-        allowed = max(narrow.tolerance * narrow.scale, narrow.largest / _SHRINKS_BY)
+        allowed = max(narrow.tolerance * narrow.scale, narrow.largest / FLOAT64_SHRINKS_BY)
         if key in wide and wide[key].difference.largest <= allowed:
             continue
         # Weights that were rounded differently, as by folding, still move a kink.
@@ -102,14 +99,14 @@ def _beyond_perturbations(doubtful: Mismatches, replay: Replay, lenient: set[Key
         doubtful = {
             key: seen
             for key, seen in doubtful.items()
-            if not _is_within(seen.difference, moves[key], _KERNEL_SLACK * (key in lenient))
+            if not _is_within(seen.difference, moves[key], KERNEL_SLACK * (key in lenient))
         }
     return doubtful
 
 
 def _is_within(difference: Difference, moves: list[Difference], slack: float) -> bool:
     def reach(sizes: list[float]) -> float:
-        return _KINK_SLACK * max(sizes, default=0) + slack * min(sizes, default=0)
+        return KINK_SLACK * max(sizes, default=0) + slack * min(sizes, default=0)
 
     allowed = difference.tolerance * difference.scale
     return difference.largest <= allowed + reach([move.largest for move in moves]) and (
@@ -119,7 +116,7 @@ def _is_within(difference: Difference, moves: list[Difference], slack: float) ->
 
 def _is_gross(seen: Observation) -> bool:
     """A port that is this unstable could excuse anything."""
-    return seen.difference.distance > _MAX_KINK_SHARE * float(seen.old.load().double().norm())
+    return seen.difference.distance > MAX_KINK_SHARE * float(seen.old.load().double().norm())
 
 
 def _is_finite(difference: Difference) -> bool:

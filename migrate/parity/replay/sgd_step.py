@@ -5,12 +5,11 @@ from typing import Any
 
 import torch
 
-from migrate.parity.capture.borrowing import forget
 from migrate.parity.capture.nested import map_tensors, numbers_as_tensors, tensors_in
 from migrate.parity.capture.trace import Activation
 from migrate.parity.replay.replay import Replay
 from migrate.parity.sources.recording import Recording
-from migrate.shims.values import Value
+from migrate.shims.values import Value, forget_within
 
 
 def after_one_step(replay: Replay, recording: Recording) -> Replay:
@@ -30,7 +29,7 @@ def after_one_step(replay: Replay, recording: Recording) -> Replay:
             for parameter, gradient in zip(parameters, gradients, strict=True):
                 # Not in place: the model gets its own tensors back afterwards.
                 parameter.data = parameter.data - recording.step_size * gradient
-        forget(model.eval())
+        forget_within(torch.nn.ModuleList([model.eval()]))
         with torch.no_grad():
             return model(*args)
 

@@ -9,8 +9,8 @@ from html import escape
 import torch
 from torch import Tensor
 
-from migrate.parity.report import LayerResult
 from migrate.parity.report.tree import display_name, error_text
+from migrate.parity.results import LayerResult
 from migrate.support.terminal import one_line
 
 # From negative, through zero, to positive.

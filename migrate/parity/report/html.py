@@ -7,10 +7,9 @@ from importlib import resources
 from torch import Tensor
 
 from migrate.numerics.findings import Planes, TensorFinding
-from migrate.parity.diff import DiffReport
-from migrate.parity.report import LayerResult, ParityReport
 from migrate.parity.report.charts import error_chart, heat_map, magnitude
 from migrate.parity.report.tree import TreeNode, display_name, error_text, outline, verdict
+from migrate.parity.results import CheckResult, LayerResult
 from migrate.support.files import replacing
 from migrate.support.terminal import one_line
 from migrate.support.text import counted, listed
@@ -24,7 +23,7 @@ _LEGEND = (
 )
 
 
-def write_report(report: ParityReport, path: str | os.PathLike[str]) -> None:
+def write_report(report: CheckResult, path: str | os.PathLike[str]) -> None:
     facts = {
         "New": report.new,
         "Old": report.old,
@@ -51,19 +50,10 @@ def write_report(report: ParityReport, path: str | os.PathLike[str]) -> None:
         "Modules": tree,
         "Notes": items and f"<ul>{items}</ul>",
     }
-    _write(path, report.ok, verdict(report), facts, sections)
+    write_page(path, report.ok, verdict(report), facts, sections)
 
 
-def write_diff(report: DiffReport, path: str | os.PathLike[str]) -> None:
-    cards = [
-        f'<div class="card">{_finding(finding, i < _MAX_PICTURED)}</div>'
-        for i, finding in enumerate(report.findings)
-    ]
-    facts = {"New": str(report.new), "Old": str(report.old)}
-    _write(path, not cards, report.verdict(), facts, {"Differences": "".join(cards)})
-
-
-def _write(
+def write_page(
     path: str | os.PathLike[str],
     ok: bool,
     title: str,
@@ -165,4 +155,11 @@ def _row(
     return (
         f'<span class="row {kind}"><span style="padding-left:{1 + 1.2 * depth:.1f}em">'
         f"{_text(label)}</span>{''.join(f'<span>{_text(cell)}</span>' for cell in cells)}</span>"
+    )
+
+
+def finding_cards(findings: list[TensorFinding]) -> str:
+    return "".join(
+        f'<div class="card">{_finding(finding, i < _MAX_PICTURED)}</div>'
+        for i, finding in enumerate(findings)
     )

@@ -4,19 +4,20 @@ from rich.console import Console
 from rich.text import Text
 
 from migrate.numerics.findings import TensorFinding
-from migrate.parity.report import LayerResult, ParityReport
 from migrate.parity.report.tree import TreeNode, display_name, error_text, outline, verdict
-from migrate.support.terminal import one_line
+from migrate.parity.results import CheckResult, LayerResult
+from migrate.support.terminal import one_line, print_table
 from migrate.support.text import counted, listed
 
 # Layers that pass are summed up where a run of them would take more lines than this.
 _MAX_PASSING_LINES = 3
 _MAX_DETAILED = 10
+_STYLES = {"ok": "green", "WRONG": "bold red", "differs": "red", "not compared": "yellow"}
 
 Row = tuple[str, str, str, str, str]
 
 
-def show_report(report: ParityReport, console: Console) -> None:
+def show_report(report: CheckResult, console: Console) -> None:
     console.print(one_line(f"{report.new} against {report.old}"))
     console.print(one_line(f"Reference: {report.reference}"))
     console.print(one_line(f"Input {report.input}, {report.mode} mode, on {report.device}"))
@@ -25,7 +26,8 @@ def show_report(report: ParityReport, console: Console) -> None:
     for run in report.runs:
         errors = error_text(run.error), error_text(run.gradient_error)
         rows.append((run.title, "", *errors, "ok" if run.ok else "differs"))
-    _show_table([("layer", "legacy", "output", "gradient", ""), *rows], console)
+    styled = [(*row, Text(status, _STYLES.get(status, ""))) for *row, status in rows]
+    print_table(console, [("layer", "legacy", "output", "gradient", ""), *styled])
     for layer in report.faults[:_MAX_DETAILED]:
         console.print()
         place = f" at {layer.legacy_path}" if layer.legacy_path else ""
@@ -83,14 +85,3 @@ def _summary(label: str, layers: list[LayerResult]) -> Row:
     status = "WRONG" if not layers[0].ok else "not compared" if layers[0].is_random else "ok"
     errors = (error_text(max(found, default=None)) for found in (forward, backward))
     return label, what, next(errors), next(errors), status
-
-
-def _show_table(rows: list[Row], console: Console) -> None:
-    cells = [[one_line(cell) for cell in row] for row in rows]
-    widths = [max(len(row[column]) for row in cells) for column in range(4)]
-    styles = {"ok": "green", "WRONG": "bold red", "differs": "red", "not compared": "yellow"}
-    for *row, status in cells:
-        text = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-        line = Text.assemble(f"{text}  ", (status, styles.get(status, "")))
-        line.rstrip()
-        console.print(line)

@@ -4,7 +4,7 @@ import itertools
 import math
 from dataclasses import dataclass, field
 
-from migrate.parity.report import LayerResult, ParityReport
+from migrate.parity.results import CheckResult, LayerResult
 from migrate.support.text import counted, listed
 
 
@@ -52,7 +52,7 @@ def error_text(error: float | None) -> str:
     return "0" if error == 0 else f"{error:.1e}" if math.isfinite(error) else "inf"
 
 
-def verdict(report: ParityReport) -> str:
+def verdict(report: CheckResult) -> str:
     if not report.ok:
         names = list(dict.fromkeys(map(display_name, report.faults)))
         verb = "is" if len(names) == 1 else "are"

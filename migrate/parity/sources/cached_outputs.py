@@ -16,14 +16,14 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from migrate.inputs.meta import ShapesOnly, on_meta
 from migrate.numerics.compare import compare
-from migrate.parity.capture.borrowing import intercepted, temporary_state
+from migrate.numerics.tolerances import CACHE_CONTRADICTION
+from migrate.parity.capture.intercept import intercepted
+from migrate.parity.capture.runner import temporary_state
 from migrate.shims.aliasing import Container
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.builder import Built
 from migrate.shims.values import Value, leaves, mapped
 
-# Half precision and cuDNN's fast kernels miss the usual tolerance, but not this one.
-_CONTRADICTION = 1e-2
 # Of a cache with more elements than this, only the first samples are replayed.
 _MAX_ELEMENTS = 1 << 24
 _SAMPLES = 2
@@ -219,7 +219,11 @@ class _Replay:
             return True
         # Old constructors preallocate vectors, and a cut batch has other statistics.
         is_telling = basis.is_sound and self.cache.batch is None and wanted[0].dim() > 1
-        if is_telling and error > _CONTRADICTION and not any(map(self.is_excused, basis.pending)):
+        if (
+            is_telling
+            and error > CACHE_CONTRADICTION
+            and not any(map(self.is_excused, basis.pending))
+        ):
             self.contradicted.append(shim)
         return False
 

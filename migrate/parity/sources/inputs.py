@@ -13,8 +13,8 @@ from migrate.errors import MigrateError
 from migrate.inputs.examples import choose_example, describe, read_input
 from migrate.inputs.trial import INPUT_ERRORS, call
 from migrate.loaders.tensor_files import load_tensors
-from migrate.parity.capture.borrowing import temporary_state
 from migrate.parity.capture.nested import numbers_as_tensors, tensors_in
+from migrate.parity.capture.runner import temporary_state
 from migrate.parity.capture.trace import Inputs
 from migrate.parity.options import CheckOptions
 from migrate.shims.base import Criterion

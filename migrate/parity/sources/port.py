@@ -22,6 +22,7 @@ from torch import Tensor, nn
 from migrate.errors import MigrateError
 from migrate.loaders.tensor_files import load_tensors
 from migrate.parity.capture.runner import Wrapped, class_name, is_autograd_function
+from migrate.support.python_source import run_as_module
 from migrate.support.text import describe_error, listed
 
 _FORMS = "Give a converted folder, file.py:factory or package.module:factory."
@@ -47,7 +48,9 @@ def opened_port(new: Any) -> Iterator[Port]:
         return
     label = os.fspath(new)
     place, factory = _parsed(label)
-    folders = [str(Path(place).resolve().parent)] * place.endswith(".py") + [os.getcwd()]
+    folders = [os.getcwd()]
+    if place.endswith(".py"):
+        folders.insert(0, str(Path(place).resolve().parent))
     with _importing_from(folders):
         try:
             namespace = (
@@ -156,15 +159,11 @@ def _importing_from(folders: list[str]) -> Iterator[None]:
 
 
 def _run_file(place: str) -> types.ModuleType:
-    path = Path(place).resolve()
-    module = types.ModuleType(f"migrate_port_{uuid.uuid4().hex}")
-    module.__file__ = str(path)
+    path, package = Path(place).resolve(), None
     # A file inside a package may import its neighbours with a dot.
     if path.is_relative_to(Path.cwd()):
-        module.__package__ = ".".join(path.relative_to(Path.cwd()).parent.parts)
-    sys.modules[module.__name__] = module
-    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-    return module
+        package = ".".join(path.relative_to(Path.cwd()).parent.parts)
+    return run_as_module(path, f"migrate_port_{uuid.uuid4().hex}", package)
 
 
 def _made(namespace: types.ModuleType, factory: str, label: str) -> Any:
@@ -206,7 +205,8 @@ def _is_factory(value: Any) -> bool:
 
 def _failure(label: str, error: BaseException) -> MigrateError:
     here = str(Path.cwd())
-    frames = [f for f in traceback.extract_tb(error.__traceback__)[1:] if f.filename != __file__]
+    ours = (__file__, run_as_module.__code__.co_filename)
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename not in ours]
     own = [f for f in frames if f.filename.startswith(here) and "site-packages" not in f.filename]
     place = "".join(f" ({f.filename}, line {f.lineno})" for f in own[-1:] or frames[:1])
     return MigrateError(

@@ -11,19 +11,19 @@ import torch
 from torch import nn
 
 from migrate.errors import MigrateError, MigrateWarning
-from migrate.loaders.load import load_file
+from migrate.inputs.zero_based import input_from_zero, input_hint, output_from_zero
 from migrate.loaders.objects import TorchObject
-from migrate.models import lua_value
+from migrate.models import load_built
 from migrate.parity.capture.runner import class_name
-from migrate.parity.capture.trace import Inputs
+from migrate.parity.capture.store import Stored
+from migrate.parity.capture.trace import Inputs, Trace
 from migrate.parity.options import CheckOptions
 from migrate.parity.sources.cached_outputs import CachedEvidence, check_cached
 from migrate.parity.sources.inputs import given_inputs, inputs_for
 from migrate.parity.sources.port import as_module
 from migrate.parity.sources.recording import Recording, is_safetensors_file, read_recording
-from migrate.shims.base import Shim
-from migrate.shims.builder import Built, build
-from migrate.shims.lookup import find_model
+from migrate.shims.base import Criterion, Shim
+from migrate.shims.builder import Built
 from migrate.support.text import listed
 
 SHIMS = "the Torch7 shims"
@@ -61,14 +61,9 @@ def load_reference(old: Any, options: CheckOptions) -> Reference:
     path = Path(old)
     if is_safetensors_file(path):
         return _recorded(path, options)
-    built = _built(path, options.key)
+    built = load_built(path, options.key, warn=False)
     reference = Reference(str(path), inputs_for(built, str(path), options))
     return _with_shims(reference, built)
-
-
-def _built(path: Path, key: str | None) -> Built:
-    found = find_model(lua_value(load_file(path)), key, str(path))
-    return build(found.source, str(path), warn=False)
 
 
 def _as_built(model: Shim) -> Built:
@@ -108,7 +103,7 @@ def _recorded(path: Path, options: CheckOptions) -> Reference:
     lacks_layers = not (recording.trace.calls or recording.is_from_pytorch)
     for model in _files_beside(path) if lacks_layers else ():
         try:
-            built = _built(model, recording.metadata.get("key") or options.key)
+            built = load_built(model, recording.metadata.get("key") or options.key, warn=False)
         except MigrateError:
             if model.suffix == ".t7":
                 reference.notes.append(f"{model} cannot be run, so no layer can be named.")
@@ -125,3 +120,22 @@ def _files_beside(path: Path) -> list[Path]:
     found = path.parent.glob(f"{glob.escape(path.stem)}.*")
     files = [file for file in found if file.stem == path.stem and file != path and file.is_file()]
     return sorted(files, key=lambda file: (file.suffix != ".t7", file))
+
+
+def counted_from_zero(trace: Trace, reference: Reference, port: str) -> Trace:
+    model, inputs = reference.module, trace.inputs
+    if not isinstance(model, Shim):
+        raise MigrateError(
+            f"{port}: it counts ids from 0, and {reference.label} does not say which values are "
+            "ids. Give the .t7 as OLD, or check a conversion made without --zero-based."
+        )
+    if isinstance(model, Criterion):
+        x, target = input_from_zero([inputs.input, inputs.target], input_hint(model))
+    else:
+        x, target = input_from_zero(inputs.input, input_hint(model)), None
+    outputs = [
+        replace(activation, value=Stored.of(output_from_zero(activation.value.load(), model)))
+        for activation in trace.root.outputs
+    ]
+    root = replace(trace.root, outputs=outputs)
+    return replace(trace, inputs=replace(inputs, input=x, target=target), root=root)

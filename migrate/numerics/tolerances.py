@@ -1,0 +1,42 @@
+"""Every threshold that a comparison of numbers rests on, each with its reason."""
+
+import torch
+
+# What rounding explains between two runtimes, whose kernels add in another order. Each is about a
+# thousand times the spacing of float32, or a few times that of a 16-bit type. float64 leaves room
+# for constants that Torch7 kept in float32. Whole numbers must be equal.
+BY_DTYPE = {torch.bfloat16: 4e-2, torch.float16: 5e-3, torch.float32: 1e-4, torch.float64: 1e-7}
+# Converted code runs the same kernels as the shims, nearly always.
+SAME_CODE = {torch.float32: 1e-4, torch.float64: 1e-9}
+# One layer that runs on the same kernels as its reference gets this share of the tolerance.
+SAME_RUNTIME_SHARE = 0.2
+# An empty pooling window gives the lowest float, which is no measure of the rest.
+SENTINEL = 1e30
+
+# Pairing. Close enough to be the same quantity; whether it is right is judged more strictly.
+SAME_ACTIVATION = 3e-4
+# The same, between the random projections that stand in for whole tensors.
+SAME_SKETCH = 2e-4
+# Weights that were copied, or went through float64.
+SAME_WEIGHT = 1e-6
+# A weight matrix this near is that of the same layer: unrelated ones are about 1.4 apart.
+SIMILAR_WEIGHT = 0.15
+
+# Cached outputs. Half precision and cuDNN's fast kernels miss the usual tolerance, but not this.
+CACHE_CONTRADICTION = 1e-2
+
+# Telling rounding from a fault. Inputs and weights move by about eight float32 spacings.
+PERTURBATION = 1e-6
+# Rounding shrinks in float64 by far more than this, and a fault not at all.
+FLOAT64_SHRINKS_BY = 100
+# A gradient that cancels may be off by this share of its layer's tolerance, with no trial.
+NEGLIGIBLE_SHARE = 0.01
+# A mismatch may be this many times the largest change under perturbation, which covers kinks.
+KINK_SLACK = 2
+# Against another runtime it may be this many times the least change, which covers cancellation.
+KERNEL_SLACK = 32
+# Kinks never excuse more than this share of a gradient's norm.
+MAX_KINK_SHARE = 0.5
+
+# What is left after a likely cause must be this small beside the difference itself.
+CAUSE_LEFT_OVER = 0.1
