@@ -35,7 +35,7 @@ def describe(value: Any) -> str:
     if isinstance(value, LuaFunction):
         return f"Lua function of {counted(len(value.bytecode), 'byte')}, never run"
     if isinstance(value, str | bytes):
-        return repr(value[:MAX_TEXT]) + "..." * (len(value) > MAX_TEXT)
+        return repr(value[:MAX_TEXT]) + ("..." if len(value) > MAX_TEXT else "")
     if isinstance(value, int) and value.bit_length() > 128:
         return f"integer of {value.bit_length():,} bits"
     return repr(value)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from migrate.shims.input_hints import InputHint
     from migrate.shims.lowering import Stock
 
-# How a layer's output relates to its input's memory in Torch7. See memory.py.
+# How a layer's output relates to its input's memory in Torch7. See aliasing.py.
 Sharing = Literal["copies", "overwrites", "views", "slices"]
 
 

@@ -107,7 +107,7 @@ class Builder:
             raise self._refusal(f"its {source.typename} contains itself")
         if source not in self.shims:
             if len(self._open) >= MAX_MODULE_DEPTH:
-                raise self._refusal(f"its containers nest more than {MAX_MODULE_DEPTH} deep")
+                raise self._refusal(f"its containers nest beyond the limit of {MAX_MODULE_DEPTH}")
             name = name or source.get("name")
             training = source.get("train", True) is not False
             origin = Origin(source.typename, path, name if type(name) is str else None, training)
@@ -123,7 +123,9 @@ class Builder:
             self._calls[self._open[-1]] += self._calls[source]
             most = MAX_CALLS_PER_LAYER * len(self._calls) + CALL_ALLOWANCE
             if self._calls[self._open[-1]] > most:
-                raise self._refusal(f"its shared containers would run over {most:,} layers a pass")
+                raise self._refusal(
+                    f"its shared containers exceed the limit of {most:,} layer calls"
+                )
         return self.shims[source]
 
     def warn(self, typename: str, path: str, text: str) -> None:
@@ -186,7 +188,8 @@ class Builder:
 
     def _refusal(self, cause: str) -> MigrateError:
         return MigrateError(
-            f"{self.file}: refused, because {cause}. No working model does; get another copy."
+            f"{self.file}: refused, because {cause}. The likely cause is a script that added a "
+            "container to itself, or nested it in a loop. Check the model in Torch7."
         )
 
 

@@ -66,8 +66,9 @@ class Finder:
         self._work_left -= 10 + sum(len(_table(module, name)) for name in _TABLES)
         if self._work_left < 0 or len(path) > MAX_MODULE_DEPTH or sum(map(len, path)) > MAX_NAME:
             raise MigrateError(
-                f"{self._file}: refused, because its modules contain themselves, or stand for over "
-                f"{MAX_MODULES:,} layers. No working model does; get another copy."
+                f"{self._file}: refused, because its modules exceed the limit of {MAX_MODULES:,} "
+                f"layers or {MAX_MODULE_DEPTH} levels. The likely cause is that they contain "
+                "themselves, through a reference to a parent. Save only the state dict."
             )
         yield path, module
         for name, child in _table(module, "_modules").items():

@@ -125,7 +125,7 @@ class BinaryStream(Stream):
         start = self.position + 4
         length: int = self._int_at(self.content, start - 4)[0] if start <= self.size else -1
         if not 0 <= length <= self.size - start:
-            return super().text()  # Which says what is wrong.
+            return super().text()  # The slow path names the fault.
         self.position = start + length
         return bytes(self.content[start : self.position])
 

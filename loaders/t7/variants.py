@@ -13,7 +13,7 @@ from migrate.loaders.t7.streams import AsciiStream, BinaryStream, Stream
 _LITTLE_ENDIAN = re.compile(rb"[\0-\x08](\0\0\0|\0{0,2}\Z)")
 _BIG_ENDIAN = re.compile(rb"\0\0\0[\x01-\x08]")
 _ASCII = re.compile(rb"(?P<mark>\xef\xbb\xbf|)[0-8](?P<end>\r?\n|\r?\Z)")
-# So many LFs in binary data, each after a CR, are no accident.
+# If this many LFs all follow a CR, the line ends were converted.
 _CONVINCING_LINE_ENDS = 64
 
 
@@ -22,7 +22,7 @@ class Torch7File:
     value: Any
     format: str
     end: int
-    # Those after `end`, unless they are harmless padding.
+    # The bytes after `end`, unless they are harmless padding.
     unread_bytes: int
 
 

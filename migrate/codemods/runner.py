@@ -69,7 +69,7 @@ def _without_collection() -> Iterator[None]:
         try:
             yield
         finally:
-            # This makes them old, or the next allocation would start a collection of them all.
+            # Move them to the oldest generation, or the next allocation would scan them all.
             gc.freeze()
             gc.unfreeze()
 

@@ -40,7 +40,9 @@ class ExampleInput:
 def describe(value: Value) -> str:
     """Shapes as text: `2x3x8x8`, or `[2x4, 2x4]` for a list."""
     if is_table(value):
-        parts = [describe(item) for item in value[:8]] + ["..."] * (len(value) > 8)
+        parts = [describe(item) for item in value[:8]]
+        if len(value) > 8:
+            parts.append("...")
         return f"[{', '.join(parts)}]"
     return "x".join(map(str, value.shape)) if isinstance(value, Tensor) else "number"
 
@@ -73,7 +75,8 @@ def choose_example(
         return ExampleInput(found.example, found.hint, found.rank_is_known, fits_in_memory=fits)
     except EndlessTables as error:
         raise MigrateError(
-            f"{file}: refused, because {error}. No working model does; get another copy."
+            f"{file}: refused, because {error}, which is the limit. The likely cause is a chain of "
+            "ConcatTables with no layer that joins their lists. Check the model in Torch7."
         ) from None
 
 

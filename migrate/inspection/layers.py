@@ -13,7 +13,7 @@ from migrate.inputs.trial import trial_run
 from migrate.loaders.describe import dimensions, type_name
 from migrate.loaders.objects import PickledObject, TorchObject
 from migrate.loaders.pytorch.state_dicts import own_parameters
-from migrate.loaders.views import check_size, is_expanded, view_identity
+from migrate.loaders.views import MAX_EXPANSION, check_size, is_expanded, view_identity
 from migrate.plugins.field_roles import Role, parameters_of, roles
 from migrate.shims.base import Shim
 from migrate.shims.builder import Built, Placeholder, Problem, build_partially
@@ -115,8 +115,9 @@ def _check_weights(root: TorchObject, file: str) -> None:
                 if is_expanded(source[name]):
                     raise MigrateError(
                         f"{file}: refused, because {name!r} of its {shortened(source.typename)} is "
-                        f"expanded (stride 0) to {source[name].numel():,} elements, far more than "
-                        "it stores. No working model has that; get another copy."
+                        f"expanded (stride 0) to {source[name].numel():,} elements, and the "
+                        f"limit is {MAX_EXPANSION:,} more than it stores. The likely cause is "
+                        "`expand` in place of `repeatTensor`. Save a contiguous copy of it."
                     )
                 weights[view_identity(source[name])] = source[name]
         children = {child for _, child in modules_within(source)} - seen

@@ -80,7 +80,8 @@ class Inspection:
             yield from ["", *self._model(model, shown)]
         if self.models_left_out:
             yield f"{counted(self.models_left_out, 'more model')} not examined; --key names one."
-        yield from [""] * bool(self.weights)
+        if self.weights:
+            yield ""
         for weights in self.weights[: None if self.full else MIN_ROWS]:
             size = f"{counted(weights.tensors, 'tensor')}, {counted(weights.elements, 'element')}"
             yield f"State dict{_at(weights.key)}: {size}"
@@ -90,14 +91,16 @@ class Inspection:
     def _model(self, model: Model, shown: list[LayerRow]) -> Iterator[str]:
         top = model.layers[0]
         facts = [top.typename, counted(len(model.layers), "module")]
-        facts.append(counted(top.parameters, "parameter") + f" ({model.dtype})" * bool(model.dtype))
+        dtype = f" ({model.dtype})" if model.dtype else ""
+        facts.append(counted(top.parameters, "parameter") + dtype)
         yield f"Model{_at(model.key)}: {', '.join(facts)}"
         yield from _table(model.layers, shown)
         if len(shown) < len(model.layers):
             yield "Classes: " + listed([f"{name} x{n}" for name, n in model.classes.items()], 25)
         if model.kind == "pytorch":
             if own := [name for name in model.classes if not name.startswith("torch.nn.")]:
-                embedded = " The source is embedded." * all(n in self.loaded.sources for n in own)
+                has_source = all(name in self.loaded.sources for name in own)
+                embedded = " The source is embedded." if has_source else ""
                 yield f"A whole PyTorch module. It needs {listed(own, 25)}.{embedded}"
             return
         if model.guessed_input:
@@ -157,7 +160,8 @@ def _contents(rows: list[Row]) -> Iterator[str]:
         if row is not None:
             label = shortened(row.label) if row.depth else f"Contents{_at(row.key)}"
             yield "  " * row.depth + f"{label or repr('')}: {row.description}"
-            unfinished += [row] * bool(row.left_out and row.children)
+            if row.left_out and row.children:
+                unfinished.append(row)
 
 
 def _abridged(layers: list[LayerRow], room: int) -> list[LayerRow]:

@@ -184,4 +184,5 @@ def _steps(count: int, axis: int, rank: int) -> str:
 
 def _move(step: int, axis: int, rank: int) -> str:
     ways = {-2: ("up", "down"), -1: ("left", "right")}.get(axis - rank) if rank > 1 else None
-    return f"{_steps(abs(step), axis, rank)} {(ways or ('back', 'forward'))[step > 0]}"
+    back, forward = ways or ("back", "forward")
+    return f"{_steps(abs(step), axis, rank)} {forward if step > 0 else back}"

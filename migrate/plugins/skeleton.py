@@ -139,11 +139,11 @@ class _Member:
     examples: list[Any]
 
     def declared(self) -> str:
-        return f"{self.argument}: {_READERS[self.role][0]}" + " | None" * self.optional
+        return f"{self.argument}: {_READERS[self.role][0]}" + (" | None" if self.optional else "")
 
     def read(self) -> str:
         reader = _READERS[self.role][1].format(ascii(self.lua_name))
-        return reader + f" if {self.lua_name!a} in lua else None" * self.optional
+        return f"{reader} if {self.lua_name!a} in lua else None" if self.optional else reader
 
     def stored(self) -> str:
         value = self.argument
@@ -238,9 +238,11 @@ class _Draft:
         if not self.members and not self.overwrites:
             return []
         call = f"cls({', '.join(f'{member.argument}={member.read()}' for member in self.members)})"
-        call += '.overwriting(lua.flag("inplace"))' * self.overwrites
+        if self.overwrites:
+            call += '.overwriting(lua.flag("inplace"))'
         tensors = ", ".join(
-            f"{member.name}=lua.{'optional_' * member.optional}tensor({member.lua_name!a})"
+            f"{member.name}=lua.{'optional_tensor' if member.optional else 'tensor'}"
+            f"({member.lua_name!a})"
             for member in self.members
             if member.role in _TENSORS
         )

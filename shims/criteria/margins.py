@@ -206,7 +206,7 @@ class MultiLabelMarginCriterion(ReducedLoss):
         padded = F.pad(scores, (1, 0))
         bars = padded.gather(1, labels) - 1
         is_label = torch.zeros_like(padded).scatter(1, labels * listed, 1)[:, 1:] > 0
-        # Each label pays for the other classes that pass its bar. Sorting spares forming all pairs.
+        # A label's loss sums over the classes within its margin. Sorting avoids forming all pairs.
         rivals = scores.masked_fill(is_label, -torch.inf).sort(descending=True).values
         passing = torch.searchsorted(-rivals.contiguous(), -bars.contiguous())
         excess = F.pad(rivals.cumsum(1), (1, 0)).gather(1, passing) - passing * bars

@@ -83,7 +83,7 @@ class Squeeze(Inline):
     def expects(self, after: InputHint) -> InputHint:
         if self.dim is None:
             return None
-        return with_axis(after, self.dim + bool(self.sample_rank), 1)
+        return with_axis(after, self.dim + 1 if self.sample_rank else self.dim, 1)
 
 
 @register("nn.Unsqueeze")
@@ -180,12 +180,13 @@ class Replicate(Inline):
         return replicate
 
     def forward(self, x: Tensor) -> Tensor:
-        axis = self.dim + (self.sample_rank is not None and x.dim() > self.sample_rank)
+        is_batch = self.sample_rank is not None and x.dim() > self.sample_rank
+        axis = self.dim + 1 if is_batch else self.dim
         shape = [self.count if i == axis else -1 for i in range(x.dim() + 1)]
         return x.unsqueeze(axis) if self.count == 1 else x.unsqueeze(axis).expand(*shape)
 
     def expects(self, after: InputHint) -> InputHint:
-        return without_axis(after, self.dim + (self.sample_rank is not None))
+        return without_axis(after, self.dim if self.sample_rank is None else self.dim + 1)
 
 
 @register("nn.Collapse")

@@ -105,7 +105,8 @@ class ArgMax(Inline):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        axis = self.dim + (self.sample_rank is not None and x.dim() > self.sample_rank)
+        is_batch = self.sample_rank is not None and x.dim() > self.sample_rank
+        axis = self.dim + 1 if is_batch else self.dim
         ids = (x.argmax(axis) if x.dim() > 1 else x.argmax(axis, keepdim=True)) + 1
         return ids if self.dtype == torch.int64 else ids.to(self.dtype)
 

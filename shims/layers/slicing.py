@@ -141,7 +141,8 @@ class Padding(Inline):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        axis = self.dim + (self.sample_rank not in (None, x.dim()))
+        is_batch = self.sample_rank not in (None, x.dim())
+        axis = self.dim + 1 if is_batch else self.dim
         if axis >= x.dim():
             raise ValueError(f"cannot pad axis {axis} of a tensor with {x.dim()} axes")
         if not self.inset:
@@ -160,4 +161,6 @@ class Padding(Inline):
         return F.pad(x, padding, value=self.value) if self.value else F.pad(x, padding)
 
     def expects(self, after: InputHint) -> InputHint:
-        return _resized(after, self.dim + (self.sample_rank is not None), -abs(self.amount))
+        return _resized(
+            after, self.dim if self.sample_rank is None else self.dim + 1, -abs(self.amount)
+        )

@@ -116,7 +116,7 @@ def running_max_by_key(keys: Tensor, values: Tensor) -> Tensor:
     """For each position, the largest value so far among those with its key."""
     ascending, order = values.sort()
     by_key = keys.argsort(stable=True)
-    # Ranks are exact integers, so one cummax serves all keys if each has a range of its own.
+    # Offset each key's ranks into a range of its own, so that one cummax serves all keys.
     floors = keys[by_key] * len(values)
     ranks = (floors + order.argsort()[by_key]).cummax(dim=0).values - floors
     return ascending[ranks][by_key.argsort()]

@@ -52,7 +52,7 @@ class UpSampling(Shim):
             )
         if "scale_factor" in lua or not linear:
             return cls(scale_factor=counted(lua, "scale_factor"), linear=linear)
-        names = ["odepth"] * ("odepth" in lua) + ["oheight", "owidth"]
+        names = ["odepth", "oheight", "owidth"] if "odepth" in lua else ["oheight", "owidth"]
         return cls(tuple(counted(lua, name) for name in names), linear=linear)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -150,7 +150,7 @@ def _normed_like(
         shape,
         dim,
         bias_size,
-        f"conv{'_transpose' * transposed}{rank}d",
+        f"conv_transpose{rank}d" if transposed else f"conv{rank}d",
         tuple(layer.weight.shape),
         layer.stride,
         layer.padding,

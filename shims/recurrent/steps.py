@@ -20,7 +20,7 @@ from migrate.shims.recurrent.state import warn_of_saved_state
 from migrate.shims.registry import register
 from migrate.shims.values import Value, forget_within, leaves
 
-# Lists of states nest no deeper than this in any working model.
+# The deepest nesting of state lists that is read.
 MAX_STATE_DEPTH = 4
 
 

@@ -168,7 +168,7 @@ class Editor:
         for line in range(statement.lineno, statement.end_lineno or 0):
             start = self.module.line_start(line + 1)
             if not any(first < start < last for first, last in strings):
-                at = start + len(indent) * self.module.text.startswith(indent, start)
+                at = start + len(indent) if self.module.text.startswith(indent, start) else start
                 edits.append(Edit(at, at, step))
         return edits
 

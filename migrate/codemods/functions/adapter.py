@@ -44,7 +44,9 @@ def passes(plan: PortPlan, spell: Spell) -> list[str]:
 
 def _forward(plan: PortPlan, spell: Spell) -> list[str]:
     marks = [mark for mark in MARKS if plan.touches(mark)]
-    lists = ["saved_tensors"] * _saves(plan) + [_MARKED[mark] for mark in marks]
+    lists = [_MARKED[mark] for mark in marks]
+    if _saves(plan):
+        lists.insert(0, "saved_tensors")
     lines = [" = ".join([*(f"owner.{name}" for name in lists), "()"])] if lists else []
     if "needs_input_grad" in plan.forward.reads or plan.forward.is_opaque:
         lines.append("owner.needs_input_grad = ctx.needs_input_grad[1:]")

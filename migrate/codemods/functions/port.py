@@ -137,7 +137,7 @@ class Porter:
         rounds = [with_line_ends_of(module.text, self._calls(self._chooser.file(module), plans))]
         own = {classes.index(p.cls.node): p for p in plans if p.cls.module is module}
         text = apply(module.text, rounds[0])
-        for index in sorted(own, reverse=True):  # so that a new class shifts none that is to come
+        for index in sorted(own, reverse=True):  # last first: a new class shifts later indices
             try:
                 file = self._fixer.file(ParsedModule(path, text))
                 edits = rewrite(own[index], file, file.module.nodes(ast.ClassDef)[index])

@@ -39,7 +39,7 @@ def rewrite(plan: PortPlan, file: File, node: ast.ClassDef) -> list[Edit]:
     classes = _Writer(plan, file, node).classes(cst.ensure_type(holder.body[0], cst.ClassDef))
     changed = holder.with_changes(body=classes)
     new = tree.code_for_node(tree.body[0].with_changes(body=changed) if wrapper else changed)
-    new = new.removeprefix(wrapper).rstrip("\n") + "\n" * old.endswith("\n")
+    new = new.removeprefix(wrapper).rstrip("\n") + ("\n" if old.endswith("\n") else "")
     return between(old, new.replace("\n", "\r\n") if is_crlf else new, start)
 
 
@@ -153,7 +153,7 @@ class _Writer:
             purpose = f'"""Runs {self._node.name} under autograd. Each call keeps its own state."""'
             body = [statement(purpose), spaced(body[0], 1), *body[1:]]
         header = statement(
-            f"class {self._private}({base}): pass", blank_lines=1 + (not self._node.col_offset)
+            f"class {self._private}({base}): pass", blank_lines=1 if self._node.col_offset else 2
         )
         indent = getattr(cls.body, "indent", None)
         return cst.ensure_type(header, cst.ClassDef).with_changes(

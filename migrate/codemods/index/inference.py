@@ -43,8 +43,9 @@ class Inference:
         self._stores_of = cache(partial(attribute_stores, project))
         self._resolve = cache(project.resolve)
         self._known: dict[ast.AST, Value] = {}
-        # For circles such as `n = n + 1`: the depth of each node being worked out, the results that
-        # rest on one of them, and the shallowest such node that the present result rests on.
+        # For cyclic definitions such as `n = n + 1`. `_open` has the depth of each node that is
+        # being inferred. A result that depends on an open node is only provisional, and
+        # `_rests_on` is the least depth that the current result depends on.
         self._open: dict[ast.AST, int] = {}
         self._provisional: dict[ast.AST, tuple[Value, int]] = {}
         self._rests_on = _DEEPEST

@@ -230,7 +230,7 @@ class Project:
             assert isinstance(statement, ast.ImportFrom)
             source = self.imported_from(module, statement)
             if isinstance(source, Path):
-                # Two steps, which keeps circles of star imports from branching for long.
+                # Each star import counts twice against the depth limit, so cycles end early.
                 if self._exports(source, name) and (found := self._member(source, name, depth + 1)):
                     return found
             elif hasattr(builtins, name) or source.split(".")[0] in sys.stdlib_module_names:

@@ -272,7 +272,7 @@ def _reduced(name: str, x: Value, arguments: Arguments, torch: TorchVersion) -> 
     result = Value(x.kind, dtype, rank if axis.kind == "int" else None, needs_grad=x.needs_grad)
     if name not in _WITH_INDICES or x.kind == "array":
         return result
-    # On an array `max(1)[1]` is the second maximum, but beside torch it all but never is.
+    # In a file that uses torch, `x.max(1)[1]` is nearly always indices, not an array's element.
     indices = Value("tensor" if x.is_tensor else "unknown", "int", result.rank, needs_grad=False)
     return sequence(result, indices)
 

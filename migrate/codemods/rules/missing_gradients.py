@@ -50,7 +50,8 @@ def check(file: File) -> Iterator[Match]:
 def _arguments(file: File, cls: Class, forward: ast.FunctionDef) -> tuple[int, int]:
     """How many arguments `apply` must get, and the most that it does get."""
     has_context = not file.project.method(cls.definition, "setup_context")
-    required = len(positional(forward)) - has_context - len(forward.args.defaults)
+    most = len(positional(forward)) - 1 if has_context else len(positional(forward))
+    required = most - len(forward.args.defaults)
     found = find_uses(file.project, cls)
     counts = [required]
     for module, attribute in found.applied:
@@ -59,7 +60,6 @@ def _arguments(file: File, cls: Class, forward: ast.FunctionDef) -> tuple[int, i
         counts += [len(call.args) for call in calls if call]
     for built in found.built:
         given = len(built.construction.args) + len(built.construction.keywords)
-        most = len(positional(forward)) - has_context
         counts.append(most if given else len(built.call.args) if built.call else required)
     return required, max(counts)
 

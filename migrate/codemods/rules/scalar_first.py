@@ -50,7 +50,8 @@ def check(file: File) -> Iterator[Match]:
         has_star = any(isinstance(node, ast.Starred) for node in call.args)
         if not roles or has_star or not _is_on_tensors(file, operation):
             continue
-        pairs = list(zip(roles[operation.is_method :], map(file.code, call.args), strict=True))
+        passed = roles[1:] if operation.is_method else roles
+        pairs = list(zip(passed, map(file.code, call.args), strict=True))
         arguments = [code for role, code in pairs if role == "-"]
         arguments += [f"{role}={code}" for role, code in pairs if role != "-"]
         edit = file.set_arguments(call, [*arguments, *map(file.code, call.keywords)])

@@ -142,7 +142,8 @@ def _in_caller(file: File, function: ast.FunctionDef) -> list[str] | None:
         return None
     name, start = counter
     parameters = [parameter.arg for parameter in positional(function)]
-    bound = bind(call, parameters[isinstance(call.func, ast.Attribute) :]) or {}
+    is_method = isinstance(call.func, ast.Attribute)
+    bound = bind(call, parameters[1:] if is_method else parameters) or {}
     inside = [parameter for parameter, node in bound.items() if is_name(node, name)]
     if module.scope(loops[0]) is module.tree and not module.bindings(function, name):
         inside.append(name)
@@ -163,7 +164,7 @@ def _counter(file: File, loop: ast.AST) -> tuple[str, str] | None:
         return None
     if len(rounds.args) < 2:
         return counter.id, "0"
-    start = rounds.args[maker == "enumerate"]
+    start = rounds.args[1 if maker == "enumerate" else 0]
     stores = (n for n in ast.walk(loop) if isinstance(getattr(n, "ctx", None), ast.Store))
     is_changed = not set(map(last_name, stores)).isdisjoint(
         filter(None, map(last_name, ast.walk(start)))

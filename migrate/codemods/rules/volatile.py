@@ -85,7 +85,7 @@ def _dropped(file: File, node: ast.AST, holder: ast.expr, flag: ast.expr, edit: 
         block = file.module.block(user)
         before = block[block.index(user) - 1] if user is not block[0] else None
         continues = before in users or (before and file.code(before).startswith(header))
-        # The empty edit holds a wrap of the next statement back a pass, when it can join this one.
+        # The empty edit defers wrapping the next statement by a pass, so it can share this block.
         end = file.lines_of(user)[1]
         edits += [*file.nest(user, None if continues else header), Edit(end, end, "")]
     return Match(node, message, edits)

@@ -37,7 +37,8 @@ class Constructors:
     def chain_arguments(self, chain: Chain) -> str:
         layers = [self.of(layer) for layer in chain.layers]
         if chain.keys is None:
-            return ", ".join(_with_loops(layers, chain.layers)) + "," * (len(layers) > 2)
+            # A trailing comma makes ruff put each layer on its own line.
+            return ", ".join(_with_loops(layers, chain.layers)) + ("," if len(layers) > 2 else "")
         self.copier.imports.add("from collections import OrderedDict")
         entries = (f"{key}={layer}," for key, layer in zip(chain.keys, layers, strict=True))
         return f"OrderedDict({' '.join(entries)})"
@@ -87,7 +88,7 @@ def _with_loops(calls: list[str], nodes: list[Node]) -> list[str]:
     while start < len(calls):
         count, loop = _run(calls, start)
         is_plain = isinstance(nodes[start], Layer)
-        if count < MIN_RUN + is_plain:
+        if count < (MIN_RUN + 1 if is_plain else MIN_RUN):
             count, loop = 1, calls[start]
         written.append(loop)
         start += count

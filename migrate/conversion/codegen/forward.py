@@ -17,7 +17,7 @@ from migrate.conversion.ir.nodes import (
     Variable,
     variables,
 )
-from migrate.conversion.passes.names import RESERVED_VARIABLES
+from migrate.conversion.passes.names import RESERVED_VARIABLES, with_number
 from migrate.conversion.passes.simplify import count_reads
 from migrate.support.python_source import identifier
 
@@ -131,7 +131,7 @@ class _Writer:
     def _name_variables(
         self, written: list[Statement], reads: list[list[Variable]], last_read: dict[Variable, int]
     ) -> None:
-        """A value on its way down a path takes a short name over. One that waits gets its own."""
+        """A value that the next line reads reuses a name such as `x`. Others get their own."""
         busy_until = {name: last_read.get(v, -1) for v, name in self.names.items()}
         waiting: list[tuple[Variable, str]] = []
         for line, statement in enumerate(written):
@@ -153,12 +153,12 @@ class _Writer:
             name = hint if counts[hint] == 1 else ""
             while not name or name in self.taken or name in _TEMPORARIES:
                 last[hint] += 1
-                name = f"{hint}{'_' * hint[-1].isdigit()}{last[hint]}"
+                name = with_number(hint, last[hint])
             self.taken.add(name)
             self.names[variable] = name
 
     def _is_plain(self, variable: Variable) -> bool:
-        """Whether there is nothing more to say of it than that it is the current tensor."""
+        """Whether it needs no name of its own, unlike a branch, a gate or one of many outputs."""
         producer = self.producer[variable]
         is_one_of_many = variable in self.returned and len(self.returned) > 1
         has_twin = any(t is not variable and t.shape and not t.hint for t in producer.targets)
@@ -244,7 +244,8 @@ class _Writer:
         if len(args) == 1:
             return _Text(symbol + self._bracketed(args[0], _UNARY + 1), _UNARY)
         level = _PRECEDENCE.get(symbol, _COMPARISON)
-        left = self._bracketed(args[0], level + (symbol == "**" or level == _COMPARISON))
+        groups_left = symbol != "**" and level != _COMPARISON
+        left = self._bracketed(args[0], level if groups_left else level + 1)
         return _Text(f"{left} {symbol} {self._bracketed(args[1], level + 1)}", level)
 
     def _subscript(self, part: Operand) -> str:

@@ -93,9 +93,11 @@ def _model_class(module: ModelFile, copier: Copier) -> str:
     body = _members(root, Constructors(copier, {}), None)
     if module.dtype == torch.float64:
         body.append("self.double()")
-    body += ["# Torch7 did not train these, or had none."] * bool(weights.frozen)
+    if weights.frozen:
+        body.append("# Torch7 did not train these, or had none.")
     body += [f"{attribute_path(path)}.requires_grad_(False)" for path in weights.frozen]
-    body += ["# Tied in the original."] * bool(weights.ties)
+    if weights.ties:
+        body.append("# Tied in the original.")
     body += [f"{attribute_path(a)} = {attribute_path(b)}" for a, b in weights.ties.items()]
     methods = [["def __init__(self) -> None:", "super().__init__()", *body]] if body else []
     methods.append(_forward(root, interface, copier))

@@ -22,7 +22,9 @@ def stock_layer(stock: Stock, shim: Shim) -> Layer:
     # The recurrent modules take *args, and hand them to their base class after its `mode`.
     recurrent = issubclass(stock.module_class, nn.RNNBase)
     names = list(inspect.signature(nn.RNNBase if recurrent else stock.module_class).parameters)
-    arguments = dict(zip(names[recurrent:], stock.args, strict=False)) | stock.kwargs
+    arguments = (
+        dict(zip(names[1:] if recurrent else names, stock.args, strict=False)) | stock.kwargs
+    )
     holder = shim if stock.weights_holder is None else stock.weights_holder
     return Layer(
         stock.module_class,

@@ -17,7 +17,7 @@ def literal(value: Any, other: Callable[[Any], str] | None = None) -> str:
         items = [literal(item, other) for item in value]
         if isinstance(value, list):
             return f"[{', '.join(items)}]"
-        return f"({', '.join(items)}{',' * (len(items) == 1)})"
+        return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
     if isinstance(value, dict):
         entries = [f"{literal(key)}: {literal(item, other)}" for key, item in value.items()]
         return f"{{{', '.join(entries)}}}"

@@ -1,4 +1,8 @@
-"""Chooses the parameters of a merged class from the literals that differ between its instances."""
+"""Chooses the parameters of a merged class from the literals that differ between its instances.
+
+Before:  nn.Conv2d(64, 16, 1), nn.Conv2d(16, 128, 1) in one instance; 128, 32 and 256 in another
+After:   def __init__(self, in_channels, out_channels): mid_channels = out_channels // 8
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -75,7 +79,7 @@ def _joins(entry: SlotValues, first: SlotValues) -> bool:
 
 
 def _share_with_varying(entry: SlotValues, groups: list[list[SlotValues]]) -> None:
-    """A size of a shortcut that few instances have looks constant, but follows the main path."""
+    """A shortcut's size looks constant if few instances have one. Tie it to the main path's."""
     name = entry.slot[1]
     if not any(value is ABSENT for value in entry.values):
         return

@@ -1,4 +1,8 @@
-"""Makes one class of the blocks that have one structure. What varies becomes its arguments."""
+"""Makes one class of the blocks that have one structure. What varies becomes its arguments.
+
+Before:  Block1() with nn.Conv2d(8, 8, 3), and Block2() with nn.Conv2d(16, 16, 3)
+After:   Block(8) and Block(16)
+"""
 
 import itertools
 from collections import Counter, defaultdict
@@ -96,7 +100,8 @@ def _chain_uses(root: Block, signatures: Signatures, shortcuts: set[Node | None]
             written.add(None if node is root else signatures.of(node))
         elif isinstance(node, Chain) and node not in shortcuts and not node.keys:
             is_plain = all(isinstance(layer, Layer) for layer in node.layers)
-            uses[signatures.of(node)] += is_plain and len(node.layers) > 1
+            if is_plain and len(node.layers) > 1:
+                uses[signatures.of(node)] += 1
         pending += node.members().values()
     return uses
 

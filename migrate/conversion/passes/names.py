@@ -1,4 +1,8 @@
-"""Names the modules of the generated model: the author's name, or one that says what it is."""
+"""Names modules and classes: by the author's name, or by what they are.
+
+Before:  a class without a name, which holds two convolutions and a skip path
+After:   class ResidualBlock, with self.conv1, self.conv2 and self.shortcut
+"""
 
 import builtins
 import re
@@ -47,6 +51,10 @@ _MODULE_ATTRIBUTES = {*dir(nn.Sequential), *vars(nn.Module()), "forget"}
 RESERVED_VARIABLES = {*dir(builtins), "self", "torch", "nn", "F", "math"}
 
 
+def with_number(name: str, number: int) -> str:
+    return f"{name}_{number}" if name[-1].isdigit() else f"{name}{number}"
+
+
 def numbered(names: list[str], fixed: Iterable[str] = ()) -> list[str]:
     """Number the names that occur more than once, avoiding those in `fixed`."""
     taken, counts, last = set(fixed), Counter(names), Counter[str]()
@@ -55,7 +63,7 @@ def numbered(names: list[str], fixed: Iterable[str] = ()) -> list[str]:
         unique = name if counts[name] == 1 else ""
         while not unique or unique in taken:
             last[name] += 1
-            unique = f"{name}{'_' * name[-1].isdigit()}{last[name]}"
+            unique = with_number(name, last[name])
         taken.add(unique)
         result.append(unique)
     return result
@@ -84,7 +92,7 @@ def _name_attributes(block: Block, signatures: Signatures) -> None:
 
 
 def _agree_on_inplace(block: Block) -> None:
-    """One `self.relu` reads better than two that differ only in a saved allocation."""
+    """Drop `inplace` unless all layers of the class have it, so that one attribute serves them."""
     layers = [node for _, node in block.calls() if isinstance(node, Layer) and not node.name]
     copying = {layer.module_class for layer in layers if not layer.arguments.get("inplace")}
     for layer in layers:

@@ -1,5 +1,8 @@
 """Decides which parts of a flat program become modules.
 
+Before:  a = conv1(x); b = relu(a); c = conv2(b); y = c + x
+After:   y = block(x)
+
 A part's inputs and outputs follow from what crosses its border, so no table survives.
 """
 

@@ -1,4 +1,8 @@
-"""Recognises the usual kinds of block, and lays a residual one out as torchvision does."""
+"""Recognises the usual kinds of block, and lays a residual one out as torchvision does.
+
+Before:  return self.layers(x) + x
+After:   out = self.conv2(self.relu(self.conv1(x))); return self.shortcut(x) + out
+"""
 
 from torch import nn
 

@@ -1,4 +1,8 @@
-"""Passes over a traced program that leave its structure alone."""
+"""Tidies a traced program, and leaves its structure alone.
+
+Before:  h = state[0]; c = state[1]; unused = h.sum(); y = c * -1.0 + 1.0
+After:   h, c = state; y = 1.0 - c
+"""
 
 import math
 from collections import Counter, defaultdict

@@ -1,4 +1,8 @@
-"""`--zero-based`: makes every layer that takes or gives ids count them from 0."""
+"""`--zero-based`: makes every layer that takes or gives ids count them from 0.
+
+Before:  x = self.embedding(ids.long() - 1)
+After:   x = self.embedding(ids.long())
+"""
 
 from migrate.conversion.ir.layers import CannotConvert
 from migrate.conversion.ir.nodes import Node, Op, Operand, Program, Statement, Variable
@@ -27,7 +31,7 @@ def count_from_zero(program: Program, model: Shim) -> None:
     def renumbered(statement: Statement) -> list[Statement]:
         shim, before = statement.shim, list[Statement]()
         if shim is None or statement in subtractions:
-            return [statement] * (shim is None)
+            return [statement] if shim is None else []
         hint = input_hint(shim)
         if isinstance(statement.callee, Node) and shim not in subtractions.values():
             hints = hint if isinstance(shim, Criterion) else [hint]

@@ -118,7 +118,8 @@ class _Tracer:
         for activation, copy in zip(call.inputs, copies, strict=True):
             self.watch(activation, copy)
             self.reloading.offer(copy, activation.value.load)
-            self.differentiable_inputs += [activation] * copy.requires_grad
+            if copy.requires_grad:
+                self.differentiable_inputs.append(activation)
         args, kwargs = with_tensors(arguments, copies)
         y = run(*args, **kwargs)
         originals = dict(zip(copies, inputs, strict=True))
@@ -136,7 +137,7 @@ class _Tracer:
         return y
 
     def watch(self, activation: Activation, tensor: Tensor) -> None:
-        """A hook on the tensor itself would, after a change in place, join those from before."""
+        """Hook the node: a tensor's own hooks would be merged across a change in place."""
         position = tensor.output_nr
 
         def note(gradients: tuple[Tensor | None, ...]) -> None:

@@ -35,9 +35,9 @@ class Step:
 class Lineage:
     # The paired calls, by number, that it comes from with no other paired call between.
     sources: frozenset[int] = frozenset()
-    # Those of them whose output disagreed, and which no later agreement has shown to be at fault.
+    # The sources whose output disagreed, until a later value agrees and so confirms the pairing.
     suspects: frozenset[int] = frozenset()
-    # Where it stopped being a value of the old side. None if it is one.
+    # The first step whose result the old side never had. None if the old side has this tensor.
     departure: Step | None = None
     last_step: Step | None = None
     # The paired calls from whose unlinked outputs it comes, such as a pooling layer's indices.

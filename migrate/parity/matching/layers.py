@@ -25,7 +25,7 @@ _KINDS = {
     "reshaping": "view|reshape|flatten",
     "activation": "elu|tanh|sigmoid|threshold|soft|silu",
 }
-# Sharing a value says little if this many layers do.
+# The most old calls that are tried for one new call.
 _MAX_CANDIDATES = 32
 
 

@@ -70,7 +70,7 @@ def match_layers(trace: Trace, side: Side, hints: Hints) -> Matching:
     values = OldValues(trace)
     pairing = Pairing(trace, values, WeightIndex(trace.weights, side.module), hints)
     # A module may be only a part of its old layer, as in `self.dropout(x) * 0.5`. That shows
-    # when handing on the old output spoils what follows, and the next round lets its own pass.
+    # when the old output makes what follows disagree. The next round keeps the module's own.
     partial: set[int] = set()
     for _ in range(_MAX_ROUNDS):
         walk = _Walk(side, pairing, partial)

@@ -32,18 +32,20 @@ class WeightIndex:
         }
         self._twins = {tensor: self._find_twins(tensor) for tensor in self._names}
         # Ones and zeros are everywhere, and so identify nothing.
-        self._telling = {x for x in self._names if x.numel() == 1 or (x != x.flatten()[:1]).any()}
+        self._distinctive = {
+            x for x in self._names if x.numel() == 1 or (x != x.flatten()[:1]).any()
+        }
 
     def owned(self, module: nn.Module) -> list[Tensor]:
         return [x for x in (*module.parameters(), *module.buffers()) if x in self._names]
 
     def twins(self, module: nn.Module) -> set[Weight]:
         """The old weights that show which layer this module is."""
-        telling = [tensor for tensor in self.owned(module) if tensor in self._telling]
-        exact = {pair.old for tensor in telling for pair in self._twins[tensor]}
+        distinctive = [tensor for tensor in self.owned(module) if tensor in self._distinctive]
+        exact = {pair.old for tensor in distinctive for pair in self._twins[tensor]}
         # Vectors, such as scales near 1, resemble each other too much.
         return exact or {
-            old for x in telling if x.dim() > 1 for old in self._near(x, SIMILAR_WEIGHT)
+            old for x in distinctive if x.dim() > 1 for old in self._near(x, SIMILAR_WEIGHT)
         }
 
     def pairs(self, layers: list[tuple[nn.Module, Call]]) -> list[WeightPair]:
@@ -53,11 +55,11 @@ class WeightIndex:
             for tensor in self.owned(module):
                 twins = [pair for pair in self._twins[tensor] if pair.old in call.weights]
                 named = [pair for pair in twins if short(pair.name) == short(pair.old.name)]
-                if choice := named or (twins if tensor in self._telling else []):
+                if choice := named or (twins if tensor in self._distinctive else []):
                     found.setdefault(tensor, choice[0])
         for tensor, twins in self._twins.items():
             named = [pair for pair in twins if pair.name == pair.old.name]
-            if len(choice := named or (twins if tensor in self._telling else [])) == 1:
+            if len(choice := named or (twins if tensor in self._distinctive else [])) == 1:
                 found.setdefault(tensor, choice[0])
         return list(found.values())
 

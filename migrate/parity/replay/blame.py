@@ -126,7 +126,7 @@ class Blame:
         layer.findings += self.weight_findings(pair) if is_first else []
 
     def follows_a_fault(self, loose: frozenset[int]) -> bool:
-        """Whether something unchecked came from a layer that is already known to be wrong."""
+        """Whether an unlinked input came from a layer that is already known to be wrong."""
         return not all(self.of_pair[number].ok for number in loose)
 
     def weight_findings(self, pair: Pair) -> list[TensorFinding]:

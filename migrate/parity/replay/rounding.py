@@ -99,7 +99,7 @@ def _beyond_perturbations(doubtful: Mismatches, replay: Replay, lenient: set[Key
         doubtful = {
             key: seen
             for key, seen in doubtful.items()
-            if not _is_within(seen.difference, moves[key], KERNEL_SLACK * (key in lenient))
+            if not _is_within(seen.difference, moves[key], KERNEL_SLACK if key in lenient else 0)
         }
     return doubtful
 

@@ -26,8 +26,8 @@ def show_report(report: CheckResult, console: Console) -> None:
     for run in report.runs:
         errors = error_text(run.error), error_text(run.gradient_error)
         rows.append((run.title, "", *errors, "ok" if run.ok else "differs"))
-    styled = [(*row, Text(status, _STYLES.get(status, ""))) for *row, status in rows]
-    print_table(console, [("layer", "legacy", "output", "gradient", ""), *styled])
+    rows.insert(0, ("layer", "legacy", "output", "gradient", ""))
+    print_table(console, [[*row, Text(status, _STYLES.get(status, ""))] for *row, status in rows])
     for layer in report.faults[:_MAX_DETAILED]:
         console.print()
         place = f" at {layer.legacy_path}" if layer.legacy_path else ""
