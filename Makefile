@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/migrate convert fixtures/golden/models/resnet-basic.t7 -o build/demo --force
 
 test: lint
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --cov
 
 test-gpu: $(READY)
 	$(BIN)/pytest -q -m cuda --require-gpu

@@ -1,8 +1,10 @@
 """From a path, or what a reader gave, to the shims of the model inside."""
 
 import os
+import warnings
 from typing import Any
 
+from migrate.errors import MigrateWarning
 from migrate.loaders.load import LoadedFile, load_file
 from migrate.loaders.t7.torchfile import adopt
 from migrate.shims.base import Shim
@@ -17,18 +19,23 @@ def load_module(source: Any, key: str | None = None) -> Shim:
     `source` is a path, or what `migrate.load` or `torchfile.load` gave. `key` is the dotted path
     to the model in a table that holds several.
     """
-    return load_built(source, key).model
+    built = load_built(source, key)
+    for note in built.notes:
+        warnings.warn(f"{_label(source)}: {note}", MigrateWarning, stacklevel=2)
+    return built.model
 
 
-def load_built(source: Any, key: str | None, *, warn: bool = True) -> Built:
+def load_built(source: Any, key: str | None) -> Built:
     """The shims of the model at `key`, with what was learnt in building them."""
-    if isinstance(source, str | os.PathLike):
-        file, root = str(source), lua_value(load_file(source))
-    else:
-        file, root = "the loaded value", as_lua(adopt(source))
-    return build(find_model(root, key, file).source, file, warn=warn)
+    is_path, file = isinstance(source, str | os.PathLike), _label(source)
+    root = lua_value(load_file(source)) if is_path else as_lua(adopt(source))
+    return build(find_model(root, key, file).source, file, warn=False)
 
 
 def lua_value(loaded: LoadedFile) -> Any:
     """What the file holds, with Lua twins in the place of `torch.legacy.nn` layers."""
     return as_lua(loaded.value) if loaded.is_pytorch else loaded.value
+
+
+def _label(source: Any) -> str:
+    return str(source) if isinstance(source, str | os.PathLike) else "the loaded value"

@@ -126,3 +126,13 @@ class Criterion(Shim):
     def expects(self, after: InputHint) -> InputHint:
         """A hint about `[input, target]`."""
         return None
+
+
+# What only the builder, the converter and the checker look at, and a copied class leaves out: all
+# that these bases add to nn.Module, except `forget`, which users call.
+TOOL_HOOKS = frozenset(
+    name
+    for base in (Shim, Inline, Criterion)
+    for name in vars(base)
+    if not (name.startswith("_") or hasattr(nn.Module, name) or name == "forget")
+)

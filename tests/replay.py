@@ -1,22 +1,31 @@
 """Replays what Torch7 recorded (see fixtures/README.md) on a shim or on converted code."""
 
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 import torch
 
+from migrate import MigrateWarning
 from migrate.loaders.tensor_files import read_safetensors
 from migrate.shims.values import is_table, leaves, mapped
 
 GOLDEN = Path(__file__).parent.parent / "fixtures" / "golden"
-RELATIVE, ABSOLUTE = 2e-4, 1e-5
+# Relative to the largest magnitude, and absolute.
+TOLERANCES = {torch.float32: (2e-4, 1e-5), torch.float64: (1e-6, 1e-9)}
 
 # Torch7 changed its answer in August 2017, and the shims give the earlier one.
 SUPERSEDED = {"SpatialBatchNormalization.train_one_sample"}
 # Torch7's second forward pass scrambled its own buffer. extra/ has the step on another size.
 WRONG_STEP = {"TemporalRowConvolution.batch_strided"}
+# The four recordings whose output is a bug of Torch7's. The shims reproduce two, and warn of two.
+REPRODUCED_BUGS = {"LayerNormalization.batch", "SpatialMaxPooling.ceil_empty_window"}
+WARNED_BUGS = {
+    "SpatialDepthWiseConvolution.non_square",
+    "VolumetricDilatedMaxPooling.wide_padding",
+}
+# Torch7's gradient was wrong, and the shims give the true one.
+WRONG_GRADIENT = {"PairwiseDistance.fraction", "SpatialDepthWiseConvolution.multiplier_step"}
 
 
 def recordings(pattern="*/*.t7"):
@@ -39,11 +48,13 @@ def paired(actual, recorded):
     return [] if recorded is None else [(actual, recorded)]
 
 
-def assert_recorded(actual, recorded, absolute=ABSOLUTE):
+def assert_recorded(actual, recorded, absolute_share=1):
     for got, want in paired(actual, recorded):
+        relative, absolute = TOLERANCES.get(want.dtype, (0, 0))
         scale = want[want.abs() < 1e30].abs().max().item()
-        got = torch.as_tensor(got).detach().cpu().double()
-        torch.testing.assert_close(got, want.double(), rtol=0, atol=absolute + RELATIVE * scale)
+        allowed = absolute * absolute_share + relative * scale
+        got = torch.as_tensor(got, dtype=torch.float64).detach().cpu()
+        torch.testing.assert_close(got, want.double(), rtol=0, atol=allowed)
 
 
 @dataclass
@@ -64,10 +75,6 @@ class Recording:
     def example(self):
         return mapped(argument, self.values["input"])
 
-    @property
-    def has_wrong_output(self):
-        return self.meta.get("note", "").startswith("wrong output")
-
     def run(self, module, inputs, *, spread, device="cpu"):
         if hasattr(module, "forget"):
             module.forget()
@@ -80,7 +87,7 @@ class Recording:
         values = self.values
         module.to(device).train(self.meta["mode"] == "train")
         has_gradient = "grad_output" in values or "grad_input" in values
-        backward = has_gradient and not self.meta.get("note", "").startswith("wrong")
+        backward = has_gradient and self.path.stem not in WRONG_GRADIENT
         inputs = mapped(lambda x: argument(x, device), values["input"])
         for x in leaves(inputs):
             if backward and torch.is_tensor(x) and x.is_floating_point():
@@ -101,20 +108,15 @@ class Recording:
         loss = sum((y * seed.to(device)).sum() for y, seed in seeds)
         if loss.requires_grad:
             loss.backward()
-        absolute = ABSOLUTE * min(1, max(seed.abs().max().item() for _, seed in seeds))
+        share = min(1, max(seed.abs().max().item() for _, seed in seeds))
         for x, want in paired(inputs, self.values.get("grad_input")):
             if torch.is_tensor(x) and x.requires_grad and x.numel() == want.numel():
                 gradient = torch.zeros_like(x) if x.grad is None else x.grad
-                assert_recorded(gradient.reshape(want.shape), want, absolute)
+                assert_recorded(gradient.reshape(want.shape), want, share)
 
 
 def replay_or_expect_warning(recording, build, **options):
-    """A recorded bug of Torch7's is either reproduced or named in a warning."""
-    if not recording.has_wrong_output:
+    if recording.path.stem not in WARNED_BUGS:
         return recording.replay(build(), **options)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            recording.replay(build(), **options)
-        except AssertionError:
-            assert any("Torch7" in str(warning.message) for warning in caught)
+    with pytest.warns(MigrateWarning, match="Torch7"), pytest.raises(AssertionError):
+        recording.replay(build(), **options)

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 import migrate
 from migrate.cli import main
+from migrate.codemods import registry
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
@@ -84,9 +85,15 @@ def test_the_readmes_transcript_is_real(folder):
 
 
 def test_the_readmes_sample_is_generated_code():
-    [sample] = re.findall(r"(?s)```python\n(.*?)```", README.read_text("utf-8"))
+    sample, *_ = re.findall(r"(?s)```python\n(.*?)```", README.read_text("utf-8"))
     example = (ROOT / "docs" / "examples" / "resnet-bottleneck.py").read_text("utf-8")
     assert all(part in example for part in sample.split("        ...\n"))
+
+
+def test_the_readmes_function_is_the_example_that_the_codemod_is_tested_on():
+    _, before, after = re.findall(r"(?s)```python\n(.*?)\n```", README.read_text("utf-8"))
+    [rule] = registry.matching(["FN001"])
+    assert (before, after) == (rule.example.before, rule.example.after)
 
 
 def test_the_python_page_runs(folder):

@@ -23,8 +23,8 @@ CONVERTED_FROM_TORCH7 = ", converted from Torch7."
 def formatted(source: str) -> str:
     """With its imports merged and sorted, and laid out by ruff."""
     # Without `src`, a folder in the working directory would make a package count as the user's.
-    with_imports = _ruff(source, "check", "--select=I", "--fix-only", "--config=src=[]")
-    return _ruff(with_imports, "format")
+    sections = ["--config=src=[]", "--config=lint.isort.known-first-party=['migrate']"]
+    return _ruff(_ruff(source, "check", "--select=I", "--fix-only", *sections), "format")
 
 
 def _ruff(source: str, *command: str) -> str:

@@ -211,3 +211,9 @@ def test_zero_based_models_give_ids_from_zero(tmp_path):
     recording = Recording.beside(GOLDEN / "packages" / "dpnn-ArgMax.t7")
     model, _ = convert(recording.path, tmp_path, example=recording.example, zero_based=True)
     assert_close(model(recording.example), recording.example.argmax(1))
+
+
+def test_a_bug_in_a_shim_is_not_taken_for_code_that_cannot_be_traced(tmp_path, monkeypatch):
+    monkeypatch.setattr("migrate.shims.layers.linear.Linear.lower", lambda self, x: len(None))
+    with pytest.raises(TypeError, match="NoneType"):
+        convert(lua("nn.Linear", weight=torch.ones(2, 3)), tmp_path)

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import migrate
+from migrate.models import load_built
 from migrate.parity.sources.cached_outputs import check_cached
 from migrate.shims.builder import build
 from migrate.shims.lookup import find_model
@@ -92,3 +93,12 @@ def test_a_large_cache_is_replayed_on_its_first_samples():
 def test_an_odd_cache_is_passed_over(odd):
     evidence = check_cached(build(cached_chain(first=odd), "file"))
     assert evidence.confirmed == 1 and evidence.contradicted == []
+
+
+def test_a_bug_in_the_replay_is_not_taken_for_a_stale_cache(monkeypatch):
+    def broken(*_):
+        raise TypeError("a bug")
+
+    monkeypatch.setattr("migrate.parity.sources.cached_outputs.compare", broken)
+    with pytest.raises(TypeError, match="a bug"):
+        check_cached(load_built(GOLDEN / "models" / "cached-resnet-shared-gradinput.t7", None))

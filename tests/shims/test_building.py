@@ -102,9 +102,9 @@ def containing_itself():
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        (nested(15, 2), "shared containers would run over"),
+        (nested(15, 2), "shared containers exceed the limit"),
         (overlapping(2000), "expanded .stride 0. or overlap"),
-        (nested(2000, 1), "more than 64 deep"),
+        (nested(2000, 1), "beyond the limit of 64"),
         (containing_itself(), "contains itself"),
         (linear(1, 1, weight=torch.ones(1).expand(10**5, 10**5)), "claims 10,000,000,000"),
     ],

@@ -12,18 +12,13 @@ from types import ModuleType
 from typing import Any
 
 from migrate.conversion.ir.layers import CannotConvert
-from migrate.shims.base import Criterion, Inline, Shim
+from migrate.shims.base import TOOL_HOOKS, Criterion, Inline, Shim
 from migrate.shims.lowering import standalone
 from migrate.shims.registry import register
 
 _ALLOWED_PACKAGES = {"torch", *sys.stdlib_module_names}
 _BASES = (Shim, Inline, Criterion)
 _DECORATORS = (register, standalone)
-# What only the builder, the converter and the checker look at.
-_DROPPED = {
-    *("from_lua", "stock", "lower", "expects", "sharing", "sample_size", "gives_ids"),
-    *("copyable", "takes_labels", "samples"),
-}
 
 Definition = ast.FunctionDef | ast.ClassDef | ast.Assign | ast.AnnAssign
 
@@ -157,7 +152,9 @@ def _standalone_text(module: ModuleType, node: Definition) -> str:
                 line = lines[base.lineno - 1].encode()
                 line = line[: base.col_offset] + b"nn.Module" + line[base.end_col_offset :]
                 lines[base.lineno - 1] = line.decode()
-        unwanted = [member for member in node.body if _DROPPED.intersection(_defined_names(member))]
+        unwanted = [
+            member for member in node.body if TOOL_HOOKS.intersection(_defined_names(member))
+        ]
         for member in unwanted:
             dropped.update(_span(member, lines))
         if len(unwanted) == len(node.body):

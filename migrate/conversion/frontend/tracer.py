@@ -118,8 +118,12 @@ class Tracer:
             with _training_hidden(shim):
                 is_container = isinstance(shim, Container)
                 result = type(shim).forward(shim, *args) if is_container else shim.lower(*args)
-        except (NotTraceable, TypeError):
-            # A TypeError is torch refusing a symbolic size.
+        except NotTraceable:
+            return None
+        except TypeError as error:
+            # torch refuses a symbolic size by the name of its class. Any other error is a bug.
+            if Traced.__name__ not in str(error):
+                raise
             return None
         finally:
             self._scope = outer

@@ -100,8 +100,7 @@ def _chain_uses(root: Block, signatures: Signatures, shortcuts: set[Node | None]
             written.add(None if node is root else signatures.of(node))
         elif isinstance(node, Chain) and node not in shortcuts and not node.keys:
             is_plain = all(isinstance(layer, Layer) for layer in node.layers)
-            if is_plain and len(node.layers) > 1:
-                uses[signatures.of(node)] += 1
+            uses[signatures.of(node)] += 1 if is_plain and len(node.layers) > 1 else 0
         pending += node.members().values()
     return uses
 

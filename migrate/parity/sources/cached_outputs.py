@@ -4,10 +4,12 @@ Each layer is fed the cached output of the one before. A match is good evidence.
 little, since weights are updated, buffers are reused and modes change after a pass.
 """
 
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +17,7 @@ from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from migrate.inputs.meta import ShapesOnly, on_meta
+from migrate.inputs.trial import INPUT_ERRORS
 from migrate.numerics.compare import compare
 from migrate.numerics.tolerances import CACHE_CONTRADICTION
 from migrate.parity.capture.intercept import intercepted
@@ -128,6 +131,10 @@ class _Basis:
     is_sound: bool = True
 
 
+class _Rejected(Exception):
+    """A container cannot run on what the file has cached."""
+
+
 class _Replay:
     def __init__(self, cache: _Cache, train: bool) -> None:
         self.cache = cache
@@ -138,12 +145,13 @@ class _Replay:
         self.bases = WeakIdKeyDictionary()
         self.child_bases: list[list[_Basis | None]] = [[]]
         self.position = -1
+        self.depth = 0
         self.in_layer = False
 
     def run(self) -> "_Replay":
         model = self.cache.built.model
-        # The cache is arbitrary data. Where it stops making sense, what was confirmed stands.
-        with temporary_state(model, self.train), torch.no_grad(), suppress(Exception):
+        # Where a container rejects the cached data, what was confirmed so far stands.
+        with temporary_state(model, self.train), torch.no_grad(), suppress(_Rejected):
             x = self.cache.field(model, "innode", "data", "input", 0)
             if x is None:
                 x = mapped(lambda _: torch.empty(0), model.expects(None))
@@ -156,9 +164,25 @@ class _Replay:
     def visit(self, shim: Any, run: Callable[..., Value], args: Any, kwargs: Any) -> Value:
         if self.in_layer:
             return run(*args, **kwargs)
+        self.depth += 1
+        y = self.visit_shim(shim, run, args, kwargs)
+        self.depth -= 1
+        return y
+
+    def run_container(self, run: Callable[..., Value], args: Any, kwargs: Any) -> Value:
+        depth = self.depth
+        try:
+            return run(*args, **kwargs)
+        except INPUT_ERRORS as error:
+            # An error from the visit of a child is not the container's, but a bug in this file.
+            if self.depth > depth:
+                raise
+            raise _Rejected from error
+
+    def visit_shim(self, shim: Any, run: Callable[..., Value], args: Any, kwargs: Any) -> Value:
         if isinstance(shim, Container):
             self.child_bases.append([])
-            y = run(*args, **kwargs)
+            y = self.run_container(run, args, kwargs)
             basis = _merged(self.child_bases.pop())
             self.position += 1
             # A container that joins its children's outputs is a layer too.
@@ -172,14 +196,17 @@ class _Replay:
         return y
 
     def compute(self, shim: Shim, run: Callable[..., Value], x: Value) -> Value:
+        """The layer's output, or None if it rejects the cached data."""
+        if self.train and "Dropout" in shim.origin.typename:
+            if (noise := self.cache.field(shim, "noise")) is None:
+                return None
+            run = partial(operator.mul, self.cache.loaded(noise))
         self.in_layer = True
         try:
-            if self.train and "Dropout" in shim.origin.typename:
-                return x * self.cache.loaded(self.cache.field(shim, "noise"))
             if shim not in self.cache.outputs and self.is_vast(run, x):
                 return None
             return run(x)
-        except Exception:
+        except INPUT_ERRORS:
             return None
         finally:
             self.in_layer = False

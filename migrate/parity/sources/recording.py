@@ -119,8 +119,7 @@ class _Reader:
             # A criterion's backward pass starts from the loss itself.
             for activation in root.outputs:
                 activation.gradient = Stored.of(torch.ones_like(activation.value.load()))
-        failed = self.metadata.get("backward") == "false"
-        if failed or self.metadata.get("note", "").startswith("wrong"):
+        if self.metadata.get("backward") == "false":
             for activation in (*root.inputs, *root.outputs):
                 activation.gradient = None
         return root

@@ -61,7 +61,7 @@ def load_reference(old: Any, options: CheckOptions) -> Reference:
     path = Path(old)
     if is_safetensors_file(path):
         return _recorded(path, options)
-    built = load_built(path, options.key, warn=False)
+    built = load_built(path, options.key)
     reference = Reference(str(path), inputs_for(built, str(path), options))
     return _with_shims(reference, built)
 
@@ -103,7 +103,7 @@ def _recorded(path: Path, options: CheckOptions) -> Reference:
     lacks_layers = not (recording.trace.calls or recording.is_from_pytorch)
     for model in _files_beside(path) if lacks_layers else ():
         try:
-            built = load_built(model, recording.metadata.get("key") or options.key, warn=False)
+            built = load_built(model, recording.metadata.get("key") or options.key)
         except MigrateError:
             if model.suffix == ".t7":
                 reference.notes.append(f"{model} cannot be run, so no layer can be named.")
