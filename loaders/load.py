@@ -25,6 +25,7 @@ class LoadedFile:
     # The source text that a pickle embeds, by class name.
     sources: dict[str, str] = field(default_factory=dict, repr=False)
     unread_bytes: int = 0
+    ends_in_number: bool = False
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -57,6 +58,13 @@ def load_opened(opened: Opened, path: str | os.PathLike[str]) -> LoadedFile:
             MigrateWarning,
             stacklevel=4,
         )
+    if loaded.ends_in_number:
+        warnings.warn(
+            f"{os.fspath(path)}: no line end follows its last number, which is read as it stands. "
+            "If the file was cut short there, that number lacks digits.",
+            MigrateWarning,
+            stacklevel=4,
+        )
     return loaded
 
 
@@ -64,7 +72,15 @@ def _parse(opened: Opened) -> LoadedFile:
     content = opened.content
     if is_torch7(content):
         found = read_torch7(content)
-        return LoadedFile(found.value, found.format, False, len(content), {}, found.unread_bytes)
+        return LoadedFile(
+            found.value,
+            found.format,
+            False,
+            len(content),
+            {},
+            found.unread_bytes,
+            found.ends_in_number,
+        )
     saved = read_checkpoint(content, opened.expansion_limit)
     if saved is None:
         raise foreign_fault(content)

@@ -35,6 +35,10 @@ _RECORDED_CALLS = {
     *("datetime.timezone", "decimal.Decimal", "fractions.Fraction", "types.SimpleNamespace"),
     *("pathlib.PosixPath", "pathlib.WindowsPath", "pathlib.PurePosixPath"),
     *("numpy.dtype", "numpy.core.multiarray._reconstruct"),
+    # Functions that modules keep: `torch.tanh` and bound methods are pickled as a getattr.
+    *("builtins.getattr", "functools.partial", "_functools.partial", "types.MethodType"),
+    *("operator.attrgetter", "operator.itemgetter", "operator.methodcaller"),
+    *("re._compile", "regex._regex.compile"),
 }
 
 
@@ -71,17 +75,15 @@ class Rebuilder:
             )
         return values
 
-    def call(self, name: Name, arguments: tuple[Any, ...]) -> Any:
+    def call(self, name: Name | PickledObject, arguments: tuple[Any, ...]) -> Any:
+        if isinstance(name, PickledObject):
+            raise _refusal(f"the result of {quoted(name.typename)}")
         known = _current_name(name)
         if known in _CALLS:
             return _CALLS[known](self, *self.charged(_tuple(arguments)))
         if known in _RECORDED_CALLS or known in _VARIABLES or known in _TENSOR_CLASSES:
             return self.instance(name, arguments)
-        raise Fault(
-            f"its pickle calls {quoted(name)}, which is not on the allow-list, so it is refused; "
-            "nothing was run. If you trust the file, load it with torch.load(weights_only=False) "
-            "and save only its tensors."
-        )
+        raise _refusal(quoted(name))
 
     def instance(self, name: Name, arguments: tuple[Any, ...]) -> Any:
         known = _current_name(name)
@@ -170,6 +172,14 @@ class Rebuilder:
         if storage is None and not _collection(sizes):
             return empty(dtype or torch.float32)
         return self.tensor(storage, offset, sizes or (0,), strides if sizes else (1,))
+
+
+def _refusal(callee: str) -> Fault:
+    return Fault(
+        f"its pickle calls {callee}, which is not on the allow-list, so it is refused; nothing was "
+        "run. If you trust the file, load it with torch.load(weights_only=False) and save only its "
+        "tensors."
+    )
 
 
 def integers(values: Any) -> tuple[int, ...]:

@@ -38,6 +38,8 @@ class Stream(ABC):
         self.content = content
         self.size = len(content)
         self.position = 0
+        # Whether the last number of an ASCII file has no line end after it.
+        self.ends_in_number = False
 
     @abstractmethod
     def integer(self) -> int: ...
@@ -194,7 +196,8 @@ class AsciiStream(Stream):
     def elements(self, count: int, dtype: torch.dtype) -> torch.Tensor:
         if dtype.itemsize == 1 or count == 0:
             return self.raw_elements(count, dtype)
-        check_room(self.content, self.position, count, len(b"0 "))
+        # Each number but the last has a separator after it.
+        check_room(self.content, self.position - 1, count, len(b"0 "))
         elements = torch.empty(count, dtype=dtype, device="cpu")
         done = 0
         while done < count:
@@ -203,6 +206,8 @@ class AsciiStream(Stream):
             try:
                 elements[done : done + len(tokens)] = _parse_all(tokens, dtype)
             except (ValueError, OverflowError):
+                if self.ends_in_number:
+                    raise self.cut_short("a run of numbers") from None
                 raise Damaged(f"a storage holds an invalid number after byte {start}") from None
             done += len(tokens)
         self._drop_line_end()
@@ -218,18 +223,18 @@ class AsciiStream(Stream):
     def _number(self, parse: Callable[[bytes], _Number]) -> _Number:
         match = _TOKEN.match(self.content, self.position)
         assert match, "the pattern also matches nothing"
-        # Without the white space after it, a number may have lost digits.
-        if match.end(1) == self.size:
-            raise self.cut_short("a number")
+        is_last = match.end(1) == self.size
         # If this is a length, its string would start two bytes early.
-        if not match[2] and self.content[match.end()] == ord("\r"):
+        if not (match[2] or is_last) and self.content[match.end()] == ord("\r"):
             raise Damaged(f"its line endings change from LF to CRLF at byte {match.end()}")
         try:
             number = parse(match[1])
         except ValueError:
+            if is_last:
+                raise self.cut_short("a number") from None
             found = quoted(bytes(match[1]))
             raise Damaged(f"byte {self.position} starts {found}, an invalid number") from None
-        self.position = match.end()
+        self.position, self.ends_in_number = match.end(), is_last
         return number
 
     def _tokens(self, wanted: int) -> list[bytes]:
@@ -241,7 +246,8 @@ class AsciiStream(Stream):
         tokens = batch.split(None, wanted)
         unused = len(tokens.pop()) if len(tokens) > wanted else 0
         used = len(batch[: len(batch) - unused].rstrip()) if tokens else len(batch)
-        if self.position + used == self.size:
+        self.ends_in_number = self.position + used == self.size
+        if self.ends_in_number and len(tokens) < wanted:
             raise self.cut_short("a run of numbers")
         self.position += used
         return tokens

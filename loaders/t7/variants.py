@@ -24,6 +24,7 @@ class Torch7File:
     end: int
     # The bytes after `end`, unless they are harmless padding.
     unread_bytes: int
+    ends_in_number: bool
 
 
 def is_torch7(content: Content) -> bool:
@@ -81,7 +82,7 @@ def _read(parser: Parser, name: str) -> Torch7File:
     if parser.late_lists:
         stream.position = 0
         value = Parser(stream, parser.late_lists).read()
-    return Torch7File(value, name, stream.position, _unread_bytes(stream))
+    return Torch7File(value, name, stream.position, _unread_bytes(stream), stream.ends_in_number)
 
 
 def _unread_bytes(stream: Stream) -> int:

@@ -215,7 +215,25 @@ class TestAscii:
             load_bytes(ascii_storage(b"torch.ShortStorage", 1, b"40000"))
 
     @pytest.mark.parametrize(
-        "content", [b"1\n12", ascii_storage(b"torch.IntStorage", 2, b"1 234")[:-2]]
+        ("content", "value"),
+        [
+            (b"1\n12", 12),
+            (ascii_storage(b"torch.IntStorage", 2, b"1 234")[:-1], [1, 234]),
+            (ascii_storage(b"torch.FloatStorage", 3, b"1 2 3")[:-1], [1, 2, 3]),
+        ],
+    )
+    def test_the_last_number_needs_no_line_end(self, load_bytes, content, value):
+        with pytest.warns(migrate.MigrateWarning, match="no line end follows"):
+            assert torch.as_tensor(load_bytes(content)).tolist() == value
+
+    @pytest.mark.parametrize(
+        "content",
+        [
+            b"1\n",
+            b"1\n1e-",
+            ascii_storage(b"torch.IntStorage", 3, b"1 234")[:-1],
+            ascii_storage(b"torch.FloatStorage", 2, b"1 2e-")[:-1],
+        ],
     )
     def test_a_cut_in_the_last_number(self, load_bytes, content):
         with pytest.raises(MigrateError, match="cut short"):
