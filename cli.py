@@ -6,13 +6,14 @@ Each command imports its part when it runs, since importing torch costs seconds.
 import atexit
 import functools
 import gc
+import io
 import json
 import re
 import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
@@ -49,28 +50,48 @@ def reporting(command: Callable[..., "Report"]) -> Callable[..., None]:
     def run(output_format: str, **arguments: Any) -> None:
         from contextlib import redirect_stdout
 
+        from migrate.support.process import cleaning_up_on_termination
         from migrate.support.terminal import plain_console, printable
 
         def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
             click.echo(f"warning: {printable(message)}", err=True)
 
+        def refuse(message: str) -> NoReturn:
+            click.echo(f"error: {printable(message)}", err=True)
+            if output_format == "json":
+                click.echo(json.dumps({"ok": False, "error": message}))
+            sys.exit(BAD_INPUT)
+
         try:
             # A plug-in or a hand-written port may print, and stdout is the report's.
-            with warnings.catch_warnings(), redirect_stdout(sys.stderr):
+            with (
+                warnings.catch_warnings(),
+                redirect_stdout(sys.stderr),
+                cleaning_up_on_termination(),
+            ):
                 warnings.showwarning = show_warning
                 report = command(**arguments)
         except MigrateError as error:
-            click.echo(f"error: {printable(error)}", err=True)
-            if output_format == "json":
-                click.echo(json.dumps({"ok": False, "error": str(error)}))
-            sys.exit(BAD_INPUT)
+            refuse(str(error))
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            refuse(f"{place}{error.strerror or error}. Check the path and the free space.")
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             sys.exit(INTERRUPTED)
-        if output_format == "json":
-            click.echo(json.dumps(report.to_json(), indent=2, allow_nan=False))
-        else:
-            report.show(plain_console())
+        try:
+            if output_format == "json":
+                click.echo(json.dumps(report.to_json(), indent=2, allow_nan=False))
+            else:
+                report.show(plain_console())
+            sys.stdout.flush()
+        except BrokenPipeError:
+            raise  # click ends quietly, as `| head` expects.
+        except OSError as error:
+            click.echo(f"error: cannot write the report: {error.strerror}.", err=True)
+            # Python would try the unwritten rest again as it exits.
+            sys.stdout = io.StringIO()
+            sys.exit(BAD_INPUT)
         sys.exit(report.exit_status)
 
     return run
@@ -125,10 +146,10 @@ html_option = click.option("--html", type=PATH, help="Also write the report as o
 def inspect(file: Path, key: str | None, plugins: tuple[Path, ...], full: bool) -> "Report":
     """Show a file's format, contents and layers."""
     from migrate.inspection import inspect_file
-    from migrate.plugins.loader import load_plugins
+    from migrate.plugins.loader import using_plugins
 
-    load_plugins(plugins)
-    return inspect_file(file, key, full)
+    with using_plugins(plugins):
+        return inspect_file(file, key, full)
 
 
 @main.command()
@@ -206,11 +227,10 @@ def check(
     """
     from migrate.parity.check import run_check
     from migrate.parity.options import CheckOptions
-    from migrate.plugins.loader import load_plugins
+    from migrate.plugins.loader import using_plugins
     from migrate.support.terminal import spinner
 
-    load_plugins(plugins)
-    with spinner() as progress:
+    with using_plugins(plugins), spinner() as progress:
         report = run_check(old, new, CheckOptions(shows_all=full, **options), progress)
     if html:
         report.write_html(html)

@@ -3,7 +3,8 @@
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -73,3 +74,15 @@ def _import_families() -> None:
         package = importlib.import_module(f"migrate.shims.{family}")
         for module in pkgutil.iter_modules(package.__path__):
             importlib.import_module(f"{package.__name__}.{module.name}")
+
+
+@contextmanager
+def restored_afterwards() -> Iterator[None]:
+    """Undo whatever the block registers."""
+    _import_families()
+    before = {typename: list(rivals) for typename, rivals in _entries.items()}
+    try:
+        yield
+    finally:
+        _entries.clear()
+        _entries.update(before)

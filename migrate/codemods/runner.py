@@ -22,7 +22,7 @@ from migrate.codemods.rules.unreadable import UNREADABLE
 from migrate.codemods.source import Source
 from migrate.errors import MigrateError
 from migrate.support.files import replacing
-from migrate.support.process import collector_paused
+from migrate.support.process import cleaning_up_on_termination, collector_paused
 
 
 def run(
@@ -158,11 +158,12 @@ def _write(sources: list[Source]) -> None:
             )
         if _bytes_of(source.path) != source.data:
             raise MigrateError(f"{source.path}: changed during the run. Run the codemod again.")
-    try:
-        _replace({source.path: source.new_data for source in sources})
-    except (MigrateError, KeyboardInterrupt):
-        _replace({s.path: s.data for s in sources if _bytes_of(s.path) == s.new_data})
-        raise
+    with cleaning_up_on_termination():
+        try:
+            _replace({source.path: source.new_data for source in sources})
+        except (MigrateError, KeyboardInterrupt):
+            _replace({s.path: s.data for s in sources if _bytes_of(s.path) == s.new_data})
+            raise
 
 
 def _replace(contents: dict[Path, bytes]) -> None:

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any, TypeVar
 
 from migrate.codemods.source import Source
-from migrate.support.process import usable_cores
+from migrate.support.process import TERMINATING_SIGNALS, usable_cores
 
 T = TypeVar("T")
 
@@ -41,6 +41,8 @@ def _start(work: Callable[[Source], Any], sources: list[Source]) -> None:
     global _job
     _job = work, sources
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C for all
+    for number in TERMINATING_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)  # a worker has nothing to clean up
 
 
 def _do(index: int) -> Any:

@@ -15,11 +15,14 @@ from migrate.loaders.tensors import is_storage
 from migrate.shims.base import Shim
 from migrate.shims.builder import build
 from migrate.shims.legacy_nn import ported_name
+from migrate.shims.values import leaves
 
 if TYPE_CHECKING:
     from migrate.compat.translation import Translator
 
 _GRADIENT = re.compile(r"grad(?:_(\w)|([A-Z]))(\w*)")
+# Wrappers hand these on to the recurrent layers inside them.
+_STATES = ("userPrevOutput", "userPrevCell", "startState", "hiddenInput", "cellInput", "h0", "c0")
 
 
 def gradient_of(parameter: Tensor) -> Tensor:
@@ -74,6 +77,12 @@ class Attributes:
                 self.get(name).copy_(value.reshape(self.linked[trained]))
         elif name in self.linked and getattr(value, "shape", None) == self.linked[name]:
             self.get(name).copy_(value.data)
+        elif name not in self.linked and self._is_state(name, value):
+            raise MigrateError(
+                f"{self.translator.file}: {self.shim.origin}: {name!r} cannot be assigned, since "
+                "the layer keeps its own state. `forget()` resets it, and SeqLSTM, SeqGRU and "
+                "torch-rnn's layers take a first state with the input, as in `[c0, h0, x]`."
+            )
         elif name in self.linked or name in self._absent() or self._is_setting(field, value):
             self._rebuild(
                 field, value + 1 if from_0 and value is not None and value >= 0 else value
@@ -106,6 +115,12 @@ class Attributes:
     def _trained_by(self, name: str) -> str | None:
         field = _field_of_gradient(name)
         return field if field in self.linked and field in self.shim._parameters else None
+
+    def _is_state(self, name: str, new: Any) -> bool:
+        """Whether a script sets a recurrent state, such as `userPrevOutput` or `hiddenInput`."""
+        is_recurrent = type(self.shim).forget is not Shim.forget
+        has_tensors = any(isinstance(item, Tensor) for item in leaves(new))
+        return has_tensors and (is_recurrent or name in _STATES) and name not in ("weight", "bias")
 
     def _is_setting(self, field: str, new: Any) -> bool:
         value = self.source.get(field)

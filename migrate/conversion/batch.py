@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +76,7 @@ def convert_files(
 
         return convert_file(files[0], out or Path(_folder_name(files[0])), options, progress)
     jobs = dict(zip(dict.fromkeys(files), _folders(list(dict.fromkeys(files)), out), strict=True))
+    options = replace(options, other_inputs=tuple(jobs))
     workers = min(len(jobs), usable_cores())
     is_large = len(jobs) >= MIN_PARALLEL_FILES or sum(map(_size, jobs)) >= MIN_PARALLEL_BYTES
     if workers > 1 and is_large:
@@ -163,7 +164,7 @@ def _folders(files: list[Path], out: Path | None) -> Iterator[Path]:
     for file in files:
         name = _folder_name(file)
         if counts[name.lower()] > 1:
-            base = name = f"{file.resolve().parent.name}_{name}"
+            base = name = f"{Path(os.path.realpath(file)).parent.name}_{name}"
             number = 1
             while name.lower() in taken:
                 number += 1

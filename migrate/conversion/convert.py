@@ -18,7 +18,7 @@ from migrate.conversion.report import REPORT_FILE, Conversion, Written
 from migrate.errors import MigrateError, MigrateWarning
 from migrate.loaders.load import load_file
 from migrate.models import lua_value
-from migrate.plugins.loader import load_plugins
+from migrate.plugins.loader import using_plugins
 from migrate.shims.lookup import find_modules
 from migrate.support.terminal import Progress, silent
 
@@ -58,14 +58,15 @@ def convert_file(
     path: Path, folder: Path, options: ConvertOptions, progress: Progress = silent
 ) -> Conversion:
     check_destination(folder, options.force)
-    load_plugins(options.plugins)
-    progress(f"Reading {path}")
+    inputs = [path, *options.plugins, *options.other_inputs, *filter(None, [options.input_file])]
     try:
-        write = _prepare(path, options, progress)
-        with staged(folder) as scratch:
-            conversion = Conversion(path, folder, write(scratch))
-            report = json.dumps(conversion.stored(), indent=2, allow_nan=False)
-            (scratch / REPORT_FILE).write_text(report + "\n", encoding="utf-8", newline="\n")
+        with using_plugins(options.plugins):
+            progress(f"Reading {path}")
+            write = _prepare(path, options, progress)
+            with staged(folder, inputs) as scratch:
+                conversion = Conversion(path, folder, write(scratch))
+                report = json.dumps(conversion.stored(), indent=2, allow_nan=False)
+                (scratch / REPORT_FILE).write_text(report + "\n", encoding="utf-8", newline="\n")
     except CannotConvert as error:
         raise MigrateError(f"{path}: {error}") from None
     return conversion

@@ -17,3 +17,5 @@ class ConvertOptions:
     weights_format: str = "safetensors"
     exports: tuple[str, ...] = ()
     plugins: tuple[Path, ...] = ()
+    # The other files of the same command, which must not be replaced either.
+    other_inputs: tuple[Path, ...] = ()

@@ -146,9 +146,11 @@ class _Tree:
             layer.same_as, sizes = self.first_rows[shim].path, self._sizes[shim]
         else:
             sizes = {view_identity(tensor): tensor.numel() for tensor in own.values()}
+            # Noted first, since a layer inside may refer back to this one.
+            self.first_rows[shim], self._sizes[shim] = layer, {}
             for step, child in self._children(shim):
                 sizes |= self.add(child, f"{path}.{step}" if path else step, depth + 1)
-            self.first_rows[shim], self._sizes[shim] = layer, sizes
+            self._sizes[shim] = sizes
         layer.parameters = sum(sizes.values())
         return sizes
 

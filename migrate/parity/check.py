@@ -14,11 +14,12 @@ from migrate.errors import MigrateError
 from migrate.numerics.compare import check_tolerance
 from migrate.parity.capture.store import TensorStore
 from migrate.parity.comparison import Comparison
-from migrate.parity.options import CheckOptions, StrPath
+from migrate.parity.options import CheckOptions
 from migrate.parity.report import ParityReport
 from migrate.parity.sources.port import Port, opened_port, read_state, with_state
 from migrate.parity.sources.reference import Reference, load_reference
-from migrate.plugins.loader import load_plugins
+from migrate.plugins.loader import using_plugins
+from migrate.support.files import StrPath
 from migrate.support.terminal import Progress, silent
 
 
@@ -45,7 +46,6 @@ def check(
     tensors or files. The other arguments are the options of `migrate check`. Modules are left as
     they were, except that recurrent layers forget their state.
     """
-    load_plugins([Path(plugin) for plugin in plugins])
     is_file = isinstance(input, str | os.PathLike)
     options = CheckOptions(
         input_file=input if is_file else None,
@@ -60,7 +60,8 @@ def check(
         compile=compile,
         tolerance=tolerance,
     )
-    return run_check(old, new, options)
+    with using_plugins([Path(plugin) for plugin in plugins]):
+        return run_check(old, new, options)
 
 
 def assert_parity(old: Any, new: Any, input: Any = None, **options: Any) -> ParityReport:

@@ -17,6 +17,7 @@ from migrate.numerics.findings import TensorFinding, examine, finite_or_none
 from migrate.parity.capture.nested import as_tensor, leaves_by_path
 from migrate.parity.report.html import finding_cards, write_page
 from migrate.parity.report.text import show_finding
+from migrate.support.files import refuse_to_replace
 from migrate.support.terminal import one_line
 from migrate.support.text import counted
 
@@ -85,6 +86,7 @@ class DiffReport:
         console.print(self.verdict(), style="bold red" if self.findings else "green")
 
     def write_html(self, path: Path) -> None:
+        refuse_to_replace(path, [self.old, self.new])
         facts = {"New": str(self.new), "Old": str(self.old)}
         sections = {"Differences": finding_cards(self.findings)}
         write_page(path, not self.findings, self.verdict(), facts, sections)

@@ -1,11 +1,10 @@
 """The choices that `migrate check` and `migrate.check` share."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-StrPath = str | os.PathLike[str]
+from migrate.support.files import StrPath
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from migrate.parity.sources.recording import is_safetensors_file, read_recording
 from migrate.shims.builder import build_partially
 from migrate.shims.lookup import find_model
 from migrate.shims.values import Value
-from migrate.support.files import replacing
+from migrate.support.files import refuse_to_replace, replacing
 from migrate.support.terminal import one_line
 from migrate.support.text import counted
 
@@ -63,6 +63,7 @@ def record(
         raise MigrateError("Give a MODEL and -o FILE, or --script FILE.")
     options, is_python = CheckOptions(**choices), ":" in model and not Path(model).is_file()
     _check_choices(model, is_python, th, python, requires, options)
+    refuse_to_replace(out, filter(None, [options.input_file, options.target, options.weights]))
     if out.is_dir() or (out.exists() and not _is_recording(out)):
         raise MigrateError(f"{out}: it exists and is not a recording. Choose another name.")
     with tempfile.TemporaryDirectory() as folder, replacing(out) as scratch:

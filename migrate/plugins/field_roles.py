@@ -51,7 +51,8 @@ def _role(layer: TorchObject, name: str, value: Any) -> Role:
     if isinstance(value, Tensor):
         return _tensor_role(layer, name, value)
     if is_module(value):
-        return Role.CHILD
+        # A layer may keep a reference to the network around it.
+        return Role.OTHER if _holds(value, layer) else Role.CHILD
     if isinstance(value, list) and value:
         return _list_role(name, value)
     if isinstance(value, dict | list) and not value:
@@ -86,3 +87,14 @@ def _list_role(name: str, items: list[Any]) -> Role:
     if len(items) <= MAX_LIST and all(type(item) in (int, float) for item in items):
         return Role.NUMBERS
     return Role.SCRATCH if _SCRATCH.search(name) else Role.OTHER
+
+
+def _holds(module: TorchObject, layer: TorchObject) -> bool:
+    """Whether the layer is the module, or is listed among the `modules` somewhere inside it."""
+    seen, pending = {module}, [module]
+    while pending:
+        listed = pending.pop().get("modules")
+        children = set(filter(is_module, listed)) - seen if isinstance(listed, list) else set()
+        seen |= children
+        pending += children
+    return layer in seen

@@ -2,10 +2,10 @@
 
 import ast
 import hashlib
-import sys
 import traceback
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from migrate.errors import MigrateError, MigrateWarning
@@ -14,18 +14,27 @@ from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported
 from migrate.support.python_source import run_as_module
 
+# What each plug-in registered, by the name of its module.
+_registered: dict[str, list[registry.Entry]] = {}
 
-def load_plugins(paths: Iterable[Path]) -> None:
-    """Run each file, so that its `@register` calls take effect. An unchanged file runs once."""
-    for path in paths:
-        _load(Path(path))
+
+@contextmanager
+def using_plugins(paths: Iterable[Path]) -> Iterator[None]:
+    """Their `@register` calls hold inside the block, and no longer. An unchanged file runs once."""
+    with registry.restored_afterwards():
+        for path in paths:
+            _load(Path(path))
+        yield
 
 
 def _load(path: Path) -> None:
     source = _read(path)
     location = str(path.resolve())
     name = "migrate_plugin_" + hashlib.sha256(ascii(location).encode() + source).hexdigest()[:16]
-    if name in sys.modules:
+    if name in _registered:
+        known = set(registry.entries())
+        for entry in reversed([entry for entry in _registered[name] if entry not in known]):
+            registry.register(entry.typename, having=tuple(entry.having))(entry.shim)
         return
     before = set(registry.entries())
     try:
@@ -44,6 +53,7 @@ def _load(path: Path) -> None:
     for entry in added:
         if entry.shim.__name__ in unwritten:
             _refuse(entry, f"write its forward in {path}, line {unwritten[entry.shim.__name__]}")
+    _registered[name] = [entry for entry in registry.entries() if entry not in before]
 
 
 def _read(path: Path) -> bytes:

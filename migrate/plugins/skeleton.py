@@ -20,7 +20,7 @@ from migrate.shims import registry
 from migrate.shims.base import Shim
 from migrate.shims.builder import build_partially
 from migrate.shims.lookup import find_model, find_modules
-from migrate.support.files import replacing
+from migrate.support.files import is_among, replacing
 from migrate.support.python_source import formatted, identifier
 from migrate.support.terminal import one_line
 from migrate.support.text import counted, listed, shortened
@@ -85,7 +85,7 @@ class Skeleton:
 
 def write_skeleton(path: Path, out: Path, key: str | None = None, force: bool = False) -> Skeleton:
     """Write a class for each unknown one in the model at `key`, or in any model of the file."""
-    if out.exists() and path.exists() and out.samefile(path):
+    if is_among(out, [path]):
         raise MigrateError(f"{out}: that is the model itself. Name a Python file with -o.")
     if out.exists() and not force:
         raise MigrateError(f"{out}: it exists. Name another file with -o, or pass --force.")

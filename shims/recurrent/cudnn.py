@@ -78,10 +78,6 @@ class CudnnRNN(Shim):
             remember=remember,
         )
         lua.fill(layer.rnn, **weights)
-        lua.warn(
-            "the layout of cuDNN's flat weight is unconfirmed against a file from a real GPU. "
-            "Compare an output with one that Torch7 gave."
-        )
         saved = ["hiddenOutput"] if remember else ["hiddenInput", "cellInput"]
         warn_of_saved_state(lua, any(name in lua and bool(lua.raw(name).any()) for name in saved))
         return layer

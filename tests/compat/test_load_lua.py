@@ -243,3 +243,18 @@ def test_ids_come_with_a_warning(load):
     with pytest.warns(migrate.MigrateWarning, match="from 1"):
         table = load(lua("nn.LookupTable", weight=torch.eye(3)))
     assert table.forward(torch.tensor([1])).tolist() == [[1, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("case", "field"),
+    [
+        ("packages/rnn-SeqLSTM", "userPrevOutput"),
+        ("packages/rnn-SeqLSTM", "h0"),
+        ("packages/rnn-SeqLSTM", "userNextGradCell"),
+        ("packages/cudnn-LSTM", "hiddenInput"),
+    ],
+)
+def test_a_state_that_would_be_ignored_is_refused(case, field):
+    layer = migrate.load_lua(GOLDEN / f"{case}.t7")
+    with pytest.raises(migrate.MigrateError, match=f"'{field}' cannot be assigned"):
+        setattr(layer, field, torch.ones(2, 4))

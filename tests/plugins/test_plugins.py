@@ -15,7 +15,7 @@ import migrate
 from migrate.cli import main
 from migrate.loaders.objects import LuaFunction
 from migrate.loaders.tensors import mark_as_storage
-from migrate.plugins.loader import load_plugins
+from migrate.plugins.loader import using_plugins
 from migrate.plugins.skeleton import write_skeleton
 from migrate.shims import registry
 from tests.lua import lua, sequential
@@ -45,8 +45,8 @@ def finish(value, forward):
     for check in (["format", "--check"], ["check", "--select=E,F,W,B,UP"]):
         subprocess.run([find_ruff_bin(), *check, "--isolated", "--no-cache", out], check=True)
     out.write_text(UNWRITTEN.sub(forward, out.read_text()))
-    load_plugins([out])
-    return migrate.load_module("old.t7")
+    with using_plugins([out]):
+        return migrate.load_module("old.t7")
 
 
 def test_the_example_in_the_docs():
@@ -136,12 +136,12 @@ class Twice(Shim):
 
 def test_loading_twice_is_harmless_and_the_source_can_be_found():
     Path("random.py").write_text(PLUGIN)
-    load_plugins([Path("random.py"), Path("random.py").resolve()])
-    [entry] = [entry for entry in registry.entries() if entry.typename == "nn.Twice"]
+    with using_plugins([Path("random.py"), Path("random.py").resolve()]):
+        [entry] = [entry for entry in registry.entries() if entry.typename == "nn.Twice"]
     assert "return 2 * x" in inspect.getsource(entry.shim)
     Path("random.py").write_text(PLUGIN.replace("2 *", "30 *"))
-    load_plugins([Path("random.py")])
-    assert migrate.load_module(lua("nn.Twice"))(1) == 30
+    with using_plugins([Path("random.py")]):
+        assert migrate.load_module(lua("nn.Twice"))(1) == 30
 
 
 @pytest.mark.parametrize(
@@ -164,5 +164,24 @@ def test_a_broken_plugin_gets_its_file_and_line(source, message):
 
 def test_a_plugin_that_registers_nothing_is_remarked_on():
     Path("idle.py").write_text("x = 1\n")
-    with pytest.warns(migrate.MigrateWarning, match="registers no layer"):
-        load_plugins([Path("idle.py")])
+    with (
+        pytest.warns(migrate.MigrateWarning, match="registers no layer"),
+        using_plugins([Path("idle.py")]),
+    ):
+        assert migrate.load_module(lua("nn.Identity"))(1) == 1
+
+
+def test_a_plugin_holds_for_each_call_that_names_it_and_for_no_other():
+    Path("twice.py").write_text(PLUGIN.replace("nn.Twice", "nn.Tanh"))
+    migrate.save("old.t7", lua("nn.Tanh"))
+    x = torch.linspace(-1, 1, 5)
+    for _ in range(2):
+        assert migrate.check("old.t7", lambda x: 2 * x, x, plugins=["twice.py"]).ok
+        assert torch.equal(migrate.load_module("old.t7")(x), x.tanh())
+
+
+def test_a_reference_to_the_surrounding_network_is_no_child():
+    network = sequential(probe := lua("nn.Probe", gradInput=torch.empty(0)))
+    probe["net"] = network
+    assert finish(network, "return 2 * x")(torch.ones(1)) == 2
+    assert "nn.Probe" in command("inspect", "old.t7").stdout

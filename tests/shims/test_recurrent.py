@@ -11,12 +11,11 @@ from torch.testing import assert_close
 
 import migrate
 from migrate.errors import MigrateWarning
-from migrate.loaders.objects import LuaFunction, TorchObject
+from migrate.loaders.objects import LuaFunction
 from migrate.shims.recurrent.unrolled import ResetFirstGRU
 from tests.lua import holding, lua, sequential
 
 GOLDEN = Path(__file__).parents[2] / "fixtures" / "golden"
-CUDNN = "ignore:.*unconfirmed against a file from a real GPU"
 
 
 @pytest.fixture(autouse=True)
@@ -242,12 +241,7 @@ def test_the_temporal_adapter_reports_what_torch7_did_not_pass_on():
     assert not any(parameter.requires_grad for parameter in model.parameters())
 
 
-def test_a_cudnn_layout_is_called_unconfirmed():
-    with pytest.warns(MigrateWarning, match="unconfirmed against a file from a real GPU"):
-        migrate.load_module(TorchObject("cudnn.RNN", saved("cudnn-RNNReLU").fields))
-
-
-@pytest.mark.filterwarnings(CUDNN)
+@pytest.mark.filterwarnings("error::migrate.MigrateWarning")
 def test_cudnn_remembers_until_the_batch_size_changes():
     source = saved("cudnn-LSTM", rememberStates=True, hiddenOutput=None)
     model, x = migrate.load_module(source), torch.randn(4, 3, int(source["inputSize"]))

@@ -30,7 +30,12 @@ class WeightPlan:
         if self.file.endswith(".pth"):
             # torch.save would write the whole file that a view points into.
             copies = {id(tensor): tensor.detach().clone() for tensor in self.tensors.values()}
-            torch.save({k: copies[id(v)] for k, v in self.state_dict.items()}, folder / self.file)
+            state = {name: copies[id(tensor)] for name, tensor in self.state_dict.items()}
+            try:
+                torch.save(state, folder / self.file)
+            except RuntimeError as error:
+                # That is how torch reports a full disk.
+                raise OSError(f"{self.file} was cut short") from error
         else:
             tensors = {name: _own_storage(tensor) for name, tensor in self.tensors.items()}
             save_file(tensors, folder / self.file)

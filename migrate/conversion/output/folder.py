@@ -4,18 +4,17 @@ import json
 import os
 import re
 import shutil
-import signal
-import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NoReturn
 
 from safetensors import SafetensorError
 
 from migrate.conversion.report import REPORT_FILE
 from migrate.errors import MigrateError
+from migrate.support.files import is_among, refuse_to_replace
+from migrate.support.process import cleaning_up_on_termination
 
 # Every name that a conversion may write. Nothing else in a folder is ever touched.
 _OWN_FILE = re.compile(
@@ -38,24 +37,27 @@ def check_destination(folder: Path, force: bool) -> None:
 
 
 @contextmanager
-def staged(folder: Path) -> Iterator[Path]:
-    """Yield a scratch folder whose files move into `folder` if the block ends well."""
-    target = folder.resolve()
+def staged(folder: Path, inputs: Collection[Path] = ()) -> Iterator[Path]:
+    """Yield a scratch folder whose files move into `folder` if the block ends well.
+
+    None of the `inputs` is replaced or removed.
+    """
+    target = Path(os.path.realpath(folder))
     # The nearest folder that exists is on the same file system, and nothing is left to undo.
-    home = next(path for path in [target, *target.parents] if path.exists())
+    home = next(path for path in [target, *target.parents] if os.path.exists(path))
     scratch = home / f".migrate-{uuid.uuid4().hex[:12]}"
-    try:
-        with _terminating_as_interrupt():
+    with cleaning_up_on_termination():
+        try:
             scratch.mkdir()
             yield scratch
-            _move(scratch, target)
-    except (OSError, SafetensorError) as error:
-        raise _unwritable(folder, error) from error
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+            _move(scratch, target, inputs)
+        except (OSError, SafetensorError) as error:
+            raise _unwritable(folder, error) from error
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _move(scratch: Path, target: Path) -> None:
+def _move(scratch: Path, target: Path, inputs: Collection[Path]) -> None:
     names = {path.name for path in scratch.iterdir()}
     # safetensors makes its files private.
     for name in names:
@@ -64,7 +66,10 @@ def _move(scratch: Path, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         scratch.rename(target)
         return
-    replaced = [name for name in names | _written_before(target) if os.path.lexists(target / name)]
+    for name in names:
+        refuse_to_replace(target / name, inputs)
+    stale = {name for name in _written_before(target) if not is_among(target / name, inputs)}
+    replaced = [name for name in names | stale if os.path.lexists(target / name)]
     if blocking := [name for name in replaced if (target / name).is_dir()]:
         raise MigrateError(f"{target / blocking[0]}: a folder has this name. Move it away.")
     previous = scratch / "previous"
@@ -90,24 +95,6 @@ def _written_before(folder: Path) -> set[str]:
         report = json.loads((folder / REPORT_FILE).read_text(encoding="utf-8"))
         return set(filter(_OWN_FILE.fullmatch, report["files"]))
     return set()
-
-
-@contextmanager
-def _terminating_as_interrupt() -> Iterator[None]:
-    """Let `kill` run the clean-up too, unless the program handles it itself."""
-
-    def interrupt(*_: object) -> NoReturn:
-        raise SystemExit(128 + signal.SIGTERM)
-
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    takes_over = in_main_thread and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    if takes_over:
-        signal.signal(signal.SIGTERM, interrupt)
-    try:
-        yield
-    finally:
-        if takes_over:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _unwritable(folder: Path, error: Exception) -> MigrateError:

@@ -24,6 +24,7 @@ from migrate.parity.sources.port import as_module
 from migrate.parity.sources.recording import Recording, is_safetensors_file, read_recording
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.builder import Built
+from migrate.support.files import is_among
 from migrate.support.text import listed
 
 SHIMS = "the Torch7 shims"
@@ -89,7 +90,7 @@ def _recorded(path: Path, options: CheckOptions) -> Reference:
     recording = read_recording(path)
     inputs = recording.trace.inputs
     reference = Reference(str(path), inputs, recording=recording)
-    is_other = Path(options.input_file or path).resolve() != path.resolve()
+    is_other = not is_among(options.input_file or path, [path])
     if (
         is_other
         or options.input_shapes
