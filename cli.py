@@ -32,7 +32,7 @@ PATH = click.Path(path_type=Path, readable=False)
 def main() -> None:
     """Move Torch7 models and early PyTorch code to today's PyTorch, with the same numbers.
 
-    Exit status: 0 when all is well, 1 for a mismatch or open findings, 2 for bad input.
+    Exit status: 0 when all is well, 1 for a mismatch, no proof or open findings, 2 for bad input.
     """
 
 
@@ -132,7 +132,7 @@ target_option = click.option(
 )
 train_option = click.option("--train", is_flag=True, help="Use training mode.")
 tolerance_option = click.option(
-    "--tolerance", type=float, help="The error allowed, as a share of a tensor's largest magnitude."
+    "--tolerance", type=float, help="The error allowed, relative to each element's size."
 )
 html_option = click.option("--html", type=PATH, help="Also write the report as one HTML page.")
 
@@ -215,10 +215,11 @@ def skeleton(file: Path, out: Path, key: str | None, force: bool) -> "Report":
 @click.option("--compile", is_flag=True, help="Also check the port under torch.compile.")
 @tolerance_option
 @html_option
-@click.option("--all", "full", is_flag=True, help="Show every layer.")
+@click.option("--save-input", type=PATH, help="Save the probe that failed, as .safetensors.")
+@click.option("--all", "shows_all", is_flag=True, help="Show every layer.")
 @reporting
 def check(
-    old: Path, new: str, plugins: tuple[Path, ...], html: Path | None, full: bool, **options: Any
+    old: Path, new: str, html: Path | None, save_input: Path | None, **options: Any
 ) -> "Report":
     """Compare a port with the old model, layer by layer, forward and backward.
 
@@ -227,11 +228,13 @@ def check(
     """
     from migrate.parity.check import run_check
     from migrate.parity.options import CheckOptions
-    from migrate.plugins.loader import using_plugins
     from migrate.support.terminal import spinner
 
-    with using_plugins(plugins), spinner() as progress:
-        report = run_check(old, new, CheckOptions(shows_all=full, **options), progress)
+    outputs = [path for path in (html, save_input) if path]
+    with spinner() as progress:
+        report = run_check(old, new, CheckOptions(outputs=outputs, **options), progress)
+    if save_input:
+        report.save_input(save_input)
     if html:
         report.write_html(html)
     return report

@@ -16,8 +16,8 @@ ORDERS = {
     "migrate": "__main__ cli codemods conversion parity inspection legacy compat plugins inputs "
     "models numerics shims loaders support errors",
     "migrate.conversion": "batch convert model output codegen frontend passes ir report options",
-    "migrate.parity": "check comparison record diff report replay results matching sources capture "
-    "options",
+    "migrate.parity": "check probing comparison caveats record diff report replay results "
+    "matching sources capture options",
 }
 
 

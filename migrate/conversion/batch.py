@@ -26,6 +26,7 @@ BYTES_PER_FILE_BYTE = 3
 MIN_PARALLEL_FILES = 8
 MIN_PARALLEL_BYTES = 100_000_000
 _ASSUMED_MEMORY = 8 << 30
+_WORTH_A_REMARK = ("not verified", "mismatch")
 
 
 @dataclass(frozen=True)
@@ -192,6 +193,6 @@ def _verdict(result: Result) -> str:
 def _remarks(result: Result) -> list[str]:
     if isinstance(result, Failure):
         return [f"error: {result.error}"]
-    checks = [c for c in result.written.verifications if c.status != "verified"]
+    checks = [c for c in result.written.verifications if c.status in _WORTH_A_REMARK]
     remarks = [*result.written.notes, *(f"{c.subject} {c.status}: {c.message}" for c in checks)]
     return [one_line(f"{result.source}: {remark}") for remark in remarks]

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torch import nn
-
 from migrate.conversion.codegen.forward import function_form
 from migrate.conversion.codegen.module import ModelFile, render
 from migrate.conversion.codegen.weights import WeightPlan, plan_weights
@@ -20,11 +18,8 @@ from migrate.conversion.output.data import write_data
 from migrate.conversion.output.export import check_available, export
 from migrate.conversion.output.extras import gather_extras
 from migrate.conversion.output.verify import (
-    SHIMS,
-    Expectation,
-    expect,
+    ModelVerifier,
     imported,
-    verify,
     verify_cached,
 )
 from migrate.conversion.passes.merge import fold_repeats, merge_blocks, splice_chains
@@ -32,9 +27,9 @@ from migrate.conversion.passes.names import name_members
 from migrate.conversion.passes.outline import as_block
 from migrate.conversion.passes.zero_based import count_from_zero
 from migrate.conversion.report import Verification, Written
-from migrate.inputs.examples import ExampleInput, choose_example, read_input
+from migrate.inputs.examples import ExampleInput, choose_example, nested_shapes, read_input
 from migrate.inputs.meta import on_meta
-from migrate.inputs.zero_based import input_from_zero, input_hint, output_from_zero
+from migrate.inputs.zero_based import input_hint
 from migrate.loaders.describe import type_name
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.builder import Built, build
@@ -61,6 +56,7 @@ class ModelConversion:
         self.file = str(path)
         self.options = options
         self.progress = progress
+        self.probes: list[dict[str, str]] = []
         check_available(options.exports)
         self.found = find_model(root, options.key, self.file)
         progress("Building the layers")
@@ -96,6 +92,8 @@ class ModelConversion:
             "parameters": weights.parameter_count,
             "zero_based": self.options.zero_based,
             "input_shapes": [list(getattr(x, "shape", ())) for x in inputs],
+            "input": nested_shapes(self.example.value) if self.example else None,
+            "probes": self.probes,
             "layers": self.generated.layers,
         }
         summary = f"{model} with {weights.parameter_count:,} {dtype} parameters"
@@ -115,28 +113,18 @@ class ModelConversion:
         if not (self.options.verify or self.options.exports):
             return [Verification("not verified", "model.py", None, "--no-verify was given.")]
         self.progress("Verifying")
-        expectation = self._expectation()
-        if isinstance(expectation, str):
-            advice = f"{expectation}. Give one with --input-shape or --input."
-            if self.options.exports:
-                raise CannotConvert(f"--export needs an input, but {advice}")
-            return [Verification("not verified", "model.py", None, advice)]
         with imported(folder) as module:
-            model: nn.Module = module.load_model()
-            checks = [verify("model.py", model, expectation, SHIMS)]
+            verifier = ModelVerifier(self.built.model, module.load_model(), self.options.zero_based)
+            checks = [verifier.verify(self.example, resize=not self.options.input_shapes)]
+            self.probes = verifier.tried
             for kind in dict.fromkeys(self.options.exports):
-                if checks[0].status == "verified":
+                if verifier.first is None:
+                    raise CannotConvert(f"--export needs an input, but {checks[0].message}")
+                if checks[0].status != "mismatch":
                     self.progress(f"Exporting to {kind}")
-                    checks.append(export(model, expectation.input, folder / f"model.{kind}"))
+                    path = folder / f"model.{kind}"
+                    checks.append(export(verifier.converted, verifier.first.input, path))
         return checks + verify_cached(self.built)
-
-    def _expectation(self) -> Expectation | str:
-        model = self.built.model
-        found = expect(model, self.example)
-        if isinstance(found, str) or not self.options.zero_based:
-            return found
-        shifted = input_from_zero(found.input, input_hint(model))
-        return Expectation(shifted, output_from_zero(found.output, model))
 
 
 @dataclass

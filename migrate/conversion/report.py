@@ -17,7 +17,9 @@ _STYLES = {"verified": "green", "not verified": "yellow", "mismatch": "bold red"
 
 @dataclass(frozen=True)
 class Verification:
-    status: Literal["verified", "not verified", "mismatch"]
+    # "partly confirmed" and "not confirmed" are said of further evidence that neither settles the
+    # matter nor speaks against the result.
+    status: Literal["verified", "not verified", "mismatch", "partly confirmed", "not confirmed"]
     # What was checked, and against what.
     subject: str
     reference: str | None
@@ -54,7 +56,8 @@ class Conversion:
 
     @property
     def verified(self) -> bool:
-        return {check.status for check in self.written.verifications} == {"verified"}
+        statuses = {check.status for check in self.written.verifications}
+        return "verified" in statuses and statuses.isdisjoint(["not verified", "mismatch"])
 
     @property
     def exit_status(self) -> int:
@@ -90,7 +93,9 @@ class Conversion:
         for check in written.verifications:
             verdict = f"{check.subject} {'differs' if check.status == 'mismatch' else check.status}"
             console.print(
-                Text.assemble((verdict, _STYLES[check.status]), ": ", one_line(check.message))
+                Text.assemble(
+                    (verdict, _STYLES.get(check.status, "")), ": ", one_line(check.message)
+                )
             )
         if not self.ok:
             console.print("Do not use this result. `migrate check` names the layer that is wrong.")

@@ -4,18 +4,19 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from migrate.errors import MigrateError
 from migrate.inputs.meta import on_meta
-from migrate.inputs.search import filled, find_input, shaped_like
+from migrate.inputs.search import find_input, shaped_like
 from migrate.inputs.trial import EndlessTables, trial_run
 from migrate.loaders.tensor_files import load_tensors
 from migrate.shims.base import Criterion
 from migrate.shims.builder import Built
-from migrate.shims.input_hints import InputHint
+from migrate.shims.input_hints import Expected, InputHint, item_of
 from migrate.shims.values import Value, is_table, leaves, mapped
 
 # No tensor of a trial run may be larger, since a small file could ask for any size.
@@ -32,9 +33,35 @@ class ExampleInput:
     runs_on_meta: bool = True
     fits_in_memory: bool = True
 
-    def tensors(self, *, positive: bool = False) -> Value:
+    @property
+    def has_values(self) -> bool:
+        return not any(isinstance(x, Tensor) and x.is_meta for x in leaves(self.value))
+
+    def tensors(self, *, positive: bool = False, seed: int = 0, scale: float = 1) -> Value:
         """The value, with seeded random numbers where it has none."""
-        return filled(self.value, self.hint, positive=positive)
+        generator = torch.Generator().manual_seed(seed)
+
+        def fill(x: Value, hint: InputHint) -> Value:
+            if is_table(x):
+                return [fill(item, hint_for_item(hint, i)) for i, item in enumerate(x)]
+            if not (isinstance(x, Tensor) and x.is_meta):
+                return x
+            if x.is_floating_point():
+                draw = torch.rand if positive else torch.randn
+                return draw(x.shape, generator=generator, dtype=x.dtype) * scale
+            highest = hint.ids if isinstance(hint, Expected) and hint.ids else 1
+            ids = torch.randint(1, highest + 1, x.shape, generator=generator)
+            # Faults gather at the ends of the range, which a large vocabulary would rarely reach.
+            if seed and ids.numel() > 1:
+                ids.view(-1)[0], ids.view(-1)[-1] = 1, highest
+            return ids
+
+        return fill(self.value, self.hint)
+
+
+def hint_for_item(hint: InputHint, index: int) -> InputHint:
+    """The items of a list of any length are alike."""
+    return item_of(hint, index) or item_of(hint, 0)
 
 
 def describe(value: Value) -> str:
@@ -45,6 +72,11 @@ def describe(value: Value) -> str:
             parts.append("...")
         return f"[{', '.join(parts)}]"
     return "x".join(map(str, value.shape)) if isinstance(value, Tensor) else "number"
+
+
+def nested_shapes(value: Value) -> Any:
+    """For JSON: the same lists, with each tensor's shape as text, such as "2x3"."""
+    return mapped(describe, value)
 
 
 def read_input(path: Path, *, with_target: bool = False) -> Value:

@@ -17,7 +17,7 @@ from migrate.inputs.trial import Outcome, trial_run
 from migrate.loaders.objects import TorchObject
 from migrate.shims.base import Shim
 from migrate.shims.input_hints import Expected, InputHint, item_of
-from migrate.shims.values import Value, is_table, leaves, mapped
+from migrate.shims.values import Value, leaves, mapped
 
 BATCH = 2
 # The search gives up after this many layer calls or trials.
@@ -70,24 +70,6 @@ def shaped_like(shapes: Value, hint: InputHint, dtype: torch.dtype) -> Value:
         return [shaped_like(item, item_of(hint, i), dtype) for i, item in enumerate(shapes)]
     has_ids = isinstance(hint, Expected) and hint.ids is not None
     return torch.empty(shapes, dtype=torch.long if has_ids else dtype, device="meta")
-
-
-def filled(example: Value, hint: InputHint, *, positive: bool = False) -> Value:
-    """The example with seeded random values in place of its meta tensors."""
-    generator = torch.Generator().manual_seed(0)
-
-    def fill(x: Value, hint: InputHint) -> Value:
-        if is_table(x):
-            return [fill(item, item_of(hint, i) or item_of(hint, 0)) for i, item in enumerate(x)]
-        if not (isinstance(x, Tensor) and x.is_meta):
-            return x
-        if not x.is_floating_point():
-            highest = hint.ids if isinstance(hint, Expected) and hint.ids else 1
-            return torch.randint(1, highest + 1, x.shape, generator=generator)
-        draw = torch.rand if positive else torch.randn
-        return draw(x.shape, generator=generator, dtype=x.dtype)
-
-    return fill(example, hint)
 
 
 def _cached_inputs(source: TorchObject, hint: InputHint, dtype: torch.dtype) -> Iterator[Value]:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from migrate.loaders.describe import dimensions, type_name
-from migrate.numerics.compare import gaps_between, scale_of
+from migrate.numerics.compare import gaps_between
+from migrate.numerics.scale import scale_of
 from migrate.numerics.tolerances import CAUSE_LEFT_OVER
 from migrate.support.text import counted
 
@@ -36,7 +37,9 @@ def likely_cause(old: Tensor, new: Tensor, tolerance: float) -> str | None:
 class _Search:
     def __init__(self, old: Tensor, new: Tensor, tolerance: float) -> None:
         self.old, self.new = old.double(), new.double()
-        self.allowed = tolerance * scale_of(old)
+        self.allowed = tolerance * scale_of(old).typical
+        # What a cast alone does to an element that is far larger than the rest.
+        self.spacing = torch.finfo(new.dtype).eps if new.is_floating_point() else 0.0
         if old.shape == new.shape:
             self.allowed = min(self.allowed, CAUSE_LEFT_OVER * gaps_between(old, new).max().item())
 
@@ -56,7 +59,7 @@ class _Search:
         """Whether they agree, and vary enough for that to mean something."""
         probe = tuple(slice(None, None, max(1, size // 8)) for size in actual.shape)
         for wanted, got in ((expected[probe], actual[probe]), (expected, actual)):
-            if (wanted - got).abs().max() > self.allowed:
+            if ((wanted - got).abs() > self.allowed + self.spacing * wanted.abs()).any():
                 return False
         return self.is_varied(actual)
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from migrate.loaders.describe import dimensions
 from migrate.numerics.causes import likely_cause
-from migrate.numerics.compare import Difference, gaps_between
+from migrate.numerics.compare import Difference, relative_gaps, wrong_elements
 from migrate.support.text import counted
 
 _MAX_SIDE = 96
@@ -36,6 +36,7 @@ class TensorFinding:
     problem: str | None = None
     shape: tuple[int, ...] = ()
     wrong: int = 0
+    are_whole_numbers: bool = False
     worst_index: tuple[int, ...] = ()
     worst_values: tuple[float, float] | None = None
     # NaNs and infinities, on the old side and on the new.
@@ -58,6 +59,8 @@ class TensorFinding:
 
     def _extent(self) -> str:
         count = f"{self.wrong:,} of {counted(math.prod(self.shape), 'element')} wrong"
+        if self.are_whole_numbers and self.error <= self.tolerance:
+            return f"{count}; whole numbers must be equal"
         if not math.isfinite(self.error):
             return f"{count}; no tolerance would pass"
         return f"{count}; a tolerance of {rounded_up(self.error):.2g} would pass"
@@ -94,11 +97,13 @@ def examine(subject: str, old: Tensor, new: Tensor, difference: Difference) -> T
     if old.shape != new.shape:
         problem = f"its shape is {dimensions(new.shape)}, not {dimensions(old.shape)}"
         return TensorFinding(subject, problem=problem, planes=_planes(old, new, (0,) * 8), **common)
-    gaps = gaps_between(old, new)
+    wrong = wrong_elements(old, new, difference)
+    gaps = relative_gaps(old, new).where(wrong, 0)
     worst = tuple(map(int, torch.unravel_index(gaps.argmax(), gaps.shape))) if gaps.dim() else ()
     return TensorFinding(
         subject,
-        wrong=int((gaps > tolerance * difference.scale).sum()),
+        wrong=int(wrong.sum()),
+        are_whole_numbers=difference.changes_whole_numbers,
         worst_index=worst,
         worst_values=(_number(old[worst]), _number(new[worst])),
         planes=_planes(old, new, worst),

@@ -10,8 +10,19 @@ BY_DTYPE = {torch.bfloat16: 4e-2, torch.float16: 5e-3, torch.float32: 1e-4, torc
 SAME_CODE = {torch.float32: 1e-4, torch.float64: 1e-9}
 # One layer that runs on the same kernels as its reference gets this share of the tolerance.
 SAME_RUNTIME_SHARE = 0.2
-# An empty pooling window gives the lowest float, which is no measure of the rest.
-SENTINEL = 1e30
+
+# A tensor's scale is this many times its median magnitude: about the largest of a few hundred
+# normal numbers, but unmoved by outliers.
+SCALE_IN_MEDIANS = 4
+# A marker, such as a mask of -1e9 or a 9999 for "unknown", may fill most of a tensor, and so is
+# left out of the median. It is at least this large...
+MARKER_AT_LEAST = 500
+# ...its copies are within this share of each other, even with a logit added...
+MARKER_SPREAD = 0.1
+# ...and everything else is this many times smaller.
+MARKER_GAP = 10
+# Large floats are whole by chance. Below this chance, a tensor is taken to hold whole numbers.
+WHOLE_BY_CHANCE = 1e-4
 
 # Pairing. Close enough to be the same quantity; whether it is right is judged more strictly.
 SAME_ACTIVATION = 3e-4
@@ -37,6 +48,12 @@ KINK_SLACK = 2
 KERNEL_SLACK = 32
 # Kinks never excuse more than this share of a gradient's norm.
 MAX_KINK_SHARE = 0.5
+# A port that moves by this share of its mismatch when it is merely run again adds noise.
+NOISE_SHARE = 0.1
+# An output is excused only up to this many times its tolerance, or the old side's own rounding...
+MAX_OUTPUT_ROUNDING = 30
+# ...unless at most this share of its elements is wrong, as where a tie went the other way.
+MAX_FLIPPED_SHARE = 0.01
 
 # What is left after a likely cause must be this small beside the difference itself.
 CAUSE_LEFT_OVER = 0.1

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,14 +11,13 @@ from torch import Tensor
 
 from migrate.errors import MigrateError
 from migrate.numerics.compare import check_tolerance
-from migrate.parity.capture.store import TensorStore
-from migrate.parity.comparison import Comparison
 from migrate.parity.options import CheckOptions
+from migrate.parity.probing import Probing
 from migrate.parity.report import ParityReport
 from migrate.parity.sources.port import Port, opened_port, read_state, with_state
 from migrate.parity.sources.reference import Reference, load_reference
 from migrate.plugins.loader import using_plugins
-from migrate.support.files import StrPath
+from migrate.support.files import StrPath, refuse_to_replace
 from migrate.support.terminal import Progress, silent
 
 
@@ -59,13 +57,13 @@ def check(
         device=device,
         compile=compile,
         tolerance=tolerance,
+        plugins=list(plugins),
     )
-    with using_plugins([Path(plugin) for plugin in plugins]):
-        return run_check(old, new, options)
+    return run_check(old, new, options)
 
 
 def assert_parity(old: Any, new: Any, input: Any = None, **options: Any) -> ParityReport:
-    """Like `check`, but a mismatch raises an AssertionError that holds the report."""
+    """Like `check`, but anything but a match raises an AssertionError that holds the report."""
     __tracebackhide__ = True
     report = check(old, new, input, **options)
     if not report.ok:
@@ -79,15 +77,24 @@ def run_check(
     check_tolerance(options.tolerance)
     _check_device(options.device)
     progress("Loading the port")
-    with opened_port(new) as port, closing(TensorStore()) as store, torch.inference_mode(False):
+    plugins = using_plugins(map(Path, options.plugins))
+    with plugins, opened_port(new) as port, torch.inference_mode(False):
         progress("Loading the old side")
-        reference = load_reference(old, replace(options, key=options.key or port.key))
+        options = replace(options, key=options.key or port.key)
+        reference = load_reference(old, options, port.input_shapes)
+        named = (options.input_file, options.target, options.weights, *options.plugins)
+        files = [*reference.files, *port.files]
+        files += [Path(name) for name in named if isinstance(name, str | os.PathLike)]
+        for output in options.outputs:
+            refuse_to_replace(output, files)
         if options.weights is not None:
             state = read_state(Path(options.weights), port.module)
         else:
             state = _recorded_state(reference, port)
         with with_state(port.module, state):
-            return Comparison(reference, port, options, store, progress).report()
+            report = Probing(reference, port, options, progress).report()
+    report.files = list(files)
+    return report
 
 
 def _check_device(device: Any) -> None:

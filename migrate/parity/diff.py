@@ -54,9 +54,7 @@ class DiffReport:
             return f"Different: {wrong:,} of {values} {'differs' if wrong == 1 else 'differ'}."
         error = max(entry.error for entry in self.entries)
         if error:
-            return (
-                f"Same: rounding only, at most {error:.2g} of the largest magnitude, in {values}."
-            )
+            return f"Same: rounding only, an error of at most {error:.2g} in {values}."
         return f"Same: no difference in {values}."
 
     def to_json(self) -> dict[str, Any]:

@@ -24,3 +24,6 @@ class CheckOptions:
     compile: bool = False
     tolerance: float | None = None
     shows_all: bool = False
+    plugins: Sequence[StrPath] = ()
+    # The files that will be written afterwards, so that a clash with an input is refused at once.
+    outputs: Sequence[StrPath] = ()

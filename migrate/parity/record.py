@@ -1,6 +1,7 @@
 """`migrate record`: runs a recorder script in the old interpreter."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -20,6 +21,7 @@ from migrate.loaders.t7.writer import save
 from migrate.models import lua_value
 from migrate.parity.capture.nested import as_tensor, leaves_by_path
 from migrate.parity.options import CheckOptions
+from migrate.parity.sources.cpu_twin import NoTwin, check_twin_was_faithful, make_cpu_twin
 from migrate.parity.sources.inputs import given_values, inputs_for
 from migrate.parity.sources.recording import is_safetensors_file, read_recording
 from migrate.shims.builder import build_partially
@@ -31,6 +33,9 @@ from migrate.support.text import counted
 
 _SCRIPTS = {".lua": "record_torch7.lua", ".py": "record_pytorch.py"}
 _LINES_SHOWN = 12
+_LACKS_GPU_CLASS = re.compile(
+    r"does not know (cudnn\.|torch\.\w*Cuda|nn\.DataParallelTable)|'cutorch'"
+)
 
 
 @dataclass(frozen=True)
@@ -76,9 +81,39 @@ def record(
             arguments.append("--train")
         arguments += [word for name in requires for word in ("--require", name)]
         interpreter = _interpreter(python if is_python else th or "th", is_python)
-        _run([interpreter, str(recorder), model, "-o", str(scratch), *arguments], model)
+        command = [interpreter, str(recorder), model, "-o", str(scratch), *arguments]
+        try:
+            _run(command, model)
+        except MigrateError as error:
+            if is_python or not _LACKS_GPU_CLASS.search(str(error)):
+                raise
+            _record_cpu_twin(command, model, options, Path(folder, "twin.t7"), scratch)
+        finally:
+            # A recorder that is killed leaves these.
+            for suffix in (".data", ".part"):
+                Path(f"{scratch}{suffix}").unlink(missing_ok=True)
         summary = _summary(scratch, out)
     return summary
+
+
+def _record_cpu_twin(
+    command: list[str], model: str, options: CheckOptions, twin: Path, written: Path
+) -> None:
+    found = find_model(lua_value(load_file(model)), options.key, model)
+    # The rest of a checkpoint may hold more classes that Torch7 lacks.
+    alone: Any = found.source
+    for step in reversed(found.key.split(".") if found.key else []):
+        alone = {step: alone}
+    try:
+        make_cpu_twin(found.source)
+        save(twin, alone)
+        _run([*command, "--twin", str(twin)], model)
+        check_twin_was_faithful(read_recording(written).trace)
+    except NoTwin as error:
+        raise MigrateError(
+            f"{model}: this Torch7 lacks its GPU classes, and no CPU twin can stand in: {error}. "
+            "Record it on a GPU, with --require cudnn."
+        ) from None
 
 
 def _check_choices(
@@ -128,7 +163,7 @@ def _lua_arguments(model: str, options: CheckOptions, folder: Path) -> list[str]
     x, target = given_values(options)
     # The shims can find an input, and know which inputs are ids.
     if x is None and not (built := build_partially(found.source, model, copy=True)).problems:
-        inputs = inputs_for(built, model, options)
+        inputs = inputs_for(built, model, options)[0]
         x, target = inputs.input, inputs.target
     arguments = ["--key", found.key] if found.key else []
     for name, value in (("input", x), ("target", target)):
@@ -202,4 +237,5 @@ def _summary(written: Path, out: Path) -> RecordReport:
         f"Compare a port with it: migrate check {out} NEW",
     ]
     details = {"runtime": recording.runtime, "layers": layers, "backward": trace.has_backward}
+    details["evidence"] = recording.metadata.get("evidence")
     return RecordReport(out, lines, details)

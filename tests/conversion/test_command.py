@@ -56,7 +56,7 @@ def test_json_is_the_stored_report_with_the_paths(tmp_path):
 
 def test_cached_outputs_count_as_evidence():
     result = run(GOLDEN / "models" / "cached-text-cnn.t7")
-    assert re.search(r"layers verified: \d+ of \d+ match the outputs that Torch7", result.stdout)
+    assert "layers verified: 15 confirmed, 0 contradicted, 0 untested by" in result.stdout
 
 
 def test_the_rest_of_the_checkpoint_is_kept(tmp_path):
@@ -113,7 +113,7 @@ def test_bad_flags_are_explained(flags, message, tmp_path):
 
 def test_a_recording_gives_the_input():
     path = GOLDEN / "models" / "adain-decoder.t7"
-    assert "on input 12x3x4" in run(path, "--input", path.with_suffix(".safetensors")).stdout
+    assert "from input 12x3x4" in run(path, "--input", path.with_suffix(".safetensors")).stdout
 
 
 def test_a_mismatch_exits_1_and_raises_in_python(tmp_path, monkeypatch):

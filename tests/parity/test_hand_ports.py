@@ -273,13 +273,14 @@ class Noisy(nn.Module):
 def test_noise_that_cannot_be_shared_is_reported_and_not_judged():
     layer, x = nn.Linear(3, 3), torch.randn(2, 3)
     report = migrate.check(chain(Noisy(1), layer), chain(Noisy(2), layer), x)
-    assert report.ok and [layer.is_random for layer in report.layers] == [True, False]
-    assert "Not compared, since they draw random numbers: n0" in str(report)
+    assert [layer.is_random for layer in report.layers] == [True, False]
+    assert (report.verdict, report.ok, report.exit_status) == ("inconclusive", False, 1)
+    assert "n0 could not be compared" in str(report) and "agree" not in str(report)
 
 
 def test_comparing_nothing_is_a_failure():
     x = torch.randn(2, 3)
-    assert "nothing could be compared" in str(migrate.check(Noisy(1), Noisy(2), x))
+    assert migrate.check(Noisy(1), Noisy(2), x).verdict == "inconclusive"
     assert not migrate.check(nn.Tanh(), lambda x: None, x).ok
     with pytest.raises(migrate.MigrateError, match="no finite output"):
         migrate.check(lambda x: x * torch.nan, lambda x: x * torch.nan, x)

@@ -242,6 +242,14 @@ def test_the_temporal_adapter_reports_what_torch7_did_not_pass_on():
 
 
 @pytest.mark.filterwarnings("error::migrate.MigrateWarning")
+def test_the_base_class_of_cudnns_rnns_goes_by_its_mode():
+    source = saved("cudnn-RNNReLU")
+    x = torch.randn(4, 3, int(source["inputSize"]))
+    base = migrate.load_module(lua("cudnn.RNN", **source.fields))
+    assert_close(base(x), migrate.load_module(source)(x))
+
+
+@pytest.mark.filterwarnings("error::migrate.MigrateWarning")
 def test_cudnn_remembers_until_the_batch_size_changes():
     source = saved("cudnn-LSTM", rememberStates=True, hiddenOutput=None)
     model, x = migrate.load_module(source), torch.randn(4, 3, int(source["inputSize"]))

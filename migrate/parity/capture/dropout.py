@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from migrate.parity.capture.store import TensorStore, sketch_distances, sketch_of
+from migrate.parity.capture.fingerprints import sketch_distances, sketch_of
+from migrate.parity.capture.store import TensorStore
 from migrate.parity.capture.trace import Mask
 
 # How many trailing axes share one draw.
@@ -58,13 +59,13 @@ class ReusingMasks(_Dropouts):
 
     def __init__(self, masks: list[Mask]) -> None:
         super().__init__()
-        self._unused = list(masks)
+        self.unused = list(masks)
 
     def kept(self, x: Tensor, p: float, draws: Any) -> Tensor | None:
-        fitting = [mask for mask in self._unused if mask.kept.shape.numel() == x.numel()]
+        fitting = [mask for mask in self.unused if mask.kept.shape.numel() == x.numel()]
         if not fitting:
             return None
         sketches = torch.stack([mask.input.sketch for mask in fitting])
         mask = fitting[int(sketch_distances(sketches, sketch_of(x)).argmin())]
-        self._unused.remove(mask)
+        self.unused.remove(mask)
         return mask.kept.load().reshape(x.shape)[draws]

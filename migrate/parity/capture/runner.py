@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from migrate.numerics.seeding import seeded
 from migrate.numerics.tolerances import PERTURBATION
 from migrate.parity.capture.devices import IndexGuard, full_precision, on_gpu
-from migrate.parity.capture.nested import map_tensors, numbers_as_tensors
+from migrate.parity.capture.nested import map_tensors, numbers_as_tensors, tensors_in
+from migrate.parity.capture.plain_calls import as_plain_calls
 from migrate.parity.capture.trace import Inputs
 from migrate.shims.base import Shim
 from migrate.shims.values import Value, forget_within, is_table
@@ -26,6 +27,7 @@ class Variant:
     def __init__(self, *, wide: bool = False, perturbation_seed: int | None = None) -> None:
         self.wide = wide
         self.is_repeatable = perturbation_seed is None
+        self.is_plain = self.is_repeatable and not wide
         self._noise = (
             None if perturbation_seed is None else torch.Generator().manual_seed(perturbation_seed)
         )
@@ -46,6 +48,9 @@ class Side:
     device: torch.device = _CPU
     # What is called in the module's place, such as its compiled form.
     runner: Callable[..., Value] | None = None
+    is_compiled: bool = False
+    # Whether a list is spread over the arguments, whatever the signature says.
+    spreads_lists: bool = False
 
     @contextmanager
     def running(self, train: bool, variant: Variant) -> Iterator[None]:
@@ -53,11 +58,29 @@ class Side:
             return variant(tensor).to(self.device)
 
         is_gpu = self.device.type == "cuda"
-        settings = on_gpu(self.module, self.device, train) if is_gpu else nullcontext()
-        # Compiled code cannot run under a guard, and has passed as eager code by then.
-        guard = IndexGuard() if is_gpu and self.runner is None else nullcontext()
-        with temporary_state(self.module, train, change), full_precision(), settings, guard:
+        with ExitStack() as stack:
+            stack.enter_context(temporary_state(self.module, train, change))
+            stack.enter_context(full_precision())
+            if is_gpu:
+                stack.enter_context(on_gpu(self.module, self.device, train))
+            # Compiled code runs as it is. It has passed as eager code by then.
+            if not self.is_compiled:
+                stack.enter_context(as_plain_calls())
+            if is_gpu and not self.is_compiled:
+                stack.enter_context(IndexGuard())
             yield
+
+    def random_state(self) -> list[bytes]:
+        """It changes whenever the model draws from torch's generators."""
+        states = [torch.get_rng_state()]
+        if self.device.type == "cuda":
+            states.append(torch.cuda.get_rng_state(self.device))
+        return [state.numpy().tobytes() for state in states if state is not None]
+
+    def output(self, inputs: Inputs) -> list[Tensor]:
+        """One plain forward pass."""
+        with self.running(inputs.train, variant := Variant()), torch.no_grad():
+            return tensors_in(self.call(map_tensors(self.placed, inputs.input), inputs, variant))
 
     def placed(self, tensor: Tensor) -> Tensor:
         """A private copy, on the model's device and in the type of its parameters."""
@@ -70,7 +93,7 @@ class Side:
             args = [x, map_tensors(lambda t: self.placed(variant(t)), inputs.target)]
         else:
             is_spread = is_table(x) and not inputs.is_for_criterion
-            args = x if is_spread and _takes_several(self.module) else [x]
+            args = x if is_spread and (self.spreads_lists or _takes_several(self.module)) else [x]
         run = self.module if self.runner is None else self.runner
         return numbers_as_tensors(run(*args))
 

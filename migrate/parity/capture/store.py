@@ -1,25 +1,38 @@
 """Tensors that wait on disk, so that a check holds only one side's activations at a time."""
 
 import ctypes
-import math
 import platform
 import tempfile
 import threading
 from collections.abc import Callable
-from functools import cache, cached_property, partial
-from typing import Any
+from functools import cached_property, partial
+from typing import IO, Any, NoReturn
 
 import torch
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 from torch.utils.weak import WeakIdKeyDictionary
 
-_KEPT_IN_MEMORY = 1 << 24
-_TRIM_EVERY = 1 << 27
-_SKETCH_SIZE = 8
-# A prime, so that no axis of a tensor lines up with it.
-_PERIOD = 1021
-_ROWS_AT_ONCE = 256
+from migrate.parity.capture.fingerprints import (
+    bytes_of,
+    dense_on_cpu,
+    digest_of,
+    extremes_of,
+    sketch_of,
+)
+
+_KEPT_IN_MEMORY = 1 << 25
+_TRIM_EVERY = 1 << 28
+
+
+# These two arise inside the port's `forward`. They are no `Exception`, so that neither the port
+# nor the code that blames it for raising can catch them.
+class ValuesNeeded(BaseException):
+    """A tensor was asked for of which only the fingerprints were kept."""
+
+
+class DiskFull(BaseException):
+    """The temporary file could not be written."""
 
 
 class Stored:
@@ -28,44 +41,92 @@ class Stored:
     def __init__(self, load: Callable[[], Tensor], shape: torch.Size) -> None:
         self.load = load
         self.shape = shape
+        self.has_values = True
 
     @classmethod
     def of(cls, tensor: Tensor) -> "Stored":
         return cls(tensor.detach().clone, tensor.shape)
 
     @cached_property
+    def digest(self) -> bytes:
+        return digest_of(self.load())
+
+    @cached_property
     def sketch(self) -> Tensor:
         return sketch_of(self.load())
 
+    @cached_property
+    def extremes(self) -> tuple[float, float]:
+        return extremes_of(self.load())
+
+    def is_identical_to(self, tensor: Tensor) -> bool:
+        """Bit for bit, in any shape. It needs no values."""
+        return self.shape.numel() == tensor.numel() and self.digest == digest_of(tensor)
+
 
 class TensorStore:
-    """A temporary file of tensors."""
+    """The first tensors stay in memory, and the rest go to a temporary file.
 
-    def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY)  # noqa: SIM115 (see close)
+    A port on the same kernels often gives the same bits, and then writing gigabytes is wasted. So
+    a store may keep `only_fingerprints` of the old side. If they do not settle a question, it
+    raises ValuesNeeded, and the check starts again with a store that keeps everything.
+    """
+
+    def __init__(self, *, only_fingerprints: bool = False) -> None:
+        self._only_fingerprints = only_fingerprints
+        self._file: IO[bytes] | None = None
+        self._loaders: dict[bytes, Callable[[], Tensor]] = {}
         # On a GPU, the backward pass has its own thread.
         self._lock = threading.Lock()
-        self._traffic = 0
+        self._in_memory = self._traffic = 0
 
-    def keep(self, tensor: Tensor) -> Stored:
-        dense = (tensor.to_dense() if tensor.is_sparse else tensor).detach().cpu().contiguous()
+    def keep(self, tensor: Tensor, *, may_drop: bool = False, for_pairing: bool = False) -> Stored:
+        """`may_drop` if fingerprints may do. `for_pairing` takes all of them, and not one."""
+        dense = dense_on_cpu(tensor)
+        digest, shape = digest_of(dense), dense.shape
         with self._lock:
-            offset = self._file.seek(0, 2)
-            self._note_traffic(self._file.write(_bytes_of(dense)))
-        return Stored(partial(self._read, offset, dense.shape, dense.dtype), dense.shape)
+            if digest not in self._loaders:
+                self._add(digest, dense, may_drop)
+            self._note_traffic(dense.nbytes)
+        load = self._loaders.get(digest, _missing)
+        stored = Stored(lambda: load().view(shape), shape)
+        stored.digest, stored.has_values = digest, load is not _missing
+        if for_pairing:
+            stored.sketch, stored.extremes = sketch_of(dense), extremes_of(dense)
+        return stored
 
     def close(self) -> None:
-        self._file.close()
+        if self._file is not None:
+            self._file.close()
 
-    def _read(self, offset: int, shape: torch.Size, dtype: torch.dtype) -> Tensor:
-        tensor = torch.empty(shape, dtype=dtype)
-        target = _bytes_of(tensor)
+    def _add(self, digest: bytes, dense: Tensor, may_drop: bool) -> None:
+        if self._in_memory + dense.nbytes <= _KEPT_IN_MEMORY:
+            self._in_memory += dense.nbytes
+            self._loaders[digest] = dense.clone().clone
+        elif not (may_drop and self._only_fingerprints):
+            offset = self._write(bytes_of(dense))
+            self._loaders[digest] = partial(self._read, offset, dense.numel(), dense.dtype)
+
+    def _write(self, content: memoryview) -> int:
+        try:
+            # Unbuffered, so that closing it has nothing left to write.
+            self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            offset = self._file.seek(0, 2)
+            while len(content):
+                content = content[self._file.write(content) :]
+        except OSError as error:
+            raise DiskFull(error.strerror) from error
+        return offset
+
+    def _read(self, offset: int, count: int, dtype: torch.dtype) -> Tensor:
+        tensor = torch.empty(count, dtype=dtype)
+        file: Any = self._file
         with self._lock:
-            self._file.seek(offset)
-            for start in range(0, len(target), _KEPT_IN_MEMORY):
-                part = target[start : start + _KEPT_IN_MEMORY]
-                part[:] = self._file.read(len(part))
-            self._note_traffic(len(target))
+            file.seek(offset)
+            target = bytes_of(tensor)
+            while len(target):
+                target = target[file.readinto(target) :]
+            self._note_traffic(tensor.nbytes)
         return tensor
 
     def _note_traffic(self, size: int) -> None:
@@ -73,6 +134,10 @@ class TensorStore:
         if self._traffic > _TRIM_EVERY:
             self._traffic = 0
             _return_free_memory()
+
+
+def _missing() -> NoReturn:
+    raise ValuesNeeded
 
 
 def _return_free_memory() -> None:
@@ -100,38 +165,6 @@ class Reloading(saved_tensors_hooks):
 
         super().__init__(pack, unpack)
 
-    def offer(self, tensor: Tensor, load: Callable[[], Tensor]) -> None:
-        if tensor.is_contiguous():
-            self._loaders[tensor] = tensor._version, load
-
-
-def _bytes_of(tensor: Tensor) -> memoryview:
-    flat = tensor.as_strided((tensor.numel(),), (1,))
-    return flat.view(torch.uint8).numpy().data
-
-
-def sketch_of(tensor: Tensor) -> Tensor:
-    """A few fixed random projections. Tensors are about as far apart as their sketches.
-
-    It depends on the order of the elements, but not on the shape.
-    """
-    flat = tensor.detach().reshape(-1)
-    folded = torch.zeros(_PERIOD, dtype=torch.float64)
-    for index, part in enumerate(flat.split(_PERIOD * _ROWS_AT_ONCE)):
-        finite = part.cpu().double().nan_to_num(0.5, 1.5, -1.5)
-        rows = torch.nn.functional.pad(finite, (0, -len(part) % _PERIOD)).view(-1, _PERIOD)
-        numbers = torch.arange(len(rows), dtype=torch.float64) + index * _ROWS_AT_ONCE
-        folded += (numbers.square() * math.e).cos() @ rows
-    return folded @ _projections()
-
-
-def sketch_distances(sketches: Tensor, sketch: Tensor) -> Tensor:
-    """The relative distance to each row of `sketches`."""
-    gaps: Tensor = (sketches - sketch).norm(dim=-1)
-    return gaps.div(sketches.norm(dim=-1).clamp(min=1e-300))
-
-
-@cache
-def _projections() -> Tensor:
-    generator = torch.Generator().manual_seed(0)
-    return torch.randn(_PERIOD, _SKETCH_SIZE, generator=generator, dtype=torch.float64)
+    def offer(self, tensor: Tensor, stored: Stored) -> None:
+        if tensor.is_contiguous() and stored.has_values:
+            self._loaders[tensor] = tensor._version, stored.load

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from migrate.inputs.probes import GIVEN
 from migrate.parity.capture.store import Stored
 from migrate.shims.values import Value
 
@@ -37,6 +38,18 @@ class Call:
     is_leaf: bool = True
     # Whether it drew random numbers that the new side cannot be given.
     samples: bool = False
+    # Whether it took a tensor that has a gradient, and gave the same values without one.
+    stops_gradient: bool = False
+
+    @property
+    def acts_only_on_gradients(self) -> bool:
+        """Whether it hands on its input, and sends back another gradient than it got."""
+        if not (self.is_leaf and len(self.inputs) == len(self.outputs) == 1):
+            return self.stops_gradient
+        [x], [y] = self.inputs, self.outputs
+        if x.gradient is None or y.gradient is None or x.value.digest != y.value.digest:
+            return self.stops_gradient
+        return x.gradient.digest != y.gradient.digest
 
     def drop_unexplained_gradients(self) -> None:
         """An input's gradient can be checked only if that of the output is known."""
@@ -63,6 +76,10 @@ class Inputs:
     train: bool = False
     # A criterion takes a list as one argument, even if it has no target.
     is_for_criterion: bool = False
+    # These three are those of the `Probe` that it comes from.
+    title: str = GIVEN
+    is_stress: bool = False
+    amplified: bool = False
 
 
 @dataclass(eq=False)
@@ -75,6 +92,12 @@ class Trace:
     masks: list[Mask] = field(default_factory=list)
     # True if another runtime computed it, whose kernels round in their own way.
     is_recorded: bool = False
+
+    @property
+    def parts(self) -> list[Weight | Activation]:
+        """In an order that is the same for every trace of one model on one input."""
+        activations = [x for call in self.calls for x in (*call.inputs, *call.outputs)]
+        return [*self.weights, *activations]
 
     @property
     def layers(self) -> list[Call]:

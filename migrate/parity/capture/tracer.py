@@ -28,7 +28,20 @@ def trace_of(
 
 def inner_modules(module: nn.Module) -> list[nn.Module]:
     """The children that are layers. A parametrisation is a part of its layer."""
+    if isinstance(module, torch.jit.ScriptModule):
+        # Its children are called inside TorchScript, where nothing can intercept them.
+        return []
     return [child for name, child in module.named_children() if name != "parametrizations"]
+
+
+def reachable_modules(model: nn.Module) -> dict[nn.Module, str]:
+    """The modules below the model whose calls can be intercepted, with their names."""
+    reached, pending = set(), [model]
+    while pending:
+        children = [child for child in inner_modules(pending.pop()) if child not in reached]
+        reached.update(children)
+        pending += children
+    return {module: name for name, module in model.named_modules() if module in reached}
 
 
 class _Tracer:
@@ -40,10 +53,10 @@ class _Tracer:
         self.calls: list[Call] = []
         self.reloading = Reloading()
         self.kept = WeakIdKeyDictionary()
-        self.differentiable_inputs: list[Activation] = []
+        self.differentiable: list[Activation] = []
         named = [*side.module.named_parameters(), *side.module.named_buffers()]
         self.weights = {
-            tensor: Weight(name, isinstance(tensor, nn.Parameter), store.keep(tensor))
+            tensor: Weight(name, isinstance(tensor, nn.Parameter), self.keep_if_needed(tensor))
             for name, tensor in named
             if tensor.is_floating_point()
         }
@@ -55,24 +68,24 @@ class _Tracer:
         for leaf in leaves:
             leaf.requires_grad_(leaf.is_floating_point())
         given = with_tensors(inputs.input, [leaf.clone() for leaf in leaves])
-        dropouts, state = DrawingMasks(self.store), torch.get_rng_state()
+        dropouts, state = DrawingMasks(self.store), self.side.random_state()
         with intercepted(self.paths, self.visit), nullcontext() if self.whole else dropouts:
             outputs = tensors_in(self.side.call(given, inputs, variant))
-        root.samples = not self.whole and not torch.equal(state, torch.get_rng_state())
-        root.outputs = [Activation(self.keep(y)) for y in outputs]
+        root.samples = not self.whole and state != self.side.random_state()
+        root.outputs = [Activation(self.store.keep(y)) for y in outputs]
         root.weights = list(self.weights.values())
         self.backward(root, leaves, outputs)
         for weight in root.weights:
             if inputs.train and not weight.is_parameter:
-                weight.result = self.store.keep(model.get_buffer(weight.name))
+                weight.result = self.keep_if_needed(model.get_buffer(weight.name))
         return Trace(inputs, root, self.calls, root.weights, dropouts.masks)
 
     def backward(self, root: Call, leaves: list[Tensor], outputs: list[Tensor]) -> None:
         """Output gradients are random: that of a sum or a mean is zero through a softmax."""
         generator = torch.Generator().manual_seed(1)
-        seeded = {}
+        is_cut, seeded = any(call.stops_gradient for call in self.calls), {}
         for activation, y in zip(root.outputs, outputs, strict=True):
-            if y.requires_grad:
+            if y.requires_grad or (is_cut and y.is_floating_point()):
                 seed = torch.randn(y.shape, generator=generator) if y.dim() else torch.tensor(1.5)
                 activation.gradient = self.store.keep(seed.to(y.dtype))
                 seeded[activation] = y, seed.to(y)
@@ -80,14 +93,17 @@ class _Tracer:
             return
         parameters = [tensor for tensor in self.weights if tensor.requires_grad]
         wanted = [*(leaf for leaf in leaves if leaf.requires_grad), *parameters]
-        ends, seeds = zip(*seeded.values(), strict=True)
-        found = torch.autograd.grad(ends, wanted, seeds, materialize_grads=True)
-        gradients = {tensor: self.store.keep(g) for tensor, g in zip(wanted, found, strict=True)}
+        if live := [(y, seed) for y, seed in seeded.values() if y.requires_grad and wanted]:
+            ends, seeds = zip(*live, strict=True)
+            found = torch.autograd.grad(ends, wanted, seeds, materialize_grads=True)
+        else:
+            found = tuple(map(torch.zeros_like, wanted))
+        gradients = dict(zip(wanted, found, strict=True))
         for activation, leaf in zip(root.inputs, leaves, strict=True):
-            activation.gradient = gradients.get(leaf)
+            activation.gradient = self.store.keep(gradients[leaf]) if leaf in gradients else None
         for parameter in parameters:
-            self.weights[parameter].result = gradients[parameter]
-        for activation in self.differentiable_inputs:
+            self.weights[parameter].result = self.keep_if_needed(gradients[parameter])
+        for activation in self.differentiable:
             activation.gradient = activation.gradient or _zeros(activation.value)
         for call in self.calls:
             call.drop_unexplained_gradients()
@@ -101,39 +117,46 @@ class _Tracer:
         owned = [*module.parameters(call.is_leaf), *module.buffers(call.is_leaf)]
         call.weights = [self.weights[tensor] for tensor in owned if tensor in self.weights]
         if call.is_leaf:
-            state = torch.get_rng_state()
+            state = self.side.random_state()
             with self.reloading:
-                y = self.tapped(call, run, (args, kwargs), _tolerates_copy(module, args))
-            call.samples = not torch.equal(state, torch.get_rng_state())
+                y = self.visit_leaf(call, module, run, (args, kwargs))
+            call.samples = state != self.side.random_state()
         else:
             y = run(*args, **kwargs)
             call.outputs = [Activation(self.keep(tensor)) for tensor in tensors_in(y)]
         self.calls.append(call)
         return y
 
-    def tapped(self, call: Call, run: Callable[..., Value], arguments: Any, copy_ok: bool) -> Value:
+    def visit_leaf(
+        self, call: Call, module: nn.Module, run: Callable[..., Value], arguments: Any
+    ) -> Value:
         """Run on copies, whose gradients come from this layer alone."""
         inputs = tensors_in(arguments)
-        copies = [x.clone() for x in inputs]
+        # Our own shims never change their input, so for them a view is as good as a copy.
+        is_pure = type(module).__module__.startswith("migrate.shims.")
+        copies = [x.view_as(x) if is_pure and not x.is_sparse else x.clone() for x in inputs]
+        versions = {copy: copy._version for copy in copies}
         for activation, copy in zip(call.inputs, copies, strict=True):
             self.watch(activation, copy)
-            self.reloading.offer(copy, activation.value.load)
-            if copy.requires_grad:
-                self.differentiable_inputs.append(activation)
+            self.reloading.offer(copy, activation.value)
         args, kwargs = with_tensors(arguments, copies)
         y = run(*args, **kwargs)
         originals = dict(zip(copies, inputs, strict=True))
-        handed_on = {copy for copy in tensors_in(y) if copy in originals and not copy._version}
-        for copy, original in originals.items():
-            if copy._version:
-                original.copy_(copy)
+        changed = {copy for copy in copies if copy._version != versions[copy]}
+        hands_on = any(copy in originals and copy not in changed for copy in tensors_in(y))
+        for copy in changed:
+            originals[copy].copy_(copy)
         # Later layers may depend on getting the very tensor that this one was given.
+        copy_ok = _tolerates_copy(module, args)
         y = y if copy_ok else map_tensors(lambda tensor: originals.get(tensor, tensor), y)
-        call.outputs = [Activation(self.keep(tensor)) for tensor in tensors_in(y)]
-        if handed_on and not copy_ok:
-            return y
-        for activation, tensor in zip(call.outputs, tensors_in(y), strict=True):
-            self.watch(activation, tensor)
+        outputs = tensors_in(y)
+        call.outputs = [Activation(self.keep(tensor)) for tensor in outputs]
+        if any(x.requires_grad for x in inputs) and not any(y.requires_grad for y in outputs):
+            digests = ([x.value.digest for x in end] for end in (call.inputs, call.outputs))
+            call.stops_gradient = next(digests) == next(digests)
+        if copy_ok or not hands_on:
+            for activation, tensor in zip(call.outputs, outputs, strict=True):
+                self.watch(activation, tensor)
         return y
 
     def watch(self, activation: Activation, tensor: Tensor) -> None:
@@ -142,18 +165,23 @@ class _Tracer:
 
         def note(gradients: tuple[Tensor | None, ...]) -> None:
             if (gradient := gradients[position]) is not None:
-                activation.gradient = self.store.keep(gradient)
+                activation.gradient = self.keep_if_needed(gradient)
 
         if tensor.grad_fn is not None:
+            self.differentiable.append(activation)
             tensor.grad_fn.register_prehook(note)
 
     def keep(self, tensor: Tensor) -> Stored:
         """One layer's output is the next one's input, and is stored once."""
         version, stored = self.kept.get(tensor, (None, None))
         if version != tensor._version:
-            self.kept[tensor] = tensor._version, (stored := self.store.keep(tensor))
+            stored = self.store.keep(tensor, may_drop=True, for_pairing=True)
+            self.kept[tensor] = tensor._version, stored
         assert isinstance(stored, Stored)
         return stored
+
+    def keep_if_needed(self, tensor: Tensor) -> Stored:
+        return self.store.keep(tensor, may_drop=True)
 
 
 def _tolerates_copy(module: nn.Module, args: tuple[Value, ...]) -> bool:
@@ -171,8 +199,8 @@ def _typename(module: nn.Module) -> str:
 
 def _layer_paths(model: nn.Module) -> dict[nn.Module, str]:
     """Every layer below the model, by its Lua path if it has one."""
-    named = [(name, module) for name, module in model.named_modules() if module is not model]
+    names = reachable_modules(model)
     if not isinstance(model, Shim):
-        return {module: name for name, module in named if "parametrizations" not in name}
-    shims = [module for _, module in named if isinstance(module, Shim)]
+        return names
+    shims = [module for module in names if isinstance(module, Shim)]
     return {shim: shim.origin.path for shim in shims if shim.origin != Origin(type(shim).__name__)}

@@ -85,10 +85,24 @@ class Pairing:
             ins, outs = agreeing_links(inputs, call.inputs), agreeing_links(outputs, call.outputs)
             is_named, same_kind = call in named, _kind(call.typename) == _kind_of(module)
             both = bool(ins and outs)
-            if both and is_named:
+            is_exact = len(ins) == len(inputs) and all(
+                x.is_exact for x in (*ins.values(), *outs.values())
+            )
+            if both and is_named and (is_exact or len(named) == 1):
                 return Candidate(call, ins, outs)
             if call in certain or both or (ins and is_named) or ((ins or outs) and same_kind):
-                rank = (call in certain, is_named, both, same_kind, bool(ins), call.is_leaf)
+                # `x * sigmoid(x)` is the container's work, though it ends in the product.
+                is_whole = both and len(ins) == len(call.inputs)
+                rank = (
+                    call in certain,
+                    is_named,
+                    both,
+                    same_kind,
+                    len(ins),
+                    is_exact,
+                    is_whole,
+                    call.is_leaf,
+                )
                 if best_rank is None or rank > best_rank:
                     best, best_rank = Candidate(call, ins, outs), rank
         return best

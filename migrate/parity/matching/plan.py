@@ -17,7 +17,7 @@ from migrate.parity.capture.intercept import Attempt, in_place_of, intercepted
 from migrate.parity.capture.nested import map_tensors, tensors_in
 from migrate.parity.capture.runner import Side, Variant
 from migrate.parity.capture.trace import Activation, Call, Trace
-from migrate.parity.capture.tracer import inner_modules
+from migrate.parity.capture.tracer import inner_modules, reachable_modules
 from migrate.parity.matching.dataflow import MODEL_INPUT, Dataflow, Lineage, Step
 from migrate.parity.matching.layers import Hints, Pairing
 from migrate.parity.matching.tensors import Link, agreeing, agreeing_links, by_shape
@@ -64,37 +64,51 @@ class Matching:
     output_feeds: dict[int, Feed] = field(default_factory=dict)
     # What the expression that raised was given.
     failure: Feed | None = None
+    # Whether the port drew random numbers itself where it could have had the old dropout masks.
+    draws_own_masks: bool = False
 
 
 def match_layers(trace: Trace, side: Side, hints: Hints) -> Matching:
-    values = OldValues(trace)
-    pairing = Pairing(trace, values, WeightIndex(trace.weights, side.module), hints)
+    weights = WeightIndex(trace.weights, side.module)
+    if trace.is_recorded and not trace.calls:
+        # With no old layers to go by, any layer of the port that was named would be a guess.
+        return Matching(weights=weights.pairs([]))
+    pairing = Pairing(trace, OldValues(trace), weights, hints)
     # A module may be only a part of its old layer, as in `self.dropout(x) * 0.5`. That shows
     # when the old output makes what follows disagree. The next round keeps the module's own.
     partial: set[int] = set()
+    # A module may also do its old layer's work in several calls, as an RNN that is run step by
+    # step. Then no one call stands for that layer, and the next round leaves it unpaired.
+    piecewise: set[str] = set()
     for _ in range(_MAX_ROUNDS):
-        walk = _Walk(side, pairing, partial)
+        walk = _Walk(side, pairing, partial, piecewise)
         matching = walk.run()
-        if walk.doubted <= partial:
+        if found := walk.piecewise_modules():
+            piecewise = piecewise | found
+        elif walk.doubted <= partial:
             break
-        partial = partial | walk.doubted
+        else:
+            partial = partial | walk.doubted
     return matching
 
 
 class _Walk:
-    def __init__(self, side: Side, pairing: Pairing, partial: set[int]) -> None:
+    def __init__(
+        self, side: Side, pairing: Pairing, partial: set[int], piecewise: set[str]
+    ) -> None:
         self.side = side
         self.pairing = pairing
         self.trace = pairing.trace
         self.values = pairing.values
         self.partial = partial
+        self.piecewise = piecewise
         self.doubted: set[int] = set()
+        self.fed_otherwise: set[str] = set()
         self.flow = Dataflow(pairing.values)
-        self.names = {m: name for name, m in side.module.named_modules() if m is not side.module}
+        self.names = reachable_modules(side.module)
         layers = {
             module: name
             for module, name in self.names.items()
-            if "parametrizations" not in name
             if not inner_modules(module) or name in pairing.hints.mapped
         }
         self.matching = Matching(layers, steps=self.flow.steps)
@@ -108,14 +122,17 @@ class _Walk:
             x = map_tensors(self.side.placed, inputs.input)
             for tensor in tensors_in(x):
                 self.flow.start(tensor, Lineage(frozenset([MODEL_INPUT])))
-            masks = ReusingMasks(self.trace.masks) if self.trace.masks else nullcontext()
+            masks, state = ReusingMasks(self.trace.masks), self.side.random_state()
+            reusing = masks if self.trace.masks else nullcontext()
             try:
-                with intercepted(self.names, self.visit), masks, self.flow:
+                with intercepted(self.names, self.visit), reusing, self.flow:
                     outputs = tensors_in(self.side.call(x, inputs, variant))
             except Exception:
                 self.note_failure()
             else:
                 self.note_outputs(outputs)
+                has_drawn = state != self.side.random_state()
+                self.matching.draws_own_masks = has_drawn and bool(masks.unused)
         return self.finished()
 
     def note_failure(self) -> None:
@@ -140,6 +157,10 @@ class _Walk:
         leaves = [call for call in self.trace.calls if call.is_leaf and call not in self.used]
         matching.unmatched = [call for call in leaves if not self.was_computed(call)]
         return matching
+
+    def piecewise_modules(self) -> set[str]:
+        """Those that are left over in some calls, and fed another shape than the old in others."""
+        return self.fed_otherwise.intersection(self.matching.unpaired)
 
     def was_computed(self, call: Call) -> bool:
         return all(
@@ -169,15 +190,21 @@ class _Walk:
         if found is None and before.departure is not None:
             sources = [self.matching.pairs[n].call for n in before.sources if n != MODEL_INPUT]
             found = self.pairing.next_named(name, module, sources, self.used)
-        if found is None:
+        if found is None or name in self.piecewise:
             self.flow.scopes.append(name)
             return self.visit_unpaired(attempt, before)
         pair = self.matching.pairs[self.number] = Pair(
             name, found.call, found.inputs, found.outputs
         )
         self.used.add(pair.call)
+        old_sizes = {x.value.shape.numel() for x in pair.call.inputs}
+        if old_sizes.isdisjoint(x.numel() for x in inputs):
+            self.fed_otherwise.add(name)
         if not pair.outputs and len(pair.inputs) < len(inputs):
             attempt = self.with_old_inputs(pair, run, arguments) or attempt
+        if len(pair.inputs) == len(inputs) < len(pair.call.inputs):
+            # The module computes the old layer's other inputs itself.
+            pair.inputs = {i: replace(link, has_gradient=False) for i, link in pair.inputs.items()}
         pair.loose = self.flow.lineage(
             x for i, x in enumerate(inputs) if i not in pair.inputs
         ).loose
@@ -243,12 +270,13 @@ class _Walk:
 
 def _substituted(tensors: list[Tensor], links: dict[int, Link]) -> list[Tensor]:
     """The old side's tensors wherever there is a link, and copies elsewhere."""
-    return [
-        in_place_of(x, links[i].to_new(links[i].activation.value.load()))
-        if i in links
-        else x.clone()
-        for i, x in enumerate(tensors)
-    ]
+
+    def substituted(x: Tensor, link: Link | None) -> Tensor:
+        if link is None or link.is_identical(link.activation.value, x):
+            return x.clone()
+        return in_place_of(x, link.to_new(link.activation.value.load()))
+
+    return [substituted(x, links.get(i)) for i, x in enumerate(tensors)]
 
 
 def _linked_in_order(

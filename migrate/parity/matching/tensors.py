@@ -9,6 +9,8 @@ from torch import Tensor
 
 from migrate.numerics.compare import compare, tolerance_for
 from migrate.numerics.tolerances import SAME_ACTIVATION
+from migrate.parity.capture.fingerprints import extremes_of
+from migrate.parity.capture.store import Stored
 from migrate.parity.capture.trace import Activation
 
 _MAX_PERMUTED_RANK = 5
@@ -22,6 +24,16 @@ class Link:
     shape: tuple[int, ...]
     # Whether the values agreed when the link was made.
     agrees: bool
+    # False if the new layer does more with its input than the old one, so that the gradients of
+    # the two inputs are different quantities.
+    has_gradient: bool = True
+    # Whether they agreed bit for bit.
+    is_exact: bool = False
+
+    def is_identical(self, old: Stored, new: Tensor) -> bool:
+        """`old` is the activation's value or its gradient."""
+        keeps_order = self.axes == tuple(range(len(self.axes)))
+        return keeps_order and new.shape == self.shape and old.is_identical_to(new)
 
     def to_new(self, old: Tensor) -> Tensor:
         return old.reshape(self.activation.value.shape).permute(self.axes).reshape(self.shape)
@@ -31,6 +43,12 @@ def agreeing(tensor: Tensor, activation: Activation) -> Link | None:
     """The link under which the two have the same values, if there is one."""
     shape = tuple(tensor.shape)
     if activation.value.shape.numel() != tensor.numel():
+        return None
+    if activation.value.is_identical_to(tensor):
+        return Link(
+            activation, tuple(range(len(activation.value.shape))), shape, True, is_exact=True
+        )
+    if _have_other_extremes(activation.value, tensor):
         return None
     old = activation.value.load()
     tolerance = max(SAME_ACTIVATION, tolerance_for(old, tensor)) if old.is_floating_point() else 0
@@ -58,11 +76,20 @@ def agreeing_links(tensors: Sequence[Tensor], activations: Sequence[Activation])
     links: dict[int, Link] = {}
     free = list(activations)
     for position, tensor in enumerate(tensors):
-        found = (agreeing(tensor, activation) for activation in free)
+        # Saturated values are all alike, so the very same ones come first.
+        same = [x for x in free if len(free) > 1 and x.value.is_identical_to(tensor)]
+        found = (agreeing(tensor, activation) for activation in same or free)
         if link := next(filter(None, found), None):
             links[position] = link
             free.remove(link.activation)
     return links
+
+
+def _have_other_extremes(old: Stored, new: Tensor) -> bool:
+    """A cheap test that rules out most candidates, in whatever order their axes are."""
+    ends = torch.tensor([old.extremes, extremes_of(new)], dtype=torch.float64)
+    allowed = max(SAME_ACTIVATION, tolerance_for(new)) * ends[0].abs().max()
+    return bool(((ends[0] - ends[1]).abs() > allowed).any())
 
 
 def _permutations(old: torch.Size, new: tuple[int, ...]) -> Iterator[tuple[int, ...]]:

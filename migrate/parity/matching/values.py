@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from migrate.numerics.tolerances import SAME_SKETCH
-from migrate.parity.capture.store import Stored, sketch_distances, sketch_of
+from migrate.parity.capture.fingerprints import sketch_distances, sketch_of
+from migrate.parity.capture.store import Stored
 from migrate.parity.capture.trace import Call, Trace
 
 
@@ -15,6 +16,7 @@ from migrate.parity.capture.trace import Call, Trace
 class OldValue:
     """All the old tensors that have the same elements in the same order."""
 
+    digest: bytes
     sketch: Tensor
     # None for the model's input, and for what a container computed between its children.
     maker: Call | None = None
@@ -26,7 +28,7 @@ class OldValue:
 class OldValues:
     def __init__(self, trace: Trace) -> None:
         self.position = {call: i for i, call in enumerate([*trace.calls, trace.root])}
-        self._by_content: dict[tuple[float, ...], OldValue] = {}
+        self._by_content: dict[bytes, OldValue] = {}
         self._by_count: dict[int, list[OldValue]] = defaultdict(list)
         self._children: dict[Call, list[Call]] = {}
         self.parent: dict[Call, Call] = {}
@@ -39,9 +41,9 @@ class OldValues:
         }
 
     def of(self, stored: Stored) -> OldValue:
-        key = (stored.shape.numel(), *stored.sketch.tolist())
+        key = stored.digest
         if key not in self._by_content:
-            self._by_content[key] = OldValue(stored.sketch)
+            self._by_content[key] = OldValue(key, stored.sketch)
             self._by_count[stored.shape.numel()].append(self._by_content[key])
         return self._by_content[key]
 

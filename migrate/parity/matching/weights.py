@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from migrate.numerics.compare import compare
 from migrate.numerics.tolerances import SAME_WEIGHT, SIMILAR_WEIGHT
-from migrate.parity.capture.store import sketch_distances, sketch_of
+from migrate.parity.capture.fingerprints import digest_of, sketch_distances, sketch_of
 from migrate.parity.capture.trace import Call, Weight
 
 
@@ -30,6 +30,7 @@ class WeightIndex:
         self._names = {
             tensor: name for name, tensor in named if tensor.is_floating_point() and tensor.numel()
         }
+        self._indirect = reparametrised(model)
         self._twins = {tensor: self._find_twins(tensor) for tensor in self._names}
         # Ones and zeros are everywhere, and so identify nothing.
         self._distinctive = {
@@ -61,7 +62,12 @@ class WeightIndex:
             named = [pair for pair in twins if pair.name == pair.old.name]
             if len(choice := named or (twins if tensor in self._distinctive else [])) == 1:
                 found.setdefault(tensor, choice[0])
-        return list(found.values())
+        # weight_norm starts from a copy of the weight, whose gradient is not the weight's.
+        return [
+            pair
+            for pair in found.values()
+            if not (pair.name in self._indirect and short(pair.old.name) in ("weight", "bias"))
+        ]
 
     def _like(self, tensor: Tensor) -> list[Weight]:
         is_parameter = isinstance(tensor, nn.Parameter)
@@ -75,6 +81,9 @@ class WeightIndex:
 
     def _find_twins(self, tensor: Tensor) -> list[WeightPair]:
         name, flat = self._names[tensor], tensor.detach().cpu().flatten()
+        digest = digest_of(flat)
+        if identical := [old for old in self._like(tensor) if old.value.digest == digest]:
+            return [WeightPair(old, name) for old in identical]
         near = self._near(tensor, 100 * SAME_WEIGHT)
         same = [old for old in near if compare(old.value.load().flatten(), flat, SAME_WEIGHT).ok]
         if same:
@@ -82,6 +91,19 @@ class WeightIndex:
         return [
             WeightPair(old, name, True) for old in self._like(tensor) if _same_numbers(old, flat)
         ]
+
+
+def reparametrised(model: nn.Module) -> set[str]:
+    """The parameters from which a weight is computed, as by weight_norm, spectral_norm or prune."""
+    found = set()
+    modules = dict(model.named_modules())
+    for name in dict(model.named_parameters()):
+        owner, _, own = name.rpartition(".")
+        weight, _, suffix = own.rpartition("_")
+        is_by_hook = suffix in ("v", "g", "orig") and weight in vars(modules[owner])
+        if is_by_hook or "parametrizations" in name.split("."):
+            found.add(name)
+    return found
 
 
 def short(name: str) -> str:

@@ -13,7 +13,7 @@ from migrate.parity.matching.dataflow import MODEL_INPUT, Step
 from migrate.parity.matching.plan import Feed, Pair
 from migrate.parity.matching.weights import short
 from migrate.parity.replay.replay import MODEL, Aspect, Key, Observation, Replay, Results
-from migrate.parity.replay.rounding import Mismatches
+from migrate.parity.replay.rounding import Judgement
 from migrate.parity.results import LayerResult
 
 # Diagnosis is slow on large tensors, and the first few say it all.
@@ -32,12 +32,12 @@ def subject_of(key: Key) -> str:
 
 
 class Blame:
-    """`faults` are the mismatches of the layer-by-layer replay that are not rounding."""
+    """Takes the results of the layer-by-layer replay."""
 
-    def __init__(self, replay: Replay, results: Results, faults: Mismatches) -> None:
+    def __init__(self, replay: Replay, results: Results, judgement: Judgement) -> None:
         self.trace, self.matching, self.model = replay.trace, replay.matching, replay.side.module
         self.results = results
-        self.faults = faults
+        self.faults = judgement.faults
         self.entries: dict[object, LayerResult] = {}
         self.order: dict[object, float] = {}
         self.blamed_origins: set[object] = set()
@@ -162,7 +162,8 @@ class Blame:
             self.blamed_origins.add(origin)
         layer = self.culprit(feed, order) if feed else self.whole()
         # Random numbers that no layer drew may have been drawn in any expression.
-        anywhere = self.trace.root.samples and not any(call.samples for call in self.trace.calls)
+        is_located = self.matching.pairs and any(call.samples for call in self.trace.calls)
+        anywhere = self.trace.root.samples and not is_located
         if anywhere or (feed and feed.missing and feed.missing.samples):
             layer.is_random = True
         elif layer.ok:
@@ -232,15 +233,32 @@ class Blame:
         for number, key in sorted(wrong_gradients.items(), reverse=True):
             after = [step for step in suspects if number in step.sources]
             source = self.matching.pairs[number].name if number != MODEL_INPUT else ""
-            layer = self.backward_culprit(after, _parent(source), number + 0.5)
+            if lacking := self.gradient_only_layer(number, after):
+                layer = self.entry(_parent(source), lacking, number + 0.5)
+            else:
+                layer = self.backward_culprit(after, _parent(source), number + 0.5)
             if layer.ok:
                 self.add(layer, key, f"the gradient it sends to {source}" if source else None)
         for key in [] if wrong_gradients else self.faults:
             if users := self.users_of(key):
                 self.add(self.of_pair[users[0]], key)
             elif isinstance(key.item, str):
-                owner = _parent(key.item)
+                owner = _parent(key.item) if self.trace.calls else ""
                 self.add(self.entry(owner, self.container_of(owner), math.inf), key)
+
+    def unpaired_gradient_only_layers(self) -> list[Call]:
+        """Such layers leave no trace in the forward pass, so a port easily lacks one."""
+        paired = {pair.call for pair in self.matching.pairs.values()}
+        return [c for c in self.trace.calls if c not in paired and c.acts_only_on_gradients]
+
+    def gradient_only_layer(self, number: int, after: list[Step]) -> Call | None:
+        """One that reads what this paired call gave, or what the steps after it made of that."""
+        given = self.trace.root.inputs
+        if number != MODEL_INPUT:
+            given = self.matching.pairs[number].call.outputs
+        values = {x.value.digest for x in given} | {step.made.digest for step in after if step.made}
+        layers = self.unpaired_gradient_only_layers()
+        return next((call for call in layers if call.inputs[0].value.digest in values), None)
 
     def transparent_layers(self) -> list[Step]:
         """To the backward pass, a layer whose old gradients are unknown is one more expression."""
@@ -248,7 +266,7 @@ class Blame:
             Step(pair.name, "forward", pair.feeds[position].lineage.sources, None, 0)
             for pair in self.matching.pairs.values()
             for position, link in pair.inputs.items()
-            if link.activation.gradient is None
+            if link.activation.gradient is None or not link.has_gradient
         ]
 
     def backward_culprit(self, steps: list[Step], fallback: str, order: float) -> LayerResult:

@@ -4,10 +4,12 @@ At each link, what arrives is compared and the old side's tensor is substituted 
 directions (teacher forcing). So each layer, and the code between layers, is judged by itself.
 """
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -118,6 +120,7 @@ class _Pass:
         self.reloading = Reloading()
         self.visited: set[nn.Module] = set()
         self.handles: list[Tensor] = []
+        self.weights: dict[str, Tensor] = {}
         self.number = -1
         self.in_layer = False
 
@@ -146,9 +149,12 @@ class _Pass:
             is_loss = y.numel() == activation.value.shape.numel() == 1
             y = y.reshape(activation.value.shape) if is_loss else y
             self.observe(Key(MODEL, Aspect.OUTPUT, position), activation.value, y)
+        # Looked up only now, since a layer may assign its buffers anew.
+        model = self.side.module
+        self.weights = dict([*model.named_parameters(), *model.named_buffers()])
         for pair in self.matching.weights:
             if not pair.old.is_parameter:
-                self.observe_weight(pair, Aspect.BUFFER, self.side.module.get_buffer(pair.name))
+                self.observe_weight(pair, Aspect.BUFFER, self.weights[pair.name])
         if self.trace.has_backward:
             self.backward(leaves, outputs)
 
@@ -162,7 +168,7 @@ class _Pass:
             ):
                 ends.append((y, self.variant(activation.gradient.load()).reshape(y.shape).to(y)))
         pairs = [pair for pair in self.matching.weights if pair.old.is_parameter]
-        parameters = [self.side.module.get_parameter(pair.name) for pair in pairs]
+        parameters = [self.weights[pair.name] for pair in pairs]
         wanted = [self.anchor, *(x for x in (*leaves, *parameters) if x.requires_grad)]
         found: dict[Tensor, Tensor | None] = {}
         if ends:
@@ -208,9 +214,7 @@ class _Pass:
             tensors_in(arguments), pair.inputs, Aspect.INPUT, Aspect.GRAD_INPUT
         )
         for position, link in pair.inputs.items() if self.variant.is_repeatable else ():
-            self.reloading.offer(
-                given[position], _seen_as(self.twin(link.activation).value, link).load
-            )
+            self.reloading.offer(given[position], _seen_as(self.twin(link.activation).value, link))
         with self.reloading:
             attempt = Attempt(run, arguments, given)
         if attempt.error is not None:
@@ -241,6 +245,9 @@ class _Pass:
             def swap(new: Tensor) -> Tensor:
                 if old is None:
                     return new
+                if self.variant.is_plain and link.is_identical(old, new):
+                    self.note_identical(key, _seen_as(old, link), new)
+                    return new.detach()
                 wanted = link.to_new(old.load())
                 self.observe(key, _seen_as(old, link), new, wanted)
                 return in_place_of(new, self.variant(wanted))
@@ -250,11 +257,12 @@ class _Pass:
         activation: Activation = self.twin(link.activation)
         if not (x.is_floating_point() and self.trace.has_backward):
             return exchange(forward, activation.value)(x.detach())
-        anchor = self.anchor if activation.gradient else self.anchor.detach()
-        swaps = exchange(forward, activation.value), exchange(backward, activation.gradient)
+        gradient = activation.gradient if link.has_gradient else None
+        anchor = self.anchor if gradient else self.anchor.detach()
+        swaps = exchange(forward, activation.value), exchange(backward, gradient)
         apply: Callable[..., tuple[Tensor, Tensor]] = _Substitution.apply
         y, handle = apply(x, anchor, *swaps)
-        self.handles += [handle] if activation.gradient else []
+        self.handles += [handle] if gradient else []
         return y
 
     def observe_weight(self, pair: WeightPair, aspect: Aspect, new: Tensor) -> None:
@@ -266,23 +274,44 @@ class _Pass:
         else:
             shape = new.shape
             old = Stored(lambda: result.load().reshape(shape), shape)
-        self.observe(Key(MODEL, aspect, pair.name), old, new)
+        key = Key(MODEL, aspect, pair.name)
+        if not pair.is_rearranged and result.is_identical_to(new):
+            self.note_identical(key, old, new)
+        else:
+            self.observe(key, old, new)
 
     def observe(self, key: Key, old: Stored, new: Tensor, loaded: Tensor | None = None) -> None:
         wanted = old.load() if loaded is None else loaded
-        tolerance = self.replay.tolerance
-        if tolerance is None:
-            tolerance = tolerance_for(wanted, new) * self.replay.strictness
-        difference = compare(wanted, new, tolerance)
+        compared = partial(
+            compare, tolerance=self.replay.tolerance, strictness=self.replay.strictness
+        )
+        difference = compared(wanted, new)
+        if (
+            self.trace.inputs.is_stress
+            and math.isinf(difference.largest)
+            and wanted.shape == new.shape
+        ):
+            # Where the old side overflows it is no reference. No real input need reach the values
+            # of amplified layers, so there the port may overflow too.
+            new = new.detach().cpu()
+            is_finite = wanted.isfinite() & (new.isfinite() | (not self.trace.inputs.amplified))
+            wanted, new = wanted.where(is_finite, 0), new.where(is_finite, 0)
+            old, difference = self.replay.store.keep(wanted), compared(wanted, new)
         kept = self.replay.store.keep(new) if key in self.keep or not difference.ok else None
         self.results.observations[key] = Observation(difference, old, kept)
+
+    def note_identical(self, key: Key, old: Stored, new: Tensor) -> None:
+        kept = old if key in self.keep else None
+        self.results.observations[key] = Observation(Difference(0.0, tolerance_for(new)), old, kept)
 
     def twin(self, item: Any) -> Any:
         return self.replay.twins.get(item, item)
 
 
 def _seen_as(old: Stored, link: Link) -> Stored:
-    return Stored(lambda: link.to_new(old.load()), torch.Size(link.shape))
+    seen = Stored(lambda: link.to_new(old.load()), torch.Size(link.shape))
+    seen.has_values = old.has_values
+    return seen
 
 
 def _sorted(old: Stored) -> Stored:

@@ -8,6 +8,8 @@ from rich.console import Console
 from migrate.parity.report.html import write_report
 from migrate.parity.report.text import show_report
 from migrate.parity.results import CheckResult
+from migrate.parity.sources.inputs import save_inputs
+from migrate.support.files import refuse_to_replace
 
 
 class ParityReport(CheckResult):
@@ -26,4 +28,11 @@ class ParityReport(CheckResult):
 
     def write_html(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained page."""
+        refuse_to_replace(path, self.files)
         write_report(self, path)
+
+    def save_input(self, path: str | os.PathLike[str]) -> None:
+        """Write the probe that failed, or else the first, as a .safetensors file for `--input`."""
+        assert self.inputs is not None
+        refuse_to_replace(path, self.files)
+        save_inputs(self.inputs, path)

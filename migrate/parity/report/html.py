@@ -8,7 +8,16 @@ from torch import Tensor
 
 from migrate.numerics.findings import Planes, TensorFinding
 from migrate.parity.report.charts import error_chart, heat_map, magnitude
-from migrate.parity.report.tree import TreeNode, display_name, error_text, outline, verdict
+from migrate.parity.report.tree import (
+    TreeNode,
+    display_name,
+    error_text,
+    input_text,
+    layer_status,
+    outline,
+    summary_rows,
+    verdict,
+)
 from migrate.parity.results import CheckResult, LayerResult
 from migrate.support.files import replacing
 from migrate.support.terminal import one_line
@@ -18,8 +27,8 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _MAX_PICTURED = 24
 _LEGEND = (
     '<p class="legend"><i class="forward"></i> output <i class="backward"></i> gradients. '
-    "Each layer is fed the old side's tensors, so the error is its own. It is relative to the "
-    "tensor's largest magnitude.</p>"
+    "Each layer is fed the old side's tensors, so the error is its own. It is relative to each "
+    "element's size plus the tensor's typical one.</p>"
 )
 
 
@@ -28,17 +37,16 @@ def write_report(report: CheckResult, path: str | os.PathLike[str]) -> None:
         "New": report.new,
         "Old": report.old,
         "Reference": report.reference,
-        "Input": f"{report.input}, {report.mode} mode, on {report.device}",
+        "Input": input_text(report),
     }
     unpaired = (("new", report.unpaired_new), ("old", report.unpaired_old))
     notes = [
         f"Not paired on the {side} side: {listed(names, 40)}" for side, names in unpaired if names
     ]
+    notes += [f"Rounding: {excuse}" for excuse in report.rounding]
     items = "".join(f"<li>{_text(note)}</li>" for note in (*notes, *report.notes))
     faults = [_fault(layer, i < _MAX_PICTURED) for i, layer in enumerate(report.faults)]
-    runs = [
-        _row(run.title, "", run.error, run.gradient_error, run.ok, "differs") for run in report.runs
-    ]
+    runs = [_row(*row) for row in summary_rows(report)]
     heading = '<div class="row head"><span>layer</span><span>legacy</span>' + (
         "<span>output</span><span>gradient</span><span></span></div>"
     )
@@ -128,12 +136,11 @@ def _tree(nodes: list[TreeNode], depth: int) -> str:
         forward = [layer.error for layer in layers if layer.error is not None]
         backward = [layer.gradient_error for layer in layers if layer.gradient_error is not None]
         errors = max(forward, default=None), max(backward, default=None)
+        status = layer_status(layers)
         if node.layer is not None:
-            status = "not compared" if node.layer.is_random and ok else "wrong"
-            is_passed = ok and not node.layer.is_random
-            parts.append(_row(node.label, node.layer.legacy, *errors, is_passed, status, depth))
+            parts.append(_row(node.label, node.layer.legacy, *errors, status, depth))
             continue
-        row = _row(node.label, counted(len(layers), "layer"), *errors, ok, "", depth)
+        row = _row(node.label, counted(len(layers), "layer"), *errors, status if ok else "", depth)
         children = _tree(node.children, depth + 1)
         parts.append(
             f"<details{'' if ok else ' open'}><summary>{row}</summary>{children}</details>"
@@ -146,12 +153,11 @@ def _row(
     what: str,
     error: float | None,
     gradient_error: float | None,
-    ok: bool,
-    otherwise: str,
+    status: str,
     depth: int = 0,
 ) -> str:
-    cells = (what, error_text(error), error_text(gradient_error), "ok" if ok else otherwise)
-    kind = "pass" if ok else "fail" if otherwise == "wrong" else "other"
+    cells = (what, error_text(error), error_text(gradient_error), status.lower())
+    kind = {"ok": "pass", "WRONG": "fail"}.get(status, "other")
     return (
         f'<span class="row {kind}"><span style="padding-left:{1 + 1.2 * depth:.1f}em">'
         f"{_text(label)}</span>{''.join(f'<span>{_text(cell)}</span>' for cell in cells)}</span>"

@@ -4,7 +4,16 @@ from rich.console import Console
 from rich.text import Text
 
 from migrate.numerics.findings import TensorFinding
-from migrate.parity.report.tree import TreeNode, display_name, error_text, outline, verdict
+from migrate.parity.report.tree import (
+    TreeNode,
+    display_name,
+    error_text,
+    input_text,
+    layer_status,
+    outline,
+    summary_rows,
+    verdict,
+)
 from migrate.parity.results import CheckResult, LayerResult
 from migrate.support.terminal import one_line, print_table
 from migrate.support.text import counted, listed
@@ -12,7 +21,8 @@ from migrate.support.text import counted, listed
 # Layers that pass are summed up where a run of them would take more lines than this.
 _MAX_PASSING_LINES = 3
 _MAX_DETAILED = 10
-_STYLES = {"ok": "green", "WRONG": "bold red", "differs": "red", "not compared": "yellow"}
+_STYLES = {"ok": "green", "WRONG": "bold red", "differs": "red"}
+_VERDICT_STYLES = {"match": "green", "mismatch": "bold red", "inconclusive": "bold yellow"}
 
 Row = tuple[str, str, str, str, str]
 
@@ -20,14 +30,15 @@ Row = tuple[str, str, str, str, str]
 def show_report(report: CheckResult, console: Console) -> None:
     console.print(one_line(f"{report.new} against {report.old}"))
     console.print(one_line(f"Reference: {report.reference}"))
-    console.print(one_line(f"Input {report.input}, {report.mode} mode, on {report.device}"))
+    console.print(one_line(f"Input {input_text(report)}"))
     console.print()
     rows = _rows(outline(report.layers), "", report.shows_all)
-    for run in report.runs:
-        errors = error_text(run.error), error_text(run.gradient_error)
-        rows.append((run.title, "", *errors, "ok" if run.ok else "differs"))
+    for title, what, error, gradient_error, status in summary_rows(report):
+        rows.append((title, what, error_text(error), error_text(gradient_error), status))
     rows.insert(0, ("layer", "legacy", "output", "gradient", ""))
-    print_table(console, [[*row, Text(status, _STYLES.get(status, ""))] for *row, status in rows])
+    print_table(
+        console, [[*row, Text(status, _STYLES.get(status, "yellow"))] for *row, status in rows]
+    )
     for layer in report.faults[:_MAX_DETAILED]:
         console.print()
         place = f" at {layer.legacy_path}" if layer.legacy_path else ""
@@ -42,7 +53,9 @@ def show_report(report: CheckResult, console: Console) -> None:
             console.print(one_line(f"Not paired on the {side} side: {listed(names, 10)}"))
     for note in report.notes:
         console.print(one_line(f"Note: {note}"))
-    console.print(one_line(verdict(report)), style="green" if report.ok else "bold red")
+    for excuse in report.rounding:
+        console.print(one_line(f"Rounding: {excuse}"))
+    console.print(one_line(verdict(report)), style=_VERDICT_STYLES[report.verdict])
 
 
 def show_finding(finding: TensorFinding, console: Console) -> None:
@@ -82,6 +95,5 @@ def _summary(label: str, layers: list[LayerResult]) -> Row:
     forward = [layer.error for layer in layers if layer.error is not None]
     backward = [layer.gradient_error for layer in layers if layer.gradient_error is not None]
     what = layers[0].legacy if len(layers) == 1 else counted(len(layers), "layer")
-    status = "WRONG" if not layers[0].ok else "not compared" if layers[0].is_random else "ok"
     errors = (error_text(max(found, default=None)) for found in (forward, backward))
-    return label, what, next(errors), next(errors), status
+    return label, what, next(errors), next(errors), layer_status(layers)

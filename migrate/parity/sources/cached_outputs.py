@@ -31,6 +31,7 @@ from migrate.shims.values import Value, leaves, mapped
 _MAX_ELEMENTS = 1 << 24
 _SAMPLES = 2
 _MAX_TENSORS = 1000
+_UNDONE_BY_BACKWARD = ("nn.AddConstant", "nn.MulConstant")
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,24 @@ class CachedEvidence:
     error: float
     # Layers whose mismatch nothing innocent explains.
     contradicted: list[str]
+    # Layers that differ, but whose weights or buffers may have changed after the pass.
+    not_confirmed: list[str]
+    # Layers whose input or output the file lacks.
+    untested: list[str]
+    # Those of the last two kinds that have weights.
+    open_with_weights: list[str]
+
+    @property
+    def is_conclusive(self) -> bool:
+        """Activations agree whatever the weights are, so they alone verify nothing."""
+        return bool(self.confirmed) and not (self.contradicted or self.open_with_weights)
+
+    def counts(self) -> str:
+        kinds = {"contradicted": self.contradicted, "untested": self.untested}
+        if self.not_confirmed:
+            kinds = {"not confirmed": self.not_confirmed} | kinds
+        others = (f"{len(layers)} {kind}" for kind, layers in kinds.items())
+        return ", ".join([f"{self.confirmed} confirmed", *others])
 
 
 def check_cached(built: Built) -> CachedEvidence | None:
@@ -57,14 +76,28 @@ def check_cached(built: Built) -> CachedEvidence | None:
         replays.append(_Replay(cache, train=True).run())
     errors = {shim: error for replay in reversed(replays) for shim, error in replay.errors.items()}
     contradicted = [
-        str(shim.origin)
+        shim
         for shim in replays[0].contradicted
         if all(shim in replay.contradicted for replay in replays)
     ]
     confirmed = [error for shim, error in errors.items() if shim in cache.layers]
-    if not confirmed and not contradicted:
+    rest = [s for s in cache.calls if s in cache.layers and not (s in errors or s in contradicted)]
+    differing = [shim for shim in rest if any(shim in replay.differing for replay in replays)]
+    if not (confirmed or contradicted):
         return None
-    return CachedEvidence(len(confirmed), len(cache.layers), max(confirmed or [0]), contradicted)
+    return CachedEvidence(
+        len(confirmed),
+        len(cache.layers),
+        max(confirmed, default=0),
+        contradicted=_names(contradicted),
+        not_confirmed=_names(differing),
+        untested=_names([shim for shim in rest if shim not in differing]),
+        open_with_weights=_names([shim for shim in rest if shim.state_dict()]),
+    )
+
+
+def _names(shims: list[Shim]) -> list[str]:
+    return [str(shim.origin) for shim in shims]
 
 
 class _Cache:
@@ -141,6 +174,7 @@ class _Replay:
         self.train = train
         self.errors: dict[Shim, float] = {}
         self.contradicted: list[Shim] = []
+        self.differing: set[Shim] = set()
         # By storage, so that views inherit it.
         self.bases = WeakIdKeyDictionary()
         self.child_bases: list[list[_Basis | None]] = [[]]
@@ -244,6 +278,7 @@ class _Replay:
         if all(difference.ok for difference in differences):
             self.errors |= dict.fromkeys(basis.pending, error)
             return True
+        self.differing |= basis.pending
         # Old constructors preallocate vectors, and a cut batch has other statistics.
         is_telling = basis.is_sound and self.cache.batch is None and wanted[0].dim() > 1
         if (
@@ -261,7 +296,9 @@ class _Replay:
             return False
         is_view = shim.sharing in ("views", "slices")
         has_state = bool(shim._modules) or type(shim).forget is not Shim.forget
-        return is_view or has_state or bool(shim._parameters) or _depends_on_mode(shim)
+        # Their in-place backward pass turns the buffer back into their input.
+        is_undone = shim.sharing == "overwrites" and shim.origin.typename in _UNDONE_BY_BACKWARD
+        return is_view or is_undone or has_state or bool(shim._parameters) or _depends_on_mode(shim)
 
     def basis_of(self, value: Value) -> _Basis | None:
         tensors = [item for item in leaves(value) if isinstance(item, Tensor)]

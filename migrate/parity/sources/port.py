@@ -10,7 +10,7 @@ import traceback
 import types
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,9 +20,11 @@ import torch
 from torch import Tensor, nn
 
 from migrate.errors import MigrateError
+from migrate.inputs.examples import MAX_ELEMENTS
 from migrate.loaders.tensor_files import load_tensors
-from migrate.parity.capture.runner import Wrapped, class_name, is_autograd_function
-from migrate.support.python_source import run_as_module
+from migrate.parity.capture.runner import Side, Wrapped, class_name, is_autograd_function
+from migrate.shims.values import leaves, mapped
+from migrate.support.python_source import CONVERTED_FROM_TORCH7, run_as_module
 from migrate.support.text import describe_error, listed
 
 _FORMS = "Give a converted folder, file.py:factory or package.module:factory."
@@ -37,14 +39,24 @@ class Port:
     reported: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
     key: str | None = None
     is_zero_based: bool = False
+    # What it was converted for: a torch.Size, or nested lists of them.
+    input_shapes: Any = None
+    # Converted code takes even a list of one input as its arguments.
+    is_converted: bool = False
+    # The port as it was given, if it is compiled in whole or in part.
+    compiled: Callable[..., Any] | None = None
+    # What it was read from.
+    files: list[Path] = field(default_factory=list)
+
+    def side(self, device: torch.device) -> Side:
+        return Side(self.module, device, spreads_lists=self.is_converted)
 
 
 @contextmanager
 def opened_port(new: Any) -> Iterator[Port]:
     """The port, with its folders importable for as long as it may run."""
     if not isinstance(new, str | os.PathLike):
-        module = as_module(new, "NEW")
-        yield Port(module, class_name(module))
+        yield _as_port(new, None)
         return
     label = os.fspath(new)
     place, factory = _parsed(label)
@@ -56,14 +68,28 @@ def opened_port(new: Any) -> Iterator[Port]:
             namespace = (
                 _run_file(place) if place.endswith(".py") else importlib.import_module(place)
             )
-            port = Port(as_module(_made(namespace, factory, label), label), label)
+            port = _as_port(_made(namespace, factory, label), label)
         except MigrateError:
             raise
         except (Exception, SystemExit) as error:
             raise _failure(label, error) from error
+        if source := getattr(namespace, "__file__", None):
+            port.files.append(Path(source))
         if factory == "load_model":
+            port.is_converted = CONVERTED_FROM_TORCH7 in (namespace.__doc__ or "")
+            port.files += Path(place).parent.glob("weights.*")
+            port.files.append(Path(place).with_name("report.json"))
             _read_report(Path(place).with_name("report.json"), port)
         yield port
+
+
+def _as_port(value: Any, label: str | None) -> Port:
+    module = as_module(value, label or "NEW")
+    given = value if isinstance(value, nn.Module) else module
+    marks = ("_orig_mod", "_compiled_call_impl", "_torchdynamo_orig_callable")
+    parts = [value, *given.modules(), *(vars(part).get("forward") for part in given.modules())]
+    is_compiled = any(getattr(part, mark, None) is not None for part in parts for mark in marks)
+    return Port(module, label or class_name(module), compiled=given if is_compiled else None)
 
 
 def as_module(value: Any, label: str) -> nn.Module:
@@ -225,7 +251,21 @@ def _read_report(path: Path, port: Port) -> None:
             reported[str(layer["name"])].append((str(layer["legacy_path"]), str(layer["legacy"])))
         port.reported, port.key = dict(reported), report.get("key")
         port.is_zero_based = report.get("zero_based") is True
+        port.input_shapes = _input_shapes(report)
     except (AttributeError, LookupError, OSError, TypeError, ValueError) as error:
         raise MigrateError(
             f"{path}: cannot read it ({describe_error(error)}). Convert again, or delete it."
         ) from None
+
+
+def _input_shapes(report: dict[str, Any]) -> Any:
+    """None unless they are all tensors of a size that can be tried."""
+    flat = [torch.Size(shape) for shape in report.get("input_shapes", ())]
+    if not flat or not all(shape and 0 < shape.numel() <= MAX_ELEMENTS for shape in flat):
+        return None
+    # Reports of the first release have only the flat list.
+    nesting = report.get("input", [None] * len(flat) if len(flat) > 1 else None)
+    supply = iter(flat)
+    return (
+        mapped(lambda _: next(supply), nesting) if len(list(leaves(nesting))) == len(flat) else None
+    )

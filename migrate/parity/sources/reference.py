@@ -14,6 +14,7 @@ from migrate.errors import MigrateError, MigrateWarning
 from migrate.inputs.zero_based import input_from_zero, input_hint, output_from_zero
 from migrate.loaders.objects import TorchObject
 from migrate.models import load_built
+from migrate.parity.capture.nested import tensors_in
 from migrate.parity.capture.runner import class_name
 from migrate.parity.capture.store import Stored
 from migrate.parity.capture.trace import Inputs, Trace
@@ -33,12 +34,17 @@ SHIMS = "the Torch7 shims"
 @dataclass
 class Reference:
     label: str
-    inputs: Inputs
+    # The given input, or the probes.
+    probes: list[Inputs]
     # At least one of these two. With both, the module shows the layers that the recording lacks.
     module: nn.Module | None = None
     recording: Recording | None = None
     cached: CachedEvidence | None = None
     notes: list[str] = field(default_factory=list)
+    # What it was read from.
+    files: list[Path] = field(default_factory=list)
+    # Where the module runs.
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
 
     def description(self) -> str:
         """The evidence, strongest first."""
@@ -46,25 +52,31 @@ class Reference:
         if self.cached and self.cached.confirmed:
             share = f"{self.cached.confirmed} of {self.cached.total} layers"
             live = f"{live}, with {share} confirmed by outputs cached in the file"
+            if open_count := len(self.cached.open_with_weights):
+                live += f" (but not {open_count} with weights)"
         if self.recording is None:
             return live
         recorded = f"a recording from {self.recording.runtime}"
         return f"{recorded}, and layer by layer {live}" if self.module is not None else recorded
 
 
-def load_reference(old: Any, options: CheckOptions) -> Reference:
+def load_reference(old: Any, options: CheckOptions, converted_for: Any = None) -> Reference:
     if not isinstance(old, str | os.PathLike):
         module = as_module(old, "OLD")
         if isinstance(module, Shim) and options.target is None:
-            built = _as_built(module)
-            return Reference(class_name(module), inputs_for(built, "OLD", options), module)
-        return Reference(class_name(module), given_inputs(options, "OLD"), module)
+            probes = inputs_for(_as_built(module), "OLD", options, converted_for)
+        else:
+            probes = given_inputs(options, "OLD")
+        # It stays where its weights are, or else where its input is: it may run nowhere else.
+        tensors = [*module.parameters(), *module.buffers(), *tensors_in(options.example)]
+        device = tensors[0].device if tensors else torch.device("cpu")
+        return Reference(class_name(module), probes, module, device=device)
     path = Path(old)
     if is_safetensors_file(path):
         return _recorded(path, options)
     built = load_built(path, options.key)
-    reference = Reference(str(path), inputs_for(built, str(path), options))
-    return _with_shims(reference, built)
+    probes = inputs_for(built, str(path), options, converted_for)
+    return _with_shims(Reference(str(path), probes, files=[path]), built)
 
 
 def _as_built(model: Shim) -> Built:
@@ -89,7 +101,7 @@ def _with_shims(reference: Reference, built: Built) -> Reference:
 def _recorded(path: Path, options: CheckOptions) -> Reference:
     recording = read_recording(path)
     inputs = recording.trace.inputs
-    reference = Reference(str(path), inputs, recording=recording)
+    reference = Reference(str(path), [inputs], recording=recording, files=[path])
     is_other = not is_among(options.input_file or path, [path])
     if (
         is_other
@@ -109,7 +121,8 @@ def _recorded(path: Path, options: CheckOptions) -> Reference:
             if model.suffix == ".t7":
                 reference.notes.append(f"{model} cannot be run, so no layer can be named.")
             continue
-        reference.inputs = replace(inputs, train=inputs.train or options.train)
+        reference.probes = [replace(inputs, train=inputs.train or options.train)]
+        reference.files.append(model)
         return _with_shims(reference, built)
     if options.train and not inputs.train:
         raise MigrateError(f"{path}: it is of evaluation mode. Record it again with --train.")
@@ -123,8 +136,9 @@ def _files_beside(path: Path) -> list[Path]:
     return sorted(files, key=lambda file: (file.suffix != ".t7", file))
 
 
-def counted_from_zero(trace: Trace, reference: Reference, port: str) -> Trace:
-    model, inputs = reference.module, trace.inputs
+def inputs_from_zero(inputs: Inputs, reference: Reference, port: str) -> Inputs:
+    """As a `--zero-based` conversion takes them."""
+    model = reference.module
     if not isinstance(model, Shim):
         raise MigrateError(
             f"{port}: it counts ids from 0, and {reference.label} does not say which values are "
@@ -132,11 +146,15 @@ def counted_from_zero(trace: Trace, reference: Reference, port: str) -> Trace:
         )
     if isinstance(model, Criterion):
         x, target = input_from_zero([inputs.input, inputs.target], input_hint(model))
-    else:
-        x, target = input_from_zero(inputs.input, input_hint(model)), None
+        return replace(inputs, input=x, target=target)
+    return replace(inputs, input=input_from_zero(inputs.input, input_hint(model)))
+
+
+def trace_from_zero(trace: Trace, reference: Reference, port: str) -> Trace:
+    inputs, model = inputs_from_zero(trace.inputs, reference, port), reference.module
+    assert isinstance(model, Shim)
     outputs = [
         replace(activation, value=Stored.of(output_from_zero(activation.value.load(), model)))
         for activation in trace.root.outputs
     ]
-    root = replace(trace.root, outputs=outputs)
-    return replace(trace, inputs=replace(inputs, input=x, target=target), root=root)
+    return replace(trace, inputs=inputs, root=replace(trace.root, outputs=outputs))

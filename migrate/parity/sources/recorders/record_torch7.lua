@@ -7,7 +7,8 @@ Usage: th record_torch7.lua MODEL.t7 -o FILE.safetensors [options]
   --target FILE      a criterion's target: a .t7 is loaded, and any other path is passed as text
   --key PATH         where the model is in a table, such as protos.rnn
   --require NAME     a package or .lua file that defines classes of the model; may be repeated
-  --train            record training mode]]
+  --train            record training mode
+  --twin FILE.t7     run this CPU twin of MODEL.t7, which `migrate record` makes]]
 
 local FORMAT_VERSION = 1
 local ELEMENTS = {
@@ -119,7 +120,7 @@ end
 local function parseArguments(words)
    local options = {['input-shape'] = {}, require = {}}
    local repeated = {['input-shape'] = true, require = true}
-   local single = {o = true, input = true, target = true, key = true}
+   local single = {o = true, input = true, target = true, key = true, twin = true}
    local i = 1
    while words[i] do
       local name = words[i]:match('^%-%-?(.+)')
@@ -140,16 +141,16 @@ local function parseArguments(words)
    return options
 end
 
-local function load(path)
+local function load(path, name)
    local ok, value = pcall(torch.load, path)
    if ok then return value end
    local isText, text = pcall(torch.load, path, 'ascii')
    if isText then return text end
    local class = (tostring(value) .. tostring(text)):match('unknown Torch class <(.-)>')
    if class then
-      fail('%s: Torch7 does not know %s. Name its package with --require.', path, class)
+      fail('%s: Torch7 does not know %s. Name its package with --require.', name or path, class)
    end
-   fail('%s: Torch7 cannot load it: %s', path, tostring(value):match('[^\n]*'))
+   fail('%s: Torch7 cannot load it: %s', name or path, tostring(value):match('[^\n]*'))
 end
 
 local function loadModel(options)
@@ -159,7 +160,7 @@ local function loadModel(options)
       local ok, problem = pcall(name:match('%.lua$') and dofile or require, name)
       if not ok then fail('--require %s: %s', name, tostring(problem):match('[^\n]*')) end
    end
-   local model = load(options.model)
+   local model = load(options.twin or options.model, options.model)
    for step in (options.key or ''):gmatch('[^.]+') do
       model = type(model) == 'table' and (model[step] or model[tonumber(step) or step]) or nil
    end
@@ -198,10 +199,15 @@ local function loadInputs(options, tensorType)
    return typed(input), typed(target and target:match('%.t7$') and load(target) or target)
 end
 
+-- A layer of a CPU twin goes by the class that it stands in for.
+local function classOf(module)
+   return module.emulates or torch.type(module)
+end
+
 -- Recurrent containers run clones of their children, so they count as one layer.
 local function childrenOf(module)
    local isRecurrent = module.sharedClones or torch.isTypeOf(module, 'nn.AbstractSequencer')
-   if isRecurrent then return {} end
+   if isRecurrent or module.isOneLayer then return {} end
    local children = {}
    for i, child in ipairs(module.modules or {}) do children[i] = {step = i, module = child} end
    if #children == 0 and torch.isTypeOf(module.net, 'nn.Module') then
@@ -258,7 +264,8 @@ function Recorder:registerWeights(module, layer)
          module[gradient] = module[field]:clone()
       end
    end
-   local parameters, gradients = (module.parameters or function() end)(module)
+   local parametersOf = module.isOneLayer and nn.Module.parameters or module.parameters
+   local parameters, gradients = (parametersOf or function() end)(module)
    for i, tensor in ipairs(parameters or {}) do
       local field = rawequal(tensor, module.weight) and 'weight'
          or rawequal(tensor, module.bias) and 'bias' or 'parameter' .. i
@@ -296,7 +303,7 @@ end
 
 function Recorder:forward(layer, module, original, input, ...)
    local call = {
-      path = layer.path, type = torch.type(module), leaf = layer.leaf, weights = layer.weights,
+      path = layer.path, type = classOf(module), leaf = layer.leaf, weights = layer.weights,
    }
    -- A call is numbered when it ends, so its input waits in a copy.
    local given = map(input, function(x) return torch.isTensor(x) and x:clone() or x end)
@@ -378,8 +385,9 @@ local function record(options, writer)
    end
    recorder:addResults(hasGradients)
    writer:finish{
-      format_version = tostring(FORMAT_VERSION), evidence = 'torch7', runtime = 'Torch7',
-      kind = isCriterion and 'criterion' or 'module', class = torch.type(model),
+      format_version = tostring(FORMAT_VERSION), evidence = options.twin and 'emulated' or 'torch7',
+      runtime = options.twin and 'Torch7, emulated on a CPU twin of the file' or 'Torch7',
+      kind = isCriterion and 'criterion' or 'module', class = classOf(model),
       mode = options.train and 'train' or 'eval', key = options.key,
       backward = tostring(hasGradients), samples = tostring(samples), layers = json(recorder.calls),
       target_file = type(target) == 'string' and require('paths').concat(target) or nil,

@@ -1,0 +1,141 @@
+"""Other sizes that a model accepts, chosen so that its strided layers see other remainders.
+
+A missing `ceil_mode`, or padding on the wrong side, shows only for some remainders of the size.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from migrate.inputs.examples import MAX_ELEMENTS, ExampleInput, hint_for_item
+from migrate.inputs.trial import trial_run
+from migrate.shims.base import Shim
+from migrate.shims.input_hints import Expected, InputHint
+from migrate.shims.values import Value, is_table, leaves
+
+# What is added to the free axes in turn, the most telling first. One below a power of two changes
+# the remainder at every halving, and a model with a linear layer takes only a narrow range.
+_CHANGES = [
+    *((1, -1), (-31, -30), (31, 30), (-1, -2), (1, 2), (-7, -6), (7, 6), (15, 14), (-15, -14)),
+    *((3, 2), (-3, -2), (1, 1), (-1, -1), (0, 1), (1, 0), (4, 8), (16, 32), (0, 64), (0, 256)),
+]
+_MAX_LAYER_CALLS = 6000
+
+Change = tuple[int, int]
+# A layer, one of its strides, and what was left of an input's size.
+Remainder = tuple[Shim, int, int]
+
+
+@dataclass
+class _Shapes:
+    """What a trial run showed."""
+
+    # The ranks of the tensors in each output of each layer.
+    ranks: dict[Shim, set[tuple[int, ...]]]
+    remainders: set[Remainder]
+
+
+class SizeSearch:
+    def __init__(self, model: Shim, example: ExampleInput) -> None:
+        self._model = model
+        self._example = example
+        self._calls_left = _MAX_LAYER_CALLS
+        # A model that folds samples into its batch on purpose fails a strict run.
+        self._strict = True
+        self._base = self._trial(example.value)
+        if self._base is None:
+            self._strict = False
+            self._base = self._trial(example.value)
+
+    def changes(self, most: int) -> list[Change]:
+        """Up to `most` changes of size. All but the first must add a remainder."""
+        if self._base is None:
+            return []
+        covered, valid = set(self._base.remainders), dict[Change, set[Remainder]]()
+        for change in _CHANGES:
+            value = self.resized(change)
+            if self._calls_left < 0 or any(not _gaps(covered | found) for found in valid.values()):
+                break
+            if _sizes(value) != _sizes(self._example.value) and (shapes := self._accepted(value)):
+                valid[change] = shapes.remainders
+        chosen: list[Change] = []
+        while valid and len(chosen) < most:
+            best = min(valid, key=lambda change: _gaps(covered | valid[change]))
+            if chosen and _gaps(covered | valid[best]) == _gaps(covered):
+                break
+            chosen.append(best)
+            covered |= valid.pop(best)
+        return chosen
+
+    def with_batch(self, change: Change, batch: int) -> Value:
+        """The resized input with this batch size, or None if the model does not take it so."""
+        value = self.resized(change, batch)
+        is_other = _sizes(value) != _sizes(self.resized(change))
+        return value if is_other and self._accepted(value) else None
+
+    def resized(self, change: Change, batch: int | None = None) -> Value:
+        def resize(x: Value, hint: InputHint) -> Value:
+            if is_table(x):
+                return [resize(item, hint_for_item(hint, i)) for i, item in enumerate(x)]
+            if not isinstance(x, Tensor):
+                return x
+            fixed = hint.shape if isinstance(hint, Expected) and hint.shape else (None,) * x.dim()
+            if len(fixed) < x.dim():
+                # The hint does not say which of the axes are free.
+                fixed = (None, *x.shape[1:])
+            fixed = fixed[-x.dim() :]
+            sizes = list(x.shape)
+            for turn, axis in enumerate(a for a in range(1, x.dim()) if fixed[a] is None):
+                # Much smaller, and later layers would have one element left to work on.
+                if 2 * (size := sizes[axis] + change[turn % 2]) > max(sizes[axis], 2):
+                    sizes[axis] = size
+            if batch is not None and fixed[0] is None:
+                sizes[0] = batch
+            return torch.empty(sizes, dtype=x.dtype, device="meta")
+
+        return resize(self._example.value, self._example.hint)
+
+    def _accepted(self, value: Value) -> _Shapes | None:
+        """Converted code may be written for the ranks and for the lengths of lists.
+
+        `nn.View` changes the one for a batch of one, and `nn.SplitTable` the other with any size.
+        """
+        shapes = self._trial(value)
+        return shapes if shapes and self._base and shapes.ranks == self._base.ranks else None
+
+    def _trial(self, value: Value) -> _Shapes | None:
+        shapes = _Shapes(defaultdict(set), set())
+
+        def note(layer: Shim, args: Any, output: Value) -> None:
+            shapes.ranks[layer].add(tuple(getattr(y, "ndim", 0) for y in leaves(output)))
+            stride, x = vars(layer).get("stride"), args[0]
+            if isinstance(stride, int | tuple) and isinstance(x, Tensor):
+                # Temporal layers have one stride, and their features last.
+                strides = (stride, 1) if isinstance(stride, int) else stride
+                axes = zip(reversed(strides), reversed(x.shape), strict=False)
+                shapes.remainders.update((layer, s, size % s) for s, size in axes if s > 1)
+
+        shims = [module for module in self._model.modules() if isinstance(module, Shim)]
+        hooks = [shim.register_forward_hook(note) for shim in shims]
+        try:
+            outcome = trial_run(self._model, value, strict=self._strict)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        self._calls_left -= outcome.layer_calls
+        return shapes if not outcome.failure and outcome.largest_tensor <= MAX_ELEMENTS else None
+
+
+def _gaps(remainders: set[Remainder]) -> int:
+    """How many strides have met only one remainder."""
+    seen = defaultdict(set)
+    for layer, stride, remainder in remainders:
+        seen[layer, stride].add(remainder)
+    return sum(len(found) < 2 for found in seen.values())
+
+
+def _sizes(value: Value) -> list[torch.Size]:
+    return [x.shape for x in leaves(value) if isinstance(x, Tensor)]
