@@ -1,5 +1,9 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
+
+from tests.pretend_gpu import pretend_gpu
 
 # The tests run side by side, and their tensors are tiny.
 torch.set_num_threads(1)
@@ -7,6 +11,7 @@ torch.set_num_threads(1)
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="Fail if there is no GPU.")
+    parser.addoption("--all-mutants", action="store_true", help="Edit every golden model.")
 
 
 def pytest_configure(config):
@@ -22,6 +27,19 @@ def pytest_runtest_setup(item):
         pytest.skip("no GPU")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+GPUS = ["stand-in", pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+def using(name):
+    with pretend_gpu() if name == "stand-in" else nullcontext():
+        yield torch.device("cpu" if name == "cpu" else "cuda")
+
+
+@pytest.fixture(params=["cpu", *GPUS])
 def device(request):
-    return torch.device(request.param)
+    yield from using(request.param)
+
+
+@pytest.fixture(params=GPUS)
+def gpu(request):
+    yield from using(request.param)

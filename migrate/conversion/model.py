@@ -31,6 +31,7 @@ from migrate.inputs.examples import ExampleInput, choose_example, nested_shapes,
 from migrate.inputs.meta import on_meta
 from migrate.inputs.zero_based import input_hint
 from migrate.loaders.describe import type_name
+from migrate.numerics.seeding import seeded
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.builder import Built, build
 from migrate.shims.input_hints import has_ids
@@ -113,7 +114,8 @@ class ModelConversion:
         if not (self.options.verify or self.options.exports):
             return [Verification("not verified", "model.py", None, "--no-verify was given.")]
         self.progress("Verifying")
-        with imported(folder) as module:
+        # Building the model draws initial weights.
+        with seeded(), imported(folder) as module:
             verifier = ModelVerifier(self.built.model, module.load_model(), self.options.zero_based)
             checks = [verifier.verify(self.example, resize=not self.options.input_shapes)]
             self.probes = verifier.tried

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from migrate.parity.capture.trace import Trace
 from migrate.parity.replay.blame import Blame, subject_of
-from migrate.parity.replay.known_bugs import known_bug_notes
+from migrate.parity.replay.known_bugs import known_bug_notes, reused_module_notes
 from migrate.parity.replay.replay import MODEL, Key, Replay, Results
 from migrate.parity.replay.rounding import Judgement
 from migrate.parity.results import Run
@@ -51,6 +51,7 @@ def gradient_notes(blame: Blame, reference: Reference) -> list[str]:
         notes.append(f"The port may lack {names}, which acts only on gradients.")
     if reference.recording is None or reference.recording.is_from_pytorch:
         return notes
+    notes += reused_module_notes(blame.trace)
     return notes + known_bug_notes(
         [layer.legacy for layer in faults]
         if all(layer.name for layer in faults)

@@ -1,8 +1,10 @@
 import argparse
 import collections
+import functools
 import io
 import pathlib
 import pickle
+import re
 import sys
 import zipfile
 
@@ -127,6 +129,17 @@ def test_instances_become_records(reload):
     assert torch.equal(first["_parameters"]["weight"], layer.weight)
     assert (arguments["lr"], arguments["out"].extras) == (0.1, ["runs"])
     assert arguments["act"] == "torch.nn.functional.relu"
+
+
+@pytest.mark.parametrize(
+    "kept", [torch.tanh, functools.partial(torch.nn.BatchNorm2d, affine=False), re.compile("a+")]
+)
+def test_a_function_or_pattern_on_a_module_does_not_hide_its_weights(reload, kept):
+    layer = torch.nn.Linear(2, 2)
+    layer.kept = kept
+    loaded = reload(layer)
+    assert torch.equal(loaded["_parameters"]["weight"], layer.weight)
+    assert isinstance(loaded["kept"], str | migrate.TorchObject)
 
 
 def test_python_2_array_is_a_tensor():

@@ -1,6 +1,5 @@
 """Torch7 itself reads what `save` writes, and we read what it writes."""
 
-import os
 import subprocess
 
 import numpy as np
@@ -9,10 +8,9 @@ import torch
 
 import migrate
 from tests.loaders.builders import GOOD
+from tests.old_runtimes import TH, needs_torch7
 
-pytestmark = pytest.mark.skipif(
-    not os.environ.get("MIGRATE_TH"), reason="set MIGRATE_TH to Torch7's th, with nn and nngraph"
-)
+pytestmark = needs_torch7
 
 
 @pytest.fixture
@@ -24,7 +22,7 @@ def torch7(tmp_path):
             f"require 'nngraph'\nlocal function main(...)\n{script}\nend\n"
             f"torch.save(arg[1], main(arg[2], arg[3]), '{mode}')"
         )
-        command = [os.environ["MIGRATE_TH"], tmp_path / "run.lua", result, *paths]
+        command = [TH, tmp_path / "run.lua", result, *paths]
         subprocess.run(command, check=True, timeout=60)
         return migrate.load(result)
 

@@ -102,3 +102,50 @@ def test_a_bug_in_the_replay_is_not_taken_for_a_stale_cache(monkeypatch):
     monkeypatch.setattr("migrate.parity.sources.cached_outputs.compare", broken)
     with pytest.raises(TypeError, match="a bug"):
         check_cached(load_built(GOLDEN / "models" / "cached-resnet-shared-gradinput.t7", None))
+
+
+def layers_verdict(source, folder):
+    report = migrate.convert(saved(source, folder), folder / "out")
+    assert report["verified"]
+    [verdict] = [check for check in report["verification"] if check["subject"] == "layers"]
+    return verdict["status"], verdict["message"]
+
+
+def cached_mlp():
+    x, last = torch.randn(4, 3), linear(3, 3)
+    last["output"] = x.tanh() @ last["weight"].T + last["bias"]
+    after = lua("nn.Exp", output=last["output"].exp())
+    return sequential(lua("nn.Identity", output=x), lua("nn.Tanh", output=x.tanh()), last, after)
+
+
+def test_layers_are_verified_when_those_with_weights_are_confirmed(tmp_path):
+    status, message = layers_verdict(cached_mlp(), tmp_path)
+    assert status == "verified" and "3 confirmed, 0 contradicted, 1 untested" in message
+
+
+@pytest.mark.filterwarnings("error::migrate.MigrateWarning")
+def test_weights_that_changed_after_the_pass_are_not_confirmed_and_raise_no_alarm(tmp_path):
+    source = cached_mlp()
+    source["modules"][2]["weight"] = torch.randn(3, 3)
+    status, message = layers_verdict(source, tmp_path)
+    assert status == "not confirmed" and "2 confirmed, 1 not confirmed, 0 contradicted" in message
+
+
+def test_confirmed_activations_do_not_verify_untested_weights(tmp_path):
+    status, message = layers_verdict(cached_chain(), tmp_path)
+    assert status == "partly confirmed" and "weights of nn.Linear at 1 are untested" in message
+
+
+@pytest.mark.parametrize("typename", ["nn.AddConstant", "nn.MulConstant"])
+def test_a_buffer_that_an_in_place_backward_rewrote_contradicts_nothing(typename):
+    x = torch.randn(4, 3)
+    # The backward pass turned the shared buffer back into the layer's input.
+    shared = x.abs().tanh()
+    source = sequential(
+        linear(3, 3, output=x),
+        lua("nn.Abs", output=x.abs()),
+        lua("nn.Tanh", output=shared),
+        lua(typename, constant_scalar=3, inplace=True, output=shared),
+    )
+    evidence = check_cached(build(source, "file"))
+    assert evidence.contradicted == [] and f"{typename} at 4" in evidence.not_confirmed

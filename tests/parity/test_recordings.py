@@ -15,16 +15,11 @@ from torch import nn
 import migrate
 from tests.converted import saved
 from tests.lua import lua, sequential
+from tests.old_runtimes import OLD_PYTHON, TH, needs_old_torch, needs_torch7
 from tests.replay import GOLDEN
 
 RECORDINGS = GOLDEN.parent / "recordings"
 RANKING = GOLDEN.parent / "scenarios" / "ranking-loss"
-TH, OLD_PYTHON = os.environ.get("MIGRATE_TH"), os.environ.get("MIGRATE_OLD_PYTHON")
-
-needs_torch7 = pytest.mark.skipif(not TH, reason="set MIGRATE_TH to Torch7's th, with nn")
-needs_old_torch = pytest.mark.skipif(
-    not OLD_PYTHON, reason="set MIGRATE_OLD_PYTHON to a Python with torch 1.0.1"
-)
 
 
 def names(report):

@@ -30,6 +30,7 @@ from migrate.parity.replay.replay import Aspect, Key, Observation, Replay, Resul
 _TRIALS = 6
 
 CANCELS = "it cancels to nothing beside the other gradients of its layer"
+SATURATED = "it is within the tolerance of the gradient that was fed in, on a probe that saturates"
 GONE_IN_FLOAT64 = "it goes away in float64"
 UNSTABLE = "the port's own result moves as much when its inputs change by a millionth"
 
@@ -53,6 +54,14 @@ def judge(results: Results, replay: Replay, wide_trace: WideTrace) -> Judgement:
         doubtful = {key: seen for key, seen in doubtful.items() if not key.aspect.is_forward}
     shares = {key: _share_of_layer_tolerance(key, results) for key in doubtful}
     excuses = {key: CANCELS for key in doubtful if shares[key] <= NEGLIGIBLE_SHARE}
+    if replay.trace.inputs.is_stress:
+        # Far out on a sigmoid, right formulas give slopes of 1e-30, 1e-8 and 0. The gradient that
+        # is fed in has a size of 1, and the ordinary probes judge small gradients in full.
+        excuses |= {
+            key: SATURATED
+            for key, seen in _without(doubtful, excuses).items()
+            if not key.aspect.is_forward and seen.difference.largest <= seen.difference.tolerance
+        }
     doubtful = _without(doubtful, excuses)
     if doubtful and (trace := wide_trace()) is not None:
         wide = _in_float64(replay, trace, doubtful)

@@ -77,6 +77,8 @@ def check_twin_was_faithful(trace: Trace) -> None:
 
 def _unwrap(wrapper: TorchObject) -> None:
     """The other modules are replicas of the first."""
+    if not isinstance(wrapper.get("modules"), list | dict):
+        raise NoTwin(f"{wrapper.typename} lacks the field 'modules'")
     _become(wrapper, _layer("nn.Sequential", modules=as_list(wrapper["modules"])[:1]))
 
 
@@ -146,6 +148,7 @@ def _convolution(layer: TorchObject) -> TorchObject:
     if groups == 1:
         return layer
     planes = {name: layer[name] // groups for name in ("nInputPlane", "nOutputPlane")}
+    planes["groups"] = 1
     width, branches = planes["nInputPlane"], []
     for group in range(groups):
         names = (name for name in ("weight", "bias", "gradWeight", "gradBias") if name in layer)
