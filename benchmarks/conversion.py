@@ -8,52 +8,24 @@ Private memory is read from /proc, so the script needs Linux. It exits 1 if a ta
 
 import argparse
 import functools
-import math
-import random
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 
 import migrate
 from benchmarks import networks
 from benchmarks.memory import peak_private_mb
+from benchmarks.timing import Row, best, print_rows
 from migrate.conversion.output.verify import imported
 
-REPEATS = 5
 INFERENCE_REPEATS = 60
 IMAGES = (2, 3, 224, 224)
 MIGRATE = [sys.executable, "-m", "migrate"]
-
-
-class Row(NamedTuple):
-    what: str
-    peer: str
-    ours: float
-    theirs: float
-    target: float
-    unit: str = "s"
-
-
-def seconds(action: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    action()
-    return time.perf_counter() - started
-
-
-def best(*actions: Callable[[], object], repeats: int = REPEATS) -> list[float]:
-    """The order is shuffled, since each run leaves the allocator and the caches to the next."""
-    times, order = dict.fromkeys(actions, math.inf), random.Random(0)
-    for _ in range(repeats):
-        for action in order.sample(actions, len(actions)):
-            times[action] = min(times[action], seconds(action))
-    return list(times.values())
 
 
 def command(*words: object) -> Callable[[], object]:
@@ -124,17 +96,14 @@ def main() -> int:
     cases = {case.__name__: case for case in (large_file, verification, depth, inference, start_up)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=cases)
-    only, missed = parser.parse_args().only, False
-    print("| What | Peer | migrate | Peer's | Ratio | Target |\n" + "| --- " * 6 + "|")
-    for case in [cases[only]] if only else cases.values():
-        with tempfile.TemporaryDirectory() as folder:
-            for row in case(Path(folder)):
-                ratio = row.ours / row.theirs
-                missed |= ratio > row.target
-                figures = [f"{value:.3g} {row.unit}" for value in (row.ours, row.theirs)]
-                cells = [row.what, row.peer, *figures, f"{ratio:.2f}", f"{row.target:g}"]
-                print(f"| {' | '.join(cells)} |", flush=True)
-    return int(missed)
+    only = parser.parse_args().only
+
+    def rows() -> Iterator[Row]:
+        for case in [cases[only]] if only else cases.values():
+            with tempfile.TemporaryDirectory() as folder:
+                yield from case(Path(folder))
+
+    return print_rows(rows())
 
 
 if __name__ == "__main__":

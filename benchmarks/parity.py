@@ -1,15 +1,17 @@
 """Measure `migrate check` on ResNet-152 beside one training pass of each side.
 
-    python -m benchmarks.parity [--batch N]
+    python -m benchmarks.parity [--repeats N]
 
-Memory is the growth of a fresh process's private memory, read from /proc, so the script needs
-Linux. It exits 1 if the check fails or needs more memory than the two passes together.
+Every program runs in a fresh process, and what the imports alone cost is taken off. Private memory
+is read from /proc, so the script needs Linux. It exits 1 if a check fails or misses a target.
 """
 
 import argparse
 import sys
 import tempfile
-import time
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -17,47 +19,66 @@ import torch
 import migrate
 from benchmarks import networks
 from benchmarks.memory import peak_private_mb
+from benchmarks.timing import Row, best, print_rows
 
-TARGET = 1.0
-START = "import sys, torch, migrate.parity.check; old, new, batch = sys.argv[1:]; "
-IMAGES = "torch.randn(int(batch), 3, 224, 224)"
-PASS = f"; model.train()({IMAGES}).sum().backward()"
+START = """
+import sys, torch, migrate.parity.check
+old, new = sys.argv[1:]
+sys.path.insert(0, new)
+from model import load_model
+torch.manual_seed(0)
+def images(count): return torch.randn(count, 3, 224, 224)
+"""
+PASS = "{}.train()(images({})).sum().backward()"
 PROGRAMS = {
     "imports": "pass",
-    "old": "model = migrate.load_module(old)" + PASS,
-    "new": "sys.path.insert(0, new); from model import load_model; model = load_model()" + PASS,
-    "check": f"migrate.assert_parity(old, new, {IMAGES}, train=True)",
+    **{f"old on {n}": PASS.format("migrate.load_module(old)", n) for n in (2, 4)},
+    **{f"new on {n}": PASS.format("load_model()", n) for n in (2, 4)},
+    "given": "migrate.assert_parity(old, new, images(4), train=True)",
+    # The first probe has two images.
+    "probes": "migrate.assert_parity(old, new, train=True)",
+    # Other kernels give other bits, so the old side's tensors have to be kept.
+    "other kernels": "port = load_model().to(memory_format=torch.channels_last)\n"
+    "migrate.assert_parity(old, port, images(4), train=True)",
 }
 
 
-def measure(program: str, *arguments: object) -> tuple[float, float]:
-    """Peak private megabytes, and seconds."""
-    started = time.perf_counter()
-    peak = peak_private_mb(sys.executable, "-c", START + program, *arguments)
-    return peak, time.perf_counter() - started
+def rows(old: Path, new: Path, repeats: int) -> Iterator[Row]:
+    peaks = defaultdict(list)
+
+    def run(name: str) -> None:
+        peaks[name].append(peak_private_mb(sys.executable, "-c", START + PROGRAMS[name], old, new))
+
+    times = best(*(partial(run, name) for name in PROGRAMS), repeats=repeats)
+    figures = {
+        "s": dict(zip(PROGRAMS, times, strict=True)),
+        "MB": {name: min(found) for name, found in peaks.items()},
+    }
+
+    def row(what: str, name: str, images: int, target: float | None, unit: str) -> Row:
+        net = {name: value - figures[unit]["imports"] for name, value in figures[unit].items()}
+        passes = net[f"old on {images}"] + net[f"new on {images}"]
+        return Row(what, f"two passes on {images} images", net[name], passes, target, unit)
+
+    for what, name, images, target in [
+        ("a given input", "given", 4, 2.5),
+        ("its own probes", "probes", 2, 8),
+        ("a given input, and a port that rounds otherwise", "other kernels", 4, None),
+    ]:
+        yield row(what, name, images, target, "s")
+        yield row("its peak private memory", name, images, target and 1, "MB")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--batch", type=int, default=4)
-    batch = parser.parse_args().batch
+    parser.add_argument("--repeats", type=int, default=3)
+    repeats = parser.parse_args().repeats
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as folder:
         old, new = Path(folder, "resnet152.t7"), Path(folder, "out")
         migrate.save(old, networks.lua_resnet(networks.RESNET152))
         migrate.convert(old, new, verify=False)
-        found = {name: measure(program, old, new, batch) for name, program in PROGRAMS.items()}
-    print("| What | Peer | migrate | Peer's | Ratio | Target |\n" + "| --- " * 6 + "|")
-    ratios = []
-    for column, (what, unit, target) in enumerate([("memory", "MB", TARGET), ("time", "s", "-")]):
-        net = {name: figures[column] - found["imports"][column] for name, figures in found.items()}
-        ours, theirs = net["check"], net["old"] + net["new"]
-        ratios.append(ours / theirs)
-        print(
-            f"| check ResNet-152 on {batch} images, {what} | a training pass of each side "
-            f"| {ours:.0f} {unit} | {theirs:.0f} {unit} | {ours / theirs:.2f} | {target} |"
-        )
-    return int(ratios[0] > TARGET)
+        return print_rows(rows(old, new, repeats))
 
 
 if __name__ == "__main__":

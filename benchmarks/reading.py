@@ -2,8 +2,9 @@
 
     python -m benchmarks.reading [--quick]
 
-Each load runs in a fresh process and is measured in CPU seconds, so other work on the machine
-matters little. The inputs are built in a temporary folder, one at a time; the largest is 1.1 GB.
+Each load runs several times in a fresh process, and the least CPU time counts, so other work on the
+machine matters little. The inputs are built in a temporary folder, one at a time; the largest is
+1.1 GB.
 Private memory is read from /proc, so the script needs Linux.
 """
 
@@ -24,6 +25,7 @@ from benchmarks import t7_inputs
 from benchmarks.memory import private_mb
 from migrate.loaders.load import load
 
+REPEATS = 3
 # "Linear" leaves room for caches and the garbage collector.
 TENFOLD_LIMIT = 15
 # With today's NumPy, torchfile fails on a list of tensors unless it leaves it a dict.
@@ -72,8 +74,12 @@ def cost_here(reader: Callable[[Path], object], path: Path) -> Cost:
 
 
 def cost(reader: Callable[[Path], object], path: Path) -> Cost:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(cost_here, reader, path).result()
+    """That of the fastest of several runs."""
+    costs = []
+    for _ in range(REPEATS):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            costs.append(pool.submit(cost_here, reader, path).result())
+    return min(costs)
 
 
 def measure(case: Case, earlier: dict[str, Cost]) -> tuple[list[str], bool]:
