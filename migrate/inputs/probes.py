@@ -58,6 +58,9 @@ def probes_for(
         if len(changes) > 1 or single is not None:
             value = search.resized(two) if single is None else single
             yield Probe("other sizes, small values", drawn(value, 2, _SMALL))
+        # A maximum over a long sequence is never negative, and so hides a missing ReLU.
+        if (short := search.shortest()) is not None:
+            yield Probe("short sequences", drawn(short, 5))
     if any(isinstance(x, Tensor) and x.is_floating_point() for x in leaves(first)):
         yield Probe("large values", drawn(example.value, 3, _LARGE), is_stress=True)
     yield amplified(drawn(example.value, 4))

@@ -23,6 +23,7 @@ _CHANGES = [
     *((3, 2), (-3, -2), (1, 1), (-1, -1), (0, 1), (1, 0), (4, 8), (16, 32), (0, 64), (0, 256)),
 ]
 _MAX_LAYER_CALLS = 6000
+_MAX_SHORT_LENGTH = 12
 
 Change = tuple[int, int]
 # A layer, one of its strides, and what was left of an input's size.
@@ -75,6 +76,14 @@ class SizeSearch:
         value = self.resized(change, batch)
         is_other = _sizes(value) != _sizes(self.resized(change))
         return value if is_other and self._accepted(value) else None
+
+    def shortest(self) -> Value:
+        """The shortest sequences of ids that the model takes, or None if it has none shorter."""
+        x = self._example.value
+        if not isinstance(x, Tensor) or x.is_floating_point() or x.dim() != 2:
+            return None
+        values = (x[:, :length] for length in range(1, min(x.size(1), _MAX_SHORT_LENGTH)))
+        return next((value for value in values if self._accepted(value)), None)
 
     def resized(self, change: Change, batch: int | None = None) -> Value:
         def resize(x: Value, hint: InputHint) -> Value:

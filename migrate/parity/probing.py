@@ -9,7 +9,9 @@ from torch import nn
 
 from migrate.errors import MigrateError
 from migrate.inputs.amplify import amplifying, common_layers
+from migrate.inputs.examples import describe
 from migrate.parity import caveats
+from migrate.parity.capture.identical import are_identical
 from migrate.parity.capture.runner import Side
 from migrate.parity.capture.store import DiskFull, TensorStore, ValuesNeeded
 from migrate.parity.capture.trace import Inputs
@@ -39,24 +41,27 @@ class Probing:
         """That of the first probe that fails, or else of the first probe."""
         first, *others = self.reference.probes
         reports = [self._report_on(first, self._layers_to_amplify(first))]
+        probes = [_summed_up(reports[0])]
+        is_exact = reports[0].ok and probes[0].error == probes[0].gradient_error == 0
         for inputs in others:
             if reports[-1].faults:
                 break
             layers = self._layers_to_amplify(inputs)
-            try:
-                if layers or not inputs.amplified:
-                    reports.append(self._report_on(inputs, layers))
-            except UnsuitableInput:
-                # The old side need not take every probe: a logarithm has no use for large values.
+            if inputs.amplified and not layers:
                 continue
+            if is_exact := is_exact and self._are_identical(inputs, layers):
+                probes.append(ProbeResult(inputs.title, describe(inputs.input), "match", 0.0, 0.0))
+                continue
+            # The old side need not take every probe: a logarithm has no use for large values.
+            with suppress(UnsuitableInput):
+                reports.append(self._report_on(inputs, layers))
+                probes.append(_summed_up(reports[-1]))
         report = reports[-1] if reports[-1].faults else reports[0]
         doubts = next((one.doubts for one in reports if one.doubts), [])
         if others:
-            report.probes = list(map(_summed_up, reports))
+            report.probes = probes
             report.rounding = [
-                f"{probe.title}, {excuse}"
-                for one, probe in zip(reports, report.probes, strict=True)
-                for excuse in one.rounding
+                f"{_summed_up(one).title}, {excuse}" for one in reports for excuse in one.rounding
             ]
             if report.faults:
                 failed = report.probes[-1]
@@ -68,6 +73,15 @@ class Probing:
             doubts = [caveats.UNRESPONSIVE]
         report.doubts = doubts
         return report
+
+    def _are_identical(self, inputs: Inputs, layers: set[nn.Module]) -> bool:
+        old = self.reference.module
+        if old is None or self.port.is_zero_based or not self.is_responsive:
+            return False
+        self.progress(f"Running both sides, on {inputs.title}")
+        with amplifying(layers):
+            sides = Side(old, self.reference.device), self.port.side(self.device)
+            return are_identical(*sides, inputs)
 
     def _report_on(self, inputs: Inputs, layers: set[nn.Module]) -> ParityReport:
         try:

@@ -91,6 +91,12 @@ def test_a_bound_behind_a_tanh_is_reached_and_its_probe_can_be_saved(tmp_path, r
     assert again.stdout.splitlines()[-1] == first.stdout.splitlines()[-1]
 
 
+def test_a_saturated_output_does_not_hide_a_bound_before_it(tmp_path):
+    old = sequential(linear(5, 6), lua("nn.HardTanh", min_val=0, max_val=50), lua("nn.Tanh"))
+    port = port_of(old, nn.Linear(5, 6), nn.ReLU(), nn.Tanh())
+    assert failed_probe(migrate.check(saved(old, tmp_path), port)) == "large values"
+
+
 def test_a_given_input_is_the_only_one(mlp):
     report = migrate.assert_parity(*mlp, torch.randn(7, 5))
     assert report.input == "7x5" and report.probes == []
