@@ -20,8 +20,10 @@ from tests.lua import linear, lua, sequential
 
 # Runs the command line, and signals itself at one of its renames.
 SIGNALLED = """
-import itertools, os, runpy, sys
+import itertools, os, runpy, signal, sys
 number, when = int(sys.argv.pop(1)), int(sys.argv.pop(1))
+# Under nohup it would be ignored.
+signal.signal(number, signal.SIG_DFL)
 count = itertools.count(1)
 def signalling(event, _):
     if event == "os.rename" and next(count) == when:
