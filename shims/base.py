@@ -45,7 +45,7 @@ class Shim(nn.Module):
     """
 
     sharing: Sharing = "copies"
-    # The elements that one sample must have, where the layer fixes that. Guides the input search.
+    # The elements that one sample must have, where the layer fixes that. Guides the inference.
     sample_size: int | None = None
     # Whether the output holds positions that count from 1.
     gives_ids = False

@@ -10,6 +10,7 @@ import torch
 from migrate.errors import MigrateError, MigrateWarning
 from migrate.loaders.limits import MAX_MODULE_DEPTH
 from migrate.loaders.objects import LuaFunction, TorchObject
+from migrate.loaders.t7.bytecode import is_empty_function
 from migrate.shims import registry
 from migrate.shims.aliasing import Container
 from migrate.shims.base import Origin, Shim
@@ -29,6 +30,10 @@ PLACES_SHOWN = 20
 _FIELD_ERRORS = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 _FORWARD_METHODS = ("forward", "updateOutput")
 _BACKWARD_METHODS = ("backward", "updateGradInput", "accGradParameters")
+_PARTLY_FROZEN = (
+    "its accGradParameters was emptied to freeze it, but in Torch7 its weights may have been "
+    "trained by another way. Here they get the ordinary gradient."
+)
 _REUSED = (
     "this one module is used in several places, and in Torch7 had one output buffer. Here too a "
     "later use replaces an earlier result, but its gradients, and its result when fed its own "
@@ -101,6 +106,7 @@ class Builder:
         self._warnings: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._calls: dict[TorchObject, int] = {}
         self._open: list[TorchObject] = []
+        self.frozen: list[TorchObject] = []
 
     def build(self, source: TorchObject, path: str, name: Any = None) -> Shim:
         if source in self._open:
@@ -168,10 +174,26 @@ class Builder:
                 continue
             if method in _FORWARD_METHODS:
                 raise Unsupported(f"its {method} was replaced by a Lua function")
+            if method == "accGradParameters" and is_empty_function(source[method].bytecode):
+                self.frozen.append(source)
+                continue
             fields.warn(
                 f"a Lua function replaced its {method}, perhaps to freeze it. "
                 "Here it gets the ordinary gradient."
             )
+
+    def freeze(self) -> None:
+        """Scripts froze a layer by giving it an empty `accGradParameters`."""
+        frozen = [self.shims[source] for source in self.frozen]
+        others = [shim for shim in self.shims.values() if shim not in frozen]
+        trained = {parameter for shim in others for parameter in shim.parameters(recurse=False)}
+        for shim in frozen:
+            # These have a `backward` of their own, which may or may not call that method.
+            is_unsure = shim._modules or "Normalization" in shim.origin.typename
+            if is_unsure or not trained.isdisjoint(shim.parameters()):
+                self.warn(shim.origin.typename, shim.origin.path, _PARTLY_FROZEN)
+            else:
+                shim.requires_grad_(False)
 
     def _check_filled(self, module: torch.nn.Module) -> None:
         buffers = [
@@ -222,6 +244,7 @@ def build_partially(source: TorchObject, file: str, *, copy: bool = False) -> Bu
     if not builder.problems:
         builder.weights.settle(copy=copy)
         model.to(builder.weights.dtype)
+        builder.freeze()
     for shim in _reused_layers(model):
         builder.warn(shim.origin.typename, shim.origin.path, _REUSED)
     if builder.mixes_types:

@@ -60,9 +60,16 @@ def sizes(x: Value) -> tuple[int, ...]:
     return x.example_shape() if isinstance(x, Symbolic) else tuple(x.shape)
 
 
+def example_of(x: Value) -> Value:
+    """What stands for `x` in the converter's example. Code that it chooses must suit any rank."""
+    if isinstance(x, Symbolic):
+        return x.example
+    return [example_of(item) for item in x] if is_table(x) else x
+
+
 def dtype_of(x: Value) -> Any:
     """The element type of `x` on the converter's example."""
-    return x.example.dtype if isinstance(x, Symbolic) else x.dtype
+    return example_of(x).dtype
 
 
 def compact(values: tuple[int, ...]) -> int | tuple[int, ...]:

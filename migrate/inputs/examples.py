@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from migrate.errors import MigrateError
-from migrate.inputs.meta import on_meta
-from migrate.inputs.search import find_input, shaped_like
+from migrate.inputs.inference.candidates import infer_input
+from migrate.inputs.meta import on_meta, shaped_like
 from migrate.inputs.trial import EndlessTables, trial_run
 from migrate.loaders.tensor_files import load_tensors
 from migrate.shims.base import Criterion
@@ -96,14 +96,14 @@ def read_input(path: Path, *, with_target: bool = False) -> Value:
 def choose_example(
     built: Built, file: str, given: Value = None, shapes: Sequence[tuple[int, ...]] = ()
 ) -> ExampleInput | None:
-    """The given tensors, else tensors of the given shapes, else what the search finds."""
+    """The given tensors, else tensors of the given shapes, else what can be inferred."""
     try:
         if given is not None or shapes:
             return _checked(built, file, given, shapes)
-        found = find_input(built.model, built.sources[built.model], built.dtype)
+        found = infer_input(built.model, built.sources[built.model], built.dtype)
         if found is None:
             return None
-        fits = trial_run(built.model, found.example).largest_tensor <= MAX_ELEMENTS
+        fits = found.largest_tensor <= MAX_ELEMENTS
         return ExampleInput(found.example, found.hint, found.rank_is_known, fits_in_memory=fits)
     except EndlessTables as error:
         raise MigrateError(

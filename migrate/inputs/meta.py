@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from migrate.shims.input_hints import Expected, InputHint, item_of
 from migrate.shims.values import Value, is_table, leaves, mapped
 
 # Most of torch's meta kernels are Python, and importing them takes seconds. These functions treat
@@ -21,6 +22,8 @@ _PER_SAMPLE: dict[Any, int] = {
     **dict.fromkeys([F.relu, F.leaky_relu, F.threshold, F.dropout, F.softmax, F.log_softmax], 1),
     **dict.fromkeys([torch.relu, torch.tanh, torch.sigmoid, torch.softmax, torch.log_softmax], 1),
 }
+# Their meta kernels run every step, in Python.
+_RECURRENT = {torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu}
 _ARITHMETIC = {Tensor.add, Tensor.sub, Tensor.mul, Tensor.div}
 
 
@@ -31,6 +34,14 @@ def on_meta(value: Value) -> Value:
     if type(value) in (list, tuple):
         return type(value)(map(on_meta, value))
     return value
+
+
+def shaped_like(shapes: Value, hint: InputHint, dtype: torch.dtype) -> Value:
+    """Meta tensors of these `torch.Size`s, which are whole numbers where the hint has ids."""
+    if not isinstance(shapes, torch.Size):
+        return [shaped_like(item, item_of(hint, i), dtype) for i, item in enumerate(shapes)]
+    has_ids = isinstance(hint, Expected) and hint.ids is not None
+    return torch.empty(shapes, dtype=torch.long if has_ids else dtype, device="meta")
 
 
 class ShapesOnly(TorchFunctionMode):
@@ -48,6 +59,8 @@ class ShapesOnly(TorchFunctionMode):
         shapes = [tensor for tensor in tensors if tensor.is_meta]
         if not shapes:
             return func(*args, **kwargs)
+        if func in _RECURRENT and isinstance(args[3], bool):
+            return _recurrent_shapes(*args)
         if _treats_samples_alike(func, args, kwargs, tensors, shapes):
             result = func(*map(_without_samples, args), **kwargs)
             if isinstance(result, Tensor):
@@ -56,6 +69,13 @@ class ShapesOnly(TorchFunctionMode):
         if "device" in kwargs:
             kwargs = kwargs | {"device": "meta"}
         return func(*on_meta(args), **{name: on_meta(value) for name, value in kwargs.items()})
+
+
+def _recurrent_shapes(x: Tensor, state: Value, *settings: Any) -> tuple[Tensor, ...]:
+    """The module has checked the sizes. The last setting but one says if it is bidirectional."""
+    states = [torch.empty(h.shape, dtype=h.dtype, device="meta") for h in leaves(state)]
+    width = states[0].size(-1) * (2 if settings[-2] else 1)
+    return torch.empty((*x.shape[:-1], width), dtype=x.dtype, device="meta"), *states
 
 
 def _treats_samples_alike(

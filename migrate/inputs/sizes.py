@@ -14,6 +14,7 @@ from migrate.inputs.examples import MAX_ELEMENTS, ExampleInput, hint_for_item
 from migrate.inputs.trial import trial_run
 from migrate.shims.base import Shim
 from migrate.shims.input_hints import Expected, InputHint
+from migrate.shims.layers.reshaping import View
 from migrate.shims.values import Value, is_table, leaves
 
 # What is added to the free axes in turn, the most telling first. One below a power of two changes
@@ -37,6 +38,8 @@ class _Shapes:
     # The ranks of the tensors in each output of each layer.
     ranks: dict[Shim, set[tuple[int, ...]]]
     remainders: set[Remainder]
+    # The views that changed the size of the first axis.
+    folding: set[Shim]
 
 
 class SizeSearch:
@@ -111,16 +114,21 @@ class SizeSearch:
         """Converted code may be written for the ranks and for the lengths of lists.
 
         `nn.View` changes the one for a batch of one, and `nn.SplitTable` the other with any size.
+        Nor need it follow a view that folds a picture of the wrong size into the batch.
         """
         shapes = self._trial(value)
-        return shapes if shapes and self._base and shapes.ranks == self._base.ranks else None
+        if shapes is None or self._base is None or shapes.ranks != self._base.ranks:
+            return None
+        return shapes if shapes.folding <= self._base.folding else None
 
     def _trial(self, value: Value) -> _Shapes | None:
-        shapes = _Shapes(defaultdict(set), set())
+        shapes = _Shapes(defaultdict(set), set(), set())
 
         def note(layer: Shim, args: Any, output: Value) -> None:
-            shapes.ranks[layer].add(tuple(getattr(y, "ndim", 0) for y in leaves(output)))
             stride, x = vars(layer).get("stride"), args[0]
+            shapes.ranks[layer].add(tuple(getattr(y, "ndim", 0) for y in leaves(output)))
+            if isinstance(layer, View) and x.shape[:1] != output.shape[:1]:
+                shapes.folding.add(layer)
             if isinstance(stride, int | tuple) and isinstance(x, Tensor):
                 # Temporal layers have one stride, and their features last.
                 strides = (stride, 1) if isinstance(stride, int) else stride

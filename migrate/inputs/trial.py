@@ -34,15 +34,8 @@ class EndlessTables(MigrateError):
 class Outcome:
     # Why it failed, naming the layer. None if it ran.
     failure: str | None = None
-    # The elements per sample that reached a layer which wants another number.
-    got: int = 0
-    wanted: int = 0
     layer_calls: int = 0
     largest_tensor: int = 0
-
-    @property
-    def too_large(self) -> bool:
-        return self.got > self.wanted
 
 
 def call(model: nn.Module, example: Value) -> Value:
@@ -50,6 +43,13 @@ def call(model: nn.Module, example: Value) -> Value:
     if isinstance(model, Shim):
         model.forget()
     return model(*example) if isinstance(model, Criterion) else model(example)
+
+
+def count_values(layer: Shim, output: Value) -> int:
+    count = sum(1 for _ in itertools.islice(leaves(output), MAX_VALUES + 1))
+    if count > MAX_VALUES:
+        raise EndlessTables(f"{layer.origin} gives a list of over {MAX_VALUES:,} tensors")
+    return count
 
 
 def trial_run(model: Shim, example: Value, *, strict: bool = False) -> Outcome:
@@ -66,15 +66,12 @@ def trial_run(model: Shim, example: Value, *, strict: bool = False) -> Outcome:
         if strict and wanted and isinstance(x, Tensor) and x.dim() > 1 and len(x):
             got = x.numel() // len(x)
             if got != wanted and not (x.dim() == 3 and x.size(-1) == wanted):
-                outcome.got, outcome.wanted = got, wanted
                 raise ValueError(f"it needs {wanted} values per sample, and gets {got}")
 
     def leave(layer: Shim, _: Value, output: Value) -> None:
         running.pop()
-        values = list(itertools.islice(leaves(output), MAX_VALUES + 1))
-        if len(values) > MAX_VALUES:
-            raise EndlessTables(f"{layer.origin} gives a list of over {MAX_VALUES:,} tensors")
-        counts = [value.numel() for value in values if isinstance(value, Tensor)]
+        count_values(layer, output)
+        counts = [value.numel() for value in leaves(output) if isinstance(value, Tensor)]
         outcome.largest_tensor = max([outcome.largest_tensor, *counts])
 
     shims = [module for module in model.modules() if isinstance(module, Shim)]

@@ -272,9 +272,8 @@ def _render(drafts: list[_Draft]) -> str:
     names = {"Criterion" if draft.is_criterion else "Shim" for draft in drafts} | {"register"}
     if any(draft.members or draft.overwrites for draft in drafts):
         names.add("Fields")
-    lines = [HEADER]
-    if used & set(_TENSORS):
-        lines.append("import torch")
+    # Each `forward` is likely to need it.
+    lines = [HEADER, "import torch" + ("" if used & set(_TENSORS) else "  # noqa: F401")]
     if used & {Role.PARAMETER, Role.CHILD, Role.CHILDREN}:
         lines.append("from torch import nn")
     lines += ["", f"from migrate.shims import {', '.join(sorted(names))}"]

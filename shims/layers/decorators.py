@@ -75,7 +75,7 @@ class Parallel(Container):
         return cls(lua.children(), *axes)
 
     def compute(self, x: Value, memory: Memory) -> Value:
-        count = sizes(x)[self.input_dim]
+        count = int(sizes(x)[self.input_dim])
         if count > len(self):
             raise ValueError(f"got {count} slices for {len(self)} layers")
         # Unlike `select`, this makes generated code fail on a different number of slices.

@@ -15,6 +15,9 @@ from migrate.shims.registry import register
 class Linear(Shim):
     """`x @ weight.T + bias`, from (batch, in_features) to (batch, out_features)."""
 
+    # False for a layer from a file, unless its container folded the leading axes.
+    takes_any_rank = True
+
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         super().__init__()
         self.in_features = self.sample_size = in_features
@@ -29,9 +32,13 @@ class Linear(Shim):
         if lua.is_transpose_of_parameter(weight):
             tied = TransposedLinear(in_features, out_features, bias is not None)
             return lua.fill(tied, weight=weight.t(), bias=bias)
-        return lua.fill(cls(in_features, out_features, bias is not None), weight=weight, bias=bias)
+        layer = cls(in_features, out_features, bias is not None)
+        layer.takes_any_rank = False
+        return lua.fill(layer, weight=weight, bias=bias)
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.dim() > 2 and not self.takes_any_rank:
+            raise ValueError(f"it takes a vector or a matrix, as in Torch7, and got {x.dim()} axes")
         return F.linear(x, self.weight, self.bias)
 
     def stock(self) -> Stock:

@@ -9,7 +9,7 @@ from torch import Tensor
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields, Unsupported
 from migrate.shims.input_hints import Expected, InputHint, freed, item_of, shaped
-from migrate.shims.lowering import Symbolic
+from migrate.shims.lowering import Symbolic, example_of
 from migrate.shims.registry import register
 from migrate.shims.values import Table, Value, batch_axis, is_table, leaves
 
@@ -29,7 +29,10 @@ class Identity(Inline):
 
 @register("nn.JoinTable")
 class JoinTable(Inline):
-    """Joins a list along `dimension`, which counts from 1 within a sample of `sample_rank` axes."""
+    """Joins a list along `dimension`, which counts from 1 within a sample of `sample_rank` axes.
+
+    A tensor of another rank than the first takes the first's shape, as a vector beside 1 x 1 maps.
+    """
 
     def __init__(self, dimension: int, sample_rank: int | None = None) -> None:
         super().__init__()
@@ -41,7 +44,19 @@ class JoinTable(Inline):
         return cls(lua.integer("dimension"), lua.optional_integer("nInputDims"))
 
     def forward(self, tensors: list[Tensor]) -> Tensor:
-        return torch.cat(tensors, dim=batch_axis(self.dimension, self.sample_rank, tensors[0]))
+        first = tensors[0]
+        dim = range(first.dim())[batch_axis(self.dimension, self.sample_rank, first)]
+        before, after = first.shape[:dim], first.shape[dim + 1 :]
+        parts = [
+            x if x.dim() == first.dim() else x.reshape(*before, x.size(dim), *after)
+            for x in tensors
+        ]
+        return torch.cat(parts, dim=dim)
+
+    def lower(self, x: Value) -> Value:
+        if len({item.dim() for item in example_of(x)}) > 1:
+            return super().lower(x)
+        return torch.cat(x, dim=batch_axis(self.dimension, self.sample_rank, x[0]))
 
     def expects(self, after: InputHint) -> InputHint:
         part = freed(after, _batched_axis(self.dimension, self.sample_rank))

@@ -189,8 +189,10 @@ class LanguageModel(Sequential):
             if source in folds and fold is None:
                 fold = len(layers)
             elif source in unfolds and fold is not None:
-                # A linear layer takes any number of leading axes.
-                if not all(isinstance(layer, Linear) for layer in layers[fold:]):
+                linears = [layer for layer in layers[fold:] if isinstance(layer, Linear)]
+                for linear in linears:
+                    linear.takes_any_rank = True
+                if linears != layers[fold:]:
                     layers[fold:] = [TemporalAdapter(layers[fold:])]
                 fold = None
             elif source in folds or source in unfolds:

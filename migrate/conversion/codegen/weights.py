@@ -52,6 +52,8 @@ def plan_weights(root: Block, file: str) -> WeightPlan:
         if (layer.keeps_state or layer.sharing) and layer.shim in first_module:
             plan.ties[path] = first_module[layer.shim]
         first_module.setdefault(layer.shim, path)
+        # A copied class that trains only some of its weights sees to that itself.
+        freezes_own = layer.is_copied and any(x.requires_grad for x in layer.tensors.values())
         for name, tensor in layer.tensors.items():
             full_name = f"{path}.{name}"
             plan.state_dict[full_name] = tensor
@@ -60,7 +62,7 @@ def plan_weights(root: Block, file: str) -> WeightPlan:
                     plan.ties[full_name] = first_name[id(tensor)]
                 continue
             plan.tensors[full_name] = tensor
-            if isinstance(tensor, nn.Parameter) and not (tensor.requires_grad or layer.is_copied):
+            if isinstance(tensor, nn.Parameter) and not (tensor.requires_grad or freezes_own):
                 plan.frozen.append(full_name)
     return plan
 

@@ -8,16 +8,18 @@ from torch import Tensor
 
 from migrate.conversion.ir.layers import untraced
 from migrate.conversion.ir.literals import default_arguments
-from migrate.conversion.ir.nodes import Op, Program, Scope, Statement, Variable
+from migrate.conversion.ir.nodes import Op, Program, Scope, Statement, Variable, variables
 from migrate.conversion.passes.names import RESERVED_VARIABLES, numbered
 from migrate.conversion.passes.simplify import drop_unread, list_items
 from migrate.inputs.examples import ExampleInput
 from migrate.loaders.describe import type_name
-from migrate.shims.base import Criterion
+from migrate.shims.base import Criterion, Shim
 from migrate.shims.builder import Built, widened
 from migrate.shims.input_hints import Expected, InputHint, item_of
+from migrate.shims.layers.reshaping import Reshape, View
 from migrate.shims.values import Value, is_table
 from migrate.support.python_source import identifier
+from migrate.support.text import listed
 
 MAX_DESCRIBED_INPUTS = 8
 
@@ -72,14 +74,14 @@ def traced_call(
     value, [whole] = example.value, program.parameters
     items = [(whole, value, example.hint)]
     if is_table(value):
-        variables = [statement.targets[0] for statement in list_items(program)[whole].values()]
+        spread = [statement.targets[0] for statement in list_items(program)[whole].values()]
         drop_unread(program)
         if not list_items(program).get(whole) or not value:
             return _variadic(example, check_ranks, first_id)
-        program.body.rewrite(lambda s: [] if s.targets[0] in variables else [s])
-        program.substitute({whole: variables})
-        program.parameters = variables
-        items = [(v, value[i], item_of(example.hint, i)) for i, v in enumerate(variables)]
+        program.body.rewrite(lambda s: [] if s.targets[0] in spread else [s])
+        program.substitute({whole: spread})
+        program.parameters = spread
+        items = [(v, value[i], item_of(example.hint, i)) for i, v in enumerate(spread)]
 
     functions = {s.callee.name for s in program.body.statements() if isinstance(s.callee, Op)}
     reserved = RESERVED_VARIABLES | functions
@@ -91,10 +93,30 @@ def traced_call(
         for name, (_, item, hint) in zip(names, items, strict=True)
         for found in _tensors(name, item, hint)
     ]
+    pairs = zip(names, program.parameters, strict=True)
+    free = [name for name, variable in pairs if _is_only_reshaped(program, variable)]
     if check_ranks:
-        interface.checks = _rank_checks([(name, tensor) for name, tensor, _ in tensors])
+        interface.checks = _rank_checks([(name, x) for name, x, _ in tensors if name not in free])
+        for name in free:
+            interface.checks += _refusal(f"{name}.dim() < 2", "a batch")
     interface.description = _describe(tensors, first_id)
+    if free:
+        interface.description.append(f"The samples of {listed(free)} may have any shape.")
     return interface
+
+
+def _is_only_reshaped(program: Program, x: Variable) -> bool:
+    """Whether every layer that reads this batch goes by its count alone, as `nn.View(784)` does."""
+
+    def goes_by_count(shim: Shim | None) -> bool:
+        if isinstance(shim, View):
+            return shim.sample_rank is None or -1 not in shim.shape
+        return isinstance(shim, Reshape)
+
+    readers = [statement.shim for statement in program.body.statements() if x in statement.reads()]
+    is_batch = x.shape is not None and len(x.shape) > 1
+    is_returned = x in variables(program.result)
+    return is_batch and bool(readers) and not is_returned and all(map(goes_by_count, readers))
 
 
 def _variadic(example: ExampleInput, check_ranks: bool, first_id: int) -> Interface:

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from migrate.errors import MigrateError
 from migrate.inputs.examples import ExampleInput, choose_example, describe, read_input
+from migrate.inputs.meta import shaped_like
 from migrate.inputs.probes import GIVEN, Probe, amplified, probes_for
-from migrate.inputs.search import shaped_like
 from migrate.inputs.trial import INPUT_ERRORS, call
 from migrate.loaders.tensor_files import load_tensors
 from migrate.parity.capture.nested import as_tensor, leaves_by_path, numbers_as_tensors, tensors_in
