@@ -114,7 +114,7 @@ class Builder:
         if source not in self.shims:
             if len(self._open) >= MAX_MODULE_DEPTH:
                 raise self._refusal(f"its containers nest beyond the limit of {MAX_MODULE_DEPTH}")
-            name = name or source.get("name")
+            name = name or _authors_name(source)
             training = source.get("train", True) is not False
             origin = Origin(source.typename, path, name if type(name) is str else None, training)
             self._calls[source] = 1
@@ -268,3 +268,9 @@ def build(source: TorchObject, file: str, *, copy: bool = True, warn: bool = Tru
     for note in built.notes if warn else []:
         warnings.warn(f"{file}: {note}", MigrateWarning, stacklevel=3)
     return built
+
+
+def _authors_name(source: TorchObject) -> Any:
+    """seq2seq-attn's `usePrealloc` also stores the tag of a layer's memory pool as its name."""
+    name, pool = source.get("name"), source.get("prealloc")
+    return None if isinstance(name, str) and isinstance(pool, str) and name == pool else name

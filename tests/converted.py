@@ -4,8 +4,11 @@ import ast
 import importlib.util
 import sys
 
+import torch
+
 import migrate
 from migrate.loaders.objects import TorchObject
+from migrate.shims.values import leaves
 
 ALLOWED_IMPORTS = {"torch", "safetensors", *sys.stdlib_module_names}
 
@@ -31,3 +34,16 @@ def convert(source, scratch, **options):
     path = saved(source, scratch) if isinstance(source, TorchObject | dict) else source
     migrate.convert(path, scratch / "out", **options)
     return load_converted(scratch / "out"), (scratch / "out" / "model.py").read_text("utf-8")
+
+
+def assert_trains_like_shims(model, source, x):
+    """Outputs, and outputs after an SGD step, which shows gradients, ties and frozen weights."""
+    shims, results = migrate.load_module(source), []
+    arguments = x if isinstance(x, list) else [x]
+    for module, run in ((model, lambda: model(*arguments)), (shims, lambda: shims(x))):
+        module.eval()
+        before = list(leaves(run()))
+        sum(y.sin().sum() for y in before).backward()
+        torch.optim.SGD([p for p in module.parameters() if p.requires_grad], lr=0.01).step()
+        results.append([*before, *leaves(run())])
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)

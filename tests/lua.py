@@ -52,3 +52,50 @@ def fork(*modules):
 
 def residual(body, shortcut=None):
     return sequential(fork(body, shortcut or lua("nn.Identity")), lua("nn.CAddTable"))
+
+
+class Node:
+    """A node of an nngraph: `Node(linear(2, 3), x)`. With no arguments it is an input."""
+
+    def __init__(self, module=None, *sources):
+        self.sources = sources
+        self.data = {"module": module or lua("nn.Identity"), "mapindex": [s.data for s in sources]}
+
+    def __add__(self, other):
+        return Node(lua("nn.CAddTable"), self, other)
+
+    def __sub__(self, other):
+        return Node(lua("nn.CSubTable"), self, other)
+
+    def __mul__(self, other):
+        return Node(lua("nn.CMulTable"), self, other)
+
+    def then(self, *modules):
+        node = self
+        for module in modules:
+            node = Node(lua(module) if isinstance(module, str) else module, node)
+        return node
+
+
+def joined(*nodes):
+    return Node(lua("nn.JoinTable", dimension=2), *nodes)
+
+
+def graph(inputs, outputs):
+    entry, order = {"data": {}, "children": []}, {}
+
+    def visit(node):
+        if node not in order:
+            for source in node.sources:
+                visit(source)
+            order[node] = {"data": node.data}
+
+    for node in outputs:
+        visit(node)
+    selections = [{"selectindex": i + 1, "mapindex": [entry["data"]]} for i in range(len(inputs))]
+    selections = selections if len(inputs) > 1 else []
+    for node, source in zip(inputs, selections or [entry["data"]], strict=True):
+        node.data["mapindex"] = [source]
+    end = {"data": {"mapindex": [node.data for node in outputs]}}
+    nodes = [entry, *({"data": data} for data in selections), *order.values(), end]
+    return lua("nn.gModule", innode=entry, outnode=end, forwardnodes=nodes, nInputs=len(inputs))

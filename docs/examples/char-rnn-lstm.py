@@ -2,10 +2,7 @@
 
 Inputs:
     ids: a tensor of ids from 1 to 12, such as (2,)
-    x1: a float32 tensor, such as (2, 8)
-    x2: a float32 tensor, such as (2, 8)
-    x3: a float32 tensor, such as (2, 8)
-    x4: a float32 tensor, such as (2, 8)
+    c1, h1, c2, h2: each a float32 tensor, such as (2, 8)
 """
 
 from pathlib import Path
@@ -21,31 +18,38 @@ WEIGHTS = Path(__file__).with_name("weights.safetensors")
 class Model(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.i2h_1 = nn.Linear(12, 32)
-        self.h2h_1 = nn.Linear(8, 32)
+        self.lstm1 = nn.LSTMCell(12, 8)
         self.dropout = nn.Dropout(0.3)
-        self.i2h_2 = nn.Linear(8, 32)
-        self.h2h_2 = nn.Linear(8, 32)
+        self.lstm2 = nn.LSTMCell(8, 8)
         self.decoder = nn.Linear(8, 12)
         self.log_softmax = nn.LogSoftmax(dim=1)
 
     def forward(
-        self, ids: Tensor, x1: Tensor, x2: Tensor, x3: Tensor, x4: Tensor
+        self, ids: Tensor, c1: Tensor, h1: Tensor, c2: Tensor, h2: Tensor
     ) -> tuple[Tensor, ...]:
-        if [x.dim() for x in (ids, x1, x2, x3, x4)] != [1, 2, 2, 2, 2]:
+        if [x.dim() for x in (ids, c1, h1, c2, h2)] != [1, 2, 2, 2, 2]:
             raise ValueError("expected ranks [1, 2, 2, 2, 2]: check the batch axis")
-        x = self.i2h_1(F.one_hot(ids.long() - 1, 12).float()) + self.h2h_1(x2)
-        part1, part2, part3, part4 = x.reshape(x.size(0), 4, 8).unbind(1)
-        output1 = torch.sigmoid(part2) * x1 + torch.sigmoid(part1) * torch.tanh(part4)
-        output2 = torch.sigmoid(part3) * torch.tanh(output1)
-        x = self.dropout(output2)
-        x = self.i2h_2(x) + self.h2h_2(x4)
-        part5, part6, part7, part8 = x.reshape(x.size(0), 4, 8).unbind(1)
-        output3 = torch.sigmoid(part6) * x3 + torch.sigmoid(part5) * torch.tanh(part8)
-        output4 = torch.sigmoid(part7) * torch.tanh(output3)
-        x = self.dropout(output4)
-        output5 = self.log_softmax(self.decoder(x))
-        return output1, output2, output3, output4, output5
+        h1, c1 = self.lstm1(F.one_hot(ids.long() - 1, 12).float(), (h1, c1))
+        x = self.dropout(h1)
+        h2, c2 = self.lstm2(x, (h2, c2))
+        x = self.dropout(h2)
+        return c1, h1, c2, h2, self.log_softmax(self.decoder(x))
+
+    def zero_state(self, batch_size: int) -> tuple[Tensor, ...]:
+        """The state before the first step: c1, h1, c2, h2."""
+        zeros = next(self.parameters()).new_zeros
+        return tuple(zeros(batch_size, 8) for _ in range(4))
+
+    def unroll(
+        self, ids: Tensor, state: tuple[Tensor, ...] = ()
+    ) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """Step along axis 1 of each input. Return all outputs, and the last state."""
+        c1, h1, c2, h2 = state or self.zero_state(len(ids))
+        outputs = []
+        for t in range(ids.size(1)):
+            c1, h1, c2, h2, output = self(ids[:, t], c1, h1, c2, h2)
+            outputs.append(output)
+        return torch.stack(outputs, dim=1), (c1, h1, c2, h2)
 
 
 def load_model(weights: str | Path = WEIGHTS) -> Model:

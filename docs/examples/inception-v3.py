@@ -1,6 +1,6 @@
 """inception-v3.t7, converted from Torch7.
 
-Input x: a float32 tensor, such as (2, 3, 32, 32).
+Input x: a float32 tensor, such as (2, 3, 31, 31).
 """
 
 from pathlib import Path
@@ -52,7 +52,7 @@ class InceptionBlock1(nn.Module):
         return torch.cat([self.branch1(x), self.branch2(x), self.branch3(x)], dim=1)
 
 
-class InceptionBlock2(nn.Module):
+class Branches(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.branch = ConvBlock(12, 6, kernel_size=3, stride=2)
@@ -62,7 +62,7 @@ class InceptionBlock2(nn.Module):
         return torch.cat([self.branch(x), self.maxpool(x)], dim=1)
 
 
-class InceptionBlock3(nn.Module):
+class ParallelConvs(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.branch1 = ConvBlock(4, 4, kernel_size=(1, 3), padding=(0, 1))
@@ -72,10 +72,10 @@ class InceptionBlock3(nn.Module):
         return torch.cat([self.branch1(x), self.branch2(x)], dim=1)
 
 
-class InceptionBlock4(nn.Module):
+class InceptionBlock2(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.branch1 = nn.Sequential(ConvBlock(18, 4, kernel_size=1), InceptionBlock3())
+        self.branch1 = nn.Sequential(ConvBlock(18, 4, kernel_size=1), ParallelConvs())
         self.branch2 = nn.Sequential(
             nn.AvgPool2d(kernel_size=3, stride=1, padding=1, count_include_pad=False),
             ConvBlock(18, 4, kernel_size=1),
@@ -93,8 +93,8 @@ class Model(nn.Module):
             ConvBlock(6, 8, kernel_size=3, padding=1),
             nn.MaxPool2d(kernel_size=3, stride=2),
             InceptionBlock1(),
+            Branches(),
             InceptionBlock2(),
-            InceptionBlock4(),
             nn.AvgPool2d(kernel_size=3, stride=1),
         )
         self.flatten = nn.Flatten()

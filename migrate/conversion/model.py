@@ -7,12 +7,18 @@ from typing import Any
 
 from migrate.conversion.codegen.forward import function_form
 from migrate.conversion.codegen.module import ModelFile, render
+from migrate.conversion.codegen.recurrence import step_methods
 from migrate.conversion.codegen.weights import WeightPlan, plan_weights
-from migrate.conversion.frontend.signature import Interface, traced_call, untraced_call
+from migrate.conversion.frontend.signature import (
+    Interface,
+    spread_input,
+    traced_call,
+    untraced_call,
+)
 from migrate.conversion.frontend.tracer import Tracer
 from migrate.conversion.ir.layers import CannotConvert
 from migrate.conversion.ir.literals import docstring_text
-from migrate.conversion.ir.nodes import Block, Layer, Node, Program
+from migrate.conversion.ir.nodes import Block, Layer, Node, Program, all_nodes
 from migrate.conversion.options import ConvertOptions
 from migrate.conversion.output.data import write_data
 from migrate.conversion.output.export import check_available, export
@@ -22,9 +28,12 @@ from migrate.conversion.output.verify import (
     imported,
     verify_cached,
 )
+from migrate.conversion.passes.cells import make_cells
+from migrate.conversion.passes.inline import inline_branches
 from migrate.conversion.passes.merge import fold_repeats, merge_blocks, splice_chains
 from migrate.conversion.passes.names import name_members
 from migrate.conversion.passes.outline import as_block
+from migrate.conversion.passes.variations import find_variations
 from migrate.conversion.passes.zero_based import count_from_zero
 from migrate.conversion.report import Verification, Written
 from migrate.inputs.examples import ExampleInput, choose_example, nested_shapes, read_input
@@ -146,12 +155,14 @@ def generate(
     if options.zero_based:
         count_from_zero(program, built.model)
     root = as_block(program)
+    find_variations(root)
+    inline_branches(root)
     fold_repeats(root)
     name_members(root)
     templates = merge_blocks(root)
     splice_chains(root)
     weights = plan_weights(root, f"weights.{options.weights_format}")
-    notes += _unused_weights(built.model, weights)
+    notes += _unused_weights(built.model, root)
     heading = docstring_text(title) + CONVERTED_FROM_TORCH7
     docstring = "\n".join([heading, "", *interface.description, ""])
     source = render(ModelFile(root, templates, interface, weights, built.dtype, docstring))
@@ -167,7 +178,17 @@ def _program(
         program = tracer.trace(built.model, value)
         if example.rank_is_known or not tracer.depends_on_rank:
             notes += tracer.notes
-            return program, traced_call(program, example, tracer.depends_on_rank, first_id)
+            is_spread = spread_input(program)
+            make_cells(program)
+            interface = traced_call(
+                program,
+                example,
+                is_spread=is_spread,
+                check_ranks=tracer.depends_on_rank,
+                first_id=first_id,
+            )
+            interface.methods = step_methods(program, interface.names)
+            return program, interface
     hint = input_hint(built.model)
     program, interface = untraced_call(built, hint)
     if has_ids(hint):
@@ -175,8 +196,9 @@ def _program(
     return program, interface
 
 
-def _unused_weights(model: Shim, weights: WeightPlan) -> list[str]:
-    kept = set(map(id, weights.tensors.values()))
+def _unused_weights(model: Shim, root: Block) -> list[str]:
+    layers = [node for node in all_nodes(root) if isinstance(node, Layer)]
+    kept = {id(x) for layer in layers for x in (*layer.tensors.values(), *layer.packed_from)}
     left = [
         str(shim.origin)
         for shim in model.modules()
@@ -186,7 +208,11 @@ def _unused_weights(model: Shim, weights: WeightPlan) -> list[str]:
 
 
 def _layer_calls(node: Node, path: str) -> Iterator[dict[str, Any]]:
-    if isinstance(node, Layer) and path and node.module_class.__name__ != "Identity":
+    if (
+        isinstance(node, Layer)
+        and node.module_class.__name__ != "Identity"
+        and not node.packed_from
+    ):
         origin = node.shim.origin
         yield {"name": path, "legacy": origin.typename, "legacy_path": origin.path}
     if isinstance(node, Block):

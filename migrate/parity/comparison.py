@@ -239,7 +239,7 @@ class Comparison:
             eager.root.samples = self.port.compiled is not None
             named = {weight.name: weight for weight in eager.weights}
             pairs = whole.matching.weights
-            weights = [replace(p, old=named[p.name], is_rearranged=False) for p in pairs]
+            weights = [replace(p, old=named[p.name], is_rearranged=False, rows=None) for p in pairs]
             whole = replace(whole, trace=eager, matching=Matching(weights=weights))
             wide_trace = _no_trace
         runner = self.port.compiled

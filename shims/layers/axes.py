@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from migrate.shims.base import Inline, Sharing, Shim
 from migrate.shims.fields import Fields, Unsupported, as_list
 from migrate.shims.input_hints import Expected, InputHint, shaped
-from migrate.shims.lowering import Stock
+from migrate.shims.lowering import Stock, compact, sizes
 from migrate.shims.registry import register
 from migrate.shims.values import Value, batch_axis
 
@@ -79,6 +79,17 @@ class Squeeze(Inline):
         if x.dim() - 1 == self.sample_rank and x.size(0) == 1:
             return squeezed.unsqueeze(0)
         return squeezed
+
+    def lower(self, x: Value) -> Value:
+        if self.dim is not None:
+            return super().lower(x)
+        shape = sizes(x)
+        axes = [axis for axis, size in enumerate(shape) if size == 1]
+        # One axis is always left, and a known batch axis stays as well.
+        axes = axes[1:] if len(axes) == len(shape) else axes
+        if len(shape) - 1 == self.sample_rank and shape[0] == 1:
+            axes = axes[1:]
+        return x.squeeze(compact(tuple(axes))) if axes else x
 
     def expects(self, after: InputHint) -> InputHint:
         if self.dim is None:

@@ -6,13 +6,15 @@ import re
 from typing import Any
 
 from migrate.conversion.codegen.copier import Copier
-from migrate.conversion.ir.equivalence import Slot
+from migrate.conversion.ir.equivalence import Slot, sizes_in
 from migrate.conversion.ir.literals import default_arguments, literal, same
 from migrate.conversion.ir.nodes import Chain, Layer, Node
 from migrate.shims.aliasing import with_sharing
 
 # Fewer equal neighbours than this are written out.
 MIN_RUN = 3
+# Two chains of this many layers are already shorter as a loop.
+LONG_CHAIN = 6
 _NUMBER = re.compile(r"(?<![\w.\-])(\d+)(?![\w.])")
 
 
@@ -59,7 +61,9 @@ class Constructors:
         arguments = []
         for position, (argument, value) in enumerate(layer.arguments.items()):
             text = self._argument(layer, argument)
-            is_fixed = (layer, argument) not in self.expressions
+            is_fixed = not any(
+                (layer, slot) in self.expressions for slot in (argument, *sizes_in(layer, argument))
+            )
             if position < layer.positional:
                 arguments.append(text)
             elif not (is_fixed and argument in defaults and same(value, defaults[argument])):
@@ -67,6 +71,9 @@ class Constructors:
         return f"{name}({', '.join(arguments)})"
 
     def _argument(self, node: Node, name: str) -> str:
+        if sizes := sizes_in(node, name):
+            texts = [self.expressions.get((node, slot), repr(size)) for slot, size in sizes.items()]
+            return f"({', '.join(texts)})" if len(texts) > 1 else f"({texts[0]},)"
         return self.expressions.get((node, name)) or literal(node.arguments[name], self._nested)
 
     def _nested(self, value: Any) -> str:
@@ -87,8 +94,11 @@ def _with_loops(calls: list[str], nodes: list[Node]) -> list[str]:
     written, start = [], 0
     while start < len(calls):
         count, loop = _run(calls, start)
-        is_plain = isinstance(nodes[start], Layer)
-        if count < (MIN_RUN + 1 if is_plain else MIN_RUN):
+        node = nodes[start]
+        is_long = (
+            isinstance(node, Chain) and node.template is None and len(node.layers) >= LONG_CHAIN
+        )
+        if count < (MIN_RUN + 1 if isinstance(node, Layer) else 2 if is_long else MIN_RUN):
             count, loop = 1, calls[start]
         written.append(loop)
         start += count

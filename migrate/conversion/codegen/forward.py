@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
+from migrate.conversion.ir.equivalence import Slot
 from migrate.conversion.ir.literals import literal
 from migrate.conversion.ir.nodes import (
     Block,
@@ -17,8 +18,9 @@ from migrate.conversion.ir.nodes import (
     Variable,
     variables,
 )
+from migrate.conversion.ir.regions import count_reads
+from migrate.conversion.ir.settings import with_settings
 from migrate.conversion.passes.names import RESERVED_VARIABLES, with_number
-from migrate.conversion.passes.simplify import count_reads
 from migrate.support.python_source import identifier
 
 # The longest expression that still fits a line beside its indentation and target.
@@ -42,14 +44,19 @@ class _Text:
     precedence: int = _ATOM
 
 
-def forward_body(block: Block, parameters: list[str], reserved: set[str]) -> list[str]:
-    """`reserved` are the module's global names."""
-    return _Writer(block, parameters, reserved).lines()
+def forward_body(
+    block: Block, parameters: list[str], reserved: set[str], attributes: dict[Slot, str]
+) -> list[str]:
+    """`reserved` are the module's global names. `attributes` hold the settings that vary."""
+    return _Writer(block, parameters, reserved, attributes).lines()
 
 
 class _Writer:
-    def __init__(self, block: Block, parameters: list[str], reserved: set[str]) -> None:
+    def __init__(
+        self, block: Block, parameters: list[str], reserved: set[str], attributes: dict[Slot, str]
+    ) -> None:
         self.block = block
+        self.attributes = attributes
         self.reads = count_reads(block.statements, block.result)
         self.producer = {target: s for s in block.statements for target in s.targets}
         self.reader = {variable: s for s in block.statements for variable in s.reads()}
@@ -64,8 +71,7 @@ class _Writer:
         for statement in self.block.statements:
             self._nest_arguments(statement)
         returned = list(variables(self.block.result))
-        if len(returned) == 1 and self._can_nest(returned[0]):
-            self.nested.add(returned[0])
+        self._nest_result(returned)
         written = [s for s in self.block.statements if s.targets[0] not in self.nested]
         reads = [self._named_reads(s.reads()) for s in written] + [self._named_reads(returned)]
         last_read = {variable: line for line, found in enumerate(reads) for variable in found}
@@ -85,6 +91,17 @@ class _Writer:
         if producer is None or len(producer.targets) > 1:
             return False
         return self.reads[variable] == 1 and variable not in self.nested and not variable.name
+
+    def _nest_result(self, returned: list[Variable]) -> None:
+        """Of several outputs each gets a name, but for one beside states, indices and sizes."""
+        if len(returned) == 1:
+            is_new_state = returned[0].replaces and self.block.role == "cell"
+            self.nested.update(y for y in returned if is_new_state or self._can_nest(y))
+        elif sum(y.shape is not None and not (y.hint or y.replaces) for y in returned) == 1:
+            for y in filter(self._can_nest, reversed(returned)):
+                self.nested.add(y)
+                if len(self._operand(returned).source) > MAX_WIDTH:
+                    self.nested.remove(y)
 
     def _nest_arguments(self, statement: Statement) -> None:
         found = [v for v in statement.reads() if self._can_nest(v) and self._suits(statement, v)]
@@ -134,8 +151,12 @@ class _Writer:
         """A value that the next line reads reuses a name such as `x`. Others get their own."""
         busy_until = {name: last_read.get(v, -1) for v, name in self.names.items()}
         waiting: list[tuple[Variable, str]] = []
+        heirs: list[tuple[Variable, Variable]] = []
         for line, statement in enumerate(written):
             for target in statement.targets:
+                if target.replaces and last_read.get(target.replaces, line + 1) <= line:
+                    heirs.append((target, target.replaces))
+                    continue
                 handed = [self.names.get(v, "") for v in reads[line]]
                 free = [
                     name
@@ -156,12 +177,15 @@ class _Writer:
                 name = with_number(hint, last[hint])
             self.taken.add(name)
             self.names[variable] = name
+        for new, old in heirs:
+            self.names[new] = self.names[old]
 
     def _is_plain(self, variable: Variable) -> bool:
         """Whether it needs no name of its own, unlike a branch, a gate or one of many outputs."""
         producer = self.producer[variable]
         is_one_of_many = variable in self.returned and len(self.returned) > 1
-        has_twin = any(t is not variable and t.shape and not t.hint for t in producer.targets)
+        twins = [t for t in producer.targets if t is not variable and t not in self.returned]
+        has_twin = any(twin.shape and not twin.hint for twin in twins)
         is_special = variable.name or variable.hint or variable.shape is None
         is_special = is_special or self._is_branch(variable) or self._is_one_of_a_join(variable)
         is_special = is_special or (producer.calls(nn.Sigmoid) and self.reads[variable] > 1)
@@ -204,6 +228,8 @@ class _Writer:
             if operand in self.nested:
                 return self._statement(self.producer[operand])
             return _Text(self.names.get(operand, "value"))
+        if isinstance(operand, _Text):
+            return operand
         source = literal(operand, lambda item: self._inner(item))
         return _Text(source, _UNARY if source.startswith("-") else _ATOM)
 
@@ -217,7 +243,11 @@ class _Writer:
         return text.source if text.precedence >= least else f"({text.source})"
 
     def _statement(self, statement: Statement) -> _Text:
-        callee, args = statement.callee, statement.args
+        def setting(name: str, value: Operand) -> Operand:
+            attribute = self.attributes.get((statement, name))
+            return value if attribute is None else _Text(f"self.{attribute}")
+
+        callee, args = statement.callee, with_settings(statement, setting)
         if isinstance(callee, Node):
             name = function_form(callee) or f"self.{statement.attribute}"
             return _Text(name + self._arguments(args, statement))

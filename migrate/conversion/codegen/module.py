@@ -8,19 +8,24 @@ import torch
 from migrate.conversion.codegen.constructors import Constructors
 from migrate.conversion.codegen.copier import Copier
 from migrate.conversion.codegen.forward import forward_body, function_form
+from migrate.conversion.codegen.ties import tie_lines
 from migrate.conversion.codegen.weights import WeightPlan, attribute_path
 from migrate.conversion.frontend.signature import Interface
+from migrate.conversion.ir.equivalence import Slot
 from migrate.conversion.ir.nodes import (
     Block,
     Chain,
     Layer,
+    Node,
     Op,
     Operand,
     Template,
     Variable,
+    Variation,
     all_nodes,
 )
-from migrate.conversion.passes.names import class_names, numbered
+from migrate.conversion.passes.class_names import class_names
+from migrate.conversion.passes.names import numbered
 from migrate.shims.values import forget_within
 from migrate.support.python_source import formatted
 
@@ -75,15 +80,23 @@ def _template_class(template: Template, copier: Copier) -> str:
         f"{p.name}: {p.annotation}" + (f" = {p.default}" if p.default else "")
         for p in template.parameters
     ]
-    derived = [f"{name} = {expression}" for name, expression in template.derived.items()]
+    constructed = {name for (at, _), name in template.expressions.items() if isinstance(at, Node)}
+    derived = [f"{name} = {text}" for name, text in template.derived.items() if name in constructed]
     start = f"def __init__({', '.join(parameters)}) -> None:"
     if isinstance(model, Chain):
         body = [*derived, f"super().__init__({constructors.chain_arguments(model)})"]
         return _class(template.name, "nn.Sequential", [[start, *body]])
-    members = _members(model, constructors, template.projects_if)
+    members = _members(model, constructors, template)
+    attributes = {
+        at: name for at, name in template.expressions.items() if not isinstance(at[0], Node)
+    }
+    for name in dict.fromkeys(attributes.values()):
+        members.append(
+            f"self.{name} = {name if name in constructed else template.derived.get(name, name)}"
+        )
     names = numbered([_parameter_name(parameter) for parameter in model.parameters])
     typed = (f"{n}: {p.annotation}" for n, p in zip(names, model.parameters, strict=True))
-    forward = _forward(model, Interface(names, ", ".join(typed)), copier)
+    forward = _forward(model, Interface(names, ", ".join(typed)), copier, attributes)
     methods = [[start, "super().__init__()", *derived, *members]] if members else []
     return _class(template.name, "nn.Module", [*methods, forward])
 
@@ -96,21 +109,21 @@ def _model_class(module: ModelFile, copier: Copier) -> str:
     if weights.frozen:
         body.append("# Torch7 did not train these, or had none.")
     body += [f"{attribute_path(path)}.requires_grad_(False)" for path in weights.frozen]
-    if weights.ties:
-        body.append("# Tied in the original.")
-    body += [f"{attribute_path(a)} = {attribute_path(b)}" for a, b in weights.ties.items()]
+    body += tie_lines(weights)
     methods = [["def __init__(self) -> None:", "super().__init__()", *body]] if body else []
-    methods.append(_forward(root, interface, copier))
+    methods += [_forward(root, interface, copier, {}), *interface.methods]
     if any(isinstance(node, Layer) and node.keeps_state for node in all_nodes(root)):
         doc = '"""Drop the state that the recurrent layers keep between calls."""'
         methods.append(["def forget(self) -> None:", doc, f"{copier.copy(forget_within)}(self)"])
     return _class("Model", "nn.Module", methods)
 
 
-def _members(block: Block, constructors: Constructors, projects_if: str | None) -> list[str]:
-    lines = []
+def _members(block: Block, constructors: Constructors, template: Template | None) -> list[str]:
+    lines, projects_if = [], template and template.projects_if
     for name, node in block.members().items():
-        if projects_if and block.shortcut is not None and node is block.shortcut.callee:
+        if template and block.variation and node is block.variation.member:
+            lines += _varying_member(f"self.{name}", block.variation, constructors, template)
+        elif projects_if and block.shortcut is not None and node is block.shortcut.callee:
             lines += [f"self.{name}: nn.Module = nn.Identity()", f"if {projects_if}:"]
             lines.append(f"    self.{name} = {constructors.of(node)}")
         elif function_form(node) is None:
@@ -118,14 +131,46 @@ def _members(block: Block, constructors: Constructors, projects_if: str | None) 
     return lines
 
 
+def _varying_member(
+    target: str, variation: Variation, constructors: Constructors, template: Template
+) -> list[str]:
+    deciding = variation.parameter
+    if variation.kind == "argument":
+        return [f"{target} = {deciding}"]
+    if variation.kind == "recursion":
+        arguments = [f"{p.name}={p.name}" if p.keyword else p.name for p in template.parameters]
+        arguments[arguments.index(f"{deciding}={deciding}")] += " - 1"
+        test, chosen = f"{deciding} > 1", f"{template.name}({', '.join(arguments)})"
+        otherwise = constructors.of(variation.options[0])
+    elif len(template.choices) == 2:
+        test, chosen, otherwise = (
+            deciding,
+            *(constructors.of(template.choices[flag]) for flag in (True, False)),
+        )
+    else:
+        return [f"{target} = {constructors.of(variation.member)}"]
+    return [
+        f"if {test}:",
+        f"    {target}: nn.Module = {chosen}",
+        "else:",
+        f"    {target} = {otherwise}",
+    ]
+
+
 def _parameter_name(parameter: Variable) -> str:
     names = {"torch.Size": "size", "Sequence[Tensor]": "inputs"}
     return parameter.hint or names.get(parameter.annotation, "x")
 
 
-def _forward(block: Block, interface: Interface, copier: Copier) -> list[str]:
+def _forward(
+    block: Block, interface: Interface, copier: Copier, attributes: dict[Slot, str]
+) -> list[str]:
     start = f"def forward(self, {interface.signature}) -> {annotation(block.result)}:"
-    return [start, *interface.checks, *forward_body(block, interface.names, copier.names)]
+    return [
+        start,
+        *interface.checks,
+        *forward_body(block, interface.names, copier.names, attributes),
+    ]
 
 
 def annotation(operand: Operand) -> str:

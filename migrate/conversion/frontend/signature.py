@@ -1,5 +1,6 @@
 """How the generated model is called: its arguments, the checks on them, and their description."""
 
+import itertools
 import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -31,6 +32,8 @@ class Interface:
     # The first lines of `forward`.
     checks: list[str] = field(default_factory=list)
     description: list[str] = field(default_factory=list)
+    # Further methods of the model, each a list of lines.
+    methods: list[list[str]] = field(default_factory=list)
 
 
 def one_or_all(inputs: tuple[Value, ...]) -> Value:
@@ -67,21 +70,30 @@ def untraced_call(built: Built, hint: InputHint) -> tuple[Program, Interface]:
     return Program(parameters, Scope(None, body), result), interface
 
 
+def spread_input(program: Program) -> bool:
+    """Make each item of a list input a parameter, unless the list is only ever used whole."""
+    [whole] = program.parameters
+    items = [statement.targets[0] for statement in list_items(program)[whole].values()]
+    drop_unread(program)
+    if not list_items(program).get(whole):
+        return False
+    program.body.rewrite(lambda s: [] if s.targets[0] in items else [s])
+    program.substitute({whole: items})
+    program.parameters = items
+    return True
+
+
 def traced_call(
-    program: Program, example: ExampleInput, check_ranks: bool, first_id: int
+    program: Program, example: ExampleInput, *, is_spread: bool, check_ranks: bool, first_id: int
 ) -> Interface:
-    """Spread a list input over arguments, and refuse ranks that the code was not written for."""
-    value, [whole] = example.value, program.parameters
-    items = [(whole, value, example.hint)]
-    if is_table(value):
-        spread = [statement.targets[0] for statement in list_items(program)[whole].values()]
-        drop_unread(program)
-        if not list_items(program).get(whole) or not value:
-            return _variadic(example, check_ranks, first_id)
-        program.body.rewrite(lambda s: [] if s.targets[0] in spread else [s])
-        program.substitute({whole: spread})
-        program.parameters = spread
-        items = [(v, value[i], item_of(example.hint, i)) for i, v in enumerate(spread)]
+    """Name the arguments, and refuse ranks that the code was not written for."""
+    value = example.value
+    if is_spread:
+        items = [(v, value[i], item_of(example.hint, i)) for i, v in enumerate(program.parameters)]
+    elif is_table(value):
+        return _variadic(example, check_ranks, first_id)
+    else:
+        items = [(program.parameters[0], value, example.hint)]
 
     functions = {s.callee.name for s in program.body.statements() if isinstance(s.callee, Op)}
     reserved = RESERVED_VARIABLES | functions
@@ -174,14 +186,18 @@ def _refusal(test: str, wanted: str) -> list[str]:
 
 
 def _describe(tensors: list[tuple[str, Tensor, InputHint]], first_id: int) -> list[str]:
-    lines = []
+    described = []
     for name, tensor, hint in tensors[:MAX_DESCRIBED_INPUTS]:
         kind = f"{type_name(tensor.dtype)} tensor"
         if isinstance(hint, Expected) and hint.ids:
             kind = f"tensor of ids from {first_id} to {hint.ids - 1 + first_id}"
-        lines.append(f"{name}: a {kind}, such as {tuple(tensor.shape)}")
+        described.append((name, f"a {kind}, such as {tuple(tensor.shape)}"))
+    lines = []
+    for text, alike in itertools.groupby(described, key=lambda entry: entry[1]):
+        names = [name for name, _ in alike]
+        lines.append(f"{', '.join(names)}: {'each ' if names[1:] else ''}{text}")
     if len(tensors) > MAX_DESCRIBED_INPUTS:
         lines.append(f"and {len(tensors) - MAX_DESCRIBED_INPUTS} more")
-    if len(lines) == 1:
+    if len(tensors) == 1:
         return textwrap.wrap(f"Input {lines[0]}.", 88)
     return ["Inputs:", *(f"    {line}" for line in lines)] if lines else []

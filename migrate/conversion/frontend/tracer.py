@@ -17,7 +17,17 @@ from migrate.conversion.frontend.symbolic import (
     Untraceable,
 )
 from migrate.conversion.ir.layers import copied_layer, stock_layer, untraced
-from migrate.conversion.ir.nodes import Node, Op, Program, Scope, Statement, Variable, transformed
+from migrate.conversion.ir.nodes import (
+    Layer,
+    Node,
+    Op,
+    Program,
+    Scope,
+    Statement,
+    Variable,
+    transformed,
+    variables,
+)
 from migrate.conversion.passes.outline import as_node
 from migrate.inputs.meta import ShapesOnly
 from migrate.shims.aliasing import Container
@@ -165,6 +175,8 @@ class Tracer:
         self, callee: Op | Node, args: Any, kwargs: Any, example: Value, open_ended: bool
     ) -> Value:
         target = _variable(example)
+        if isinstance(callee, Layer):
+            callee.shapes = next(variables(args), Variable()).shape, target.shape
         shim = self._running[-1] if self._running else None
         self._scope.items.append(Statement([target], callee, args, kwargs, shim))
         return self._symbolic(target, example, open_ended)

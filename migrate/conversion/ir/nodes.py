@@ -12,13 +12,14 @@ from migrate.shims.base import Shim
 
 # A variable, a literal, or lists, tuples, dicts and slices of those.
 Operand = Any
+Shape = tuple[int, ...] | None
 
 
 @dataclass(eq=False)
 class Variable:
     """A value that is assigned once. `shape` is the example's, and None unless it is a tensor."""
 
-    shape: tuple[int, ...] | None = None
+    shape: Shape = None
     # The example's length, if this is a list.
     length: int | None = None
     annotation: str = "Tensor"
@@ -26,6 +27,8 @@ class Variable:
     hint: str = ""
     # The author's name for the layer that made it, where that became no module.
     name: str = ""
+    # The earlier value of the same state, whose name it takes over.
+    replaces: Variable | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,10 @@ class Layer(Node):
     children: dict[str, Node] = field(default_factory=dict)
     # Set if a copied container has to be told how this layer used memory.
     sharing: str | None = None
+    # Of the first input and the output, in the example.
+    shapes: tuple[Shape, Shape] = (None, None)
+    # The tensors of the several shims that it stands for, from which its own were put together.
+    packed_from: list[Tensor] = field(default_factory=list)
 
     @property
     def is_copied(self) -> bool:
@@ -99,9 +106,10 @@ class Block(Node):
     result: Operand
     # The call on the skip path, if this is a residual block.
     shortcut: Statement | None = None
-    role: Literal["residual", "dense", "branches", "shortcut", "other"] = "other"
-    # The shim class that it came from, where that says more than "a sequence".
+    role: Literal["residual", "dense", "branches", "shortcut", "nest", "cell", "other"] = "other"
+    # The shim class that it came from, or its kind of cell, where that says more than "a sequence".
     container: str = "Block"
+    variation: Variation | None = None
 
     def calls(self) -> list[tuple[Statement, Node]]:
         return [(s, s.callee) for s in self.statements if isinstance(s.callee, Node)]
@@ -111,6 +119,24 @@ class Block(Node):
         for statement, node in self.calls():
             found.setdefault(statement.attribute, node)
         return found
+
+
+@dataclass(frozen=True)
+class Variation:
+    """A member of a block whose structure differs between the instances of the block's class."""
+
+    call: Statement
+    # The class is given the member, or holds a smaller instance of itself, or picks one of two.
+    kind: Literal["argument", "recursion", "choice"]
+    # The constructor's parameter that decides.
+    parameter: str
+    # What the class constructs itself: the core of the recursion, or the two choices.
+    options: list[Node]
+
+    @property
+    def member(self) -> Node:
+        assert isinstance(self.call.callee, Node)
+        return self.call.callee
 
 
 @dataclass(eq=False)
@@ -167,6 +193,8 @@ class Program:
     parameters: list[Variable]
     body: Scope
     result: Operand
+    # Of a step network: each input that is a state, and the output that is its next value.
+    states: dict[Variable, Variable] = field(default_factory=dict)
 
     def substitute(self, replacements: dict[Variable, Operand]) -> None:
         self.result = substitute(list(self.body.statements()), self.result, replacements)
@@ -189,7 +217,9 @@ class Template:
     parameters: list[Parameter] = field(default_factory=list)
     # Local names that follow from the parameters.
     derived: dict[str, str] = field(default_factory=dict)
-    expressions: dict[tuple[Node, str], str] = field(default_factory=dict)
+    expressions: dict[tuple[Node | Statement, str], str] = field(default_factory=dict)
+    # The member for False and for True, if a flag chooses between two.
+    choices: dict[bool, Node] = field(default_factory=dict)
     # When the shortcut is more than an identity, if that varies.
     projects_if: str | None = None
     name: str = ""
@@ -227,6 +257,18 @@ def substitute(
     for statement in statements:
         statement.args, statement.kwargs = transformed((statement.args, statement.kwargs), replace)
     return transformed(result, replace)
+
+
+def shapes_of(node: Node) -> tuple[Shape, Shape]:
+    """Of the module's first input and its first output, in the example."""
+    if isinstance(node, Layer):
+        return node.shapes
+    if isinstance(node, Chain):
+        ends = node.layers
+        return (shapes_of(ends[0])[0], shapes_of(ends[-1])[1]) if ends else (None, None)
+    assert isinstance(node, Block)
+    x, y = (next(variables(end), Variable()) for end in (node.parameters, node.result))
+    return x.shape, y.shape
 
 
 def walk(node: Node, path: str = "") -> Iterator[tuple[str, Node]]:

@@ -4,18 +4,18 @@ Before:  Block1() with nn.Conv2d(8, 8, 3), and Block2() with nn.Conv2d(16, 16, 3
 After:   Block(8) and Block(16)
 """
 
-import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator
 
-from migrate.conversion.ir.equivalence import Signatures, Slot, slots
+from migrate.conversion.ir.equivalence import Signatures, Slot, setting_slots, slots, value_of
 from migrate.conversion.ir.nodes import Block, Chain, Layer, Node, Template, all_nodes
 from migrate.conversion.passes.class_arguments import ABSENT, SlotValues, choose_parameters
 from migrate.conversion.passes.residuals import drop_identity_shortcut, projection
 
 # A plain chain gets a class once it would be written out this often.
 MIN_CHAIN_USES = 3
+# A chain of this many layers is worth a class for two uses.
+MIN_LONG_CHAIN = 10
 # A stretch of a chain is folded into a loop once it has this many layers.
 MIN_FOLDED_LAYERS = 12
 MAX_PERIOD = 8
@@ -50,9 +50,10 @@ def merge_blocks(root: Block) -> list[Template]:
     chain_uses = _chain_uses(root, signatures, shortcuts)
     groups: dict[int, list[Block | Chain]] = defaultdict(list)
     for node in nodes:
-        is_common = node not in shortcuts and chain_uses[signatures.of(node)] >= MIN_CHAIN_USES
+        least = 2 if len(node.members()) >= MIN_LONG_CHAIN else MIN_CHAIN_USES
+        is_common = node not in shortcuts and chain_uses[signatures.of(node)] >= least
         if isinstance(node, Block) or (isinstance(node, Chain) and is_common):
-            groups[signatures.of(node)].append(node)
+            groups[signatures.class_of(node)].append(node)
     return [_template(groups[number]) for number in sorted(groups)]
 
 
@@ -78,7 +79,7 @@ def _folded(layers: list[Node]) -> Iterator[Node]:
             end = start + period
             while keys[end : end + period] == keys[start : start + period]:
                 end += period
-            if end - start >= max(MIN_FOLDED_LAYERS, 3 * period):
+            if end - start >= max(MIN_FOLDED_LAYERS, 2 * period):
                 parts = (layers[i : i + period] for i in range(start, end, period))
                 yield from (part[0] if period == 1 else Chain(part) for part in parts)
                 start = end
@@ -95,9 +96,9 @@ def _chain_uses(root: Block, signatures: Signatures, shortcuts: set[Node | None]
     while pending:
         node = pending.pop()
         if isinstance(node, Block):
-            if node is not root and signatures.of(node) in written:
+            if node is not root and signatures.class_of(node) in written:
                 continue
-            written.add(None if node is root else signatures.of(node))
+            written.add(None if node is root else signatures.class_of(node))
         elif isinstance(node, Chain) and node not in shortcuts and not node.keys:
             is_plain = all(isinstance(layer, Layer) for layer in node.layers)
             uses[signatures.of(node)] += 1 if is_plain and len(node.layers) > 1 else 0
@@ -105,26 +106,40 @@ def _chain_uses(root: Block, signatures: Signatures, shortcuts: set[Node | None]
     return uses
 
 
-def _body_slots(node: Block | Chain) -> list[Slot]:
-    """The literals in the constructor of `node`'s class, those of the shortcut last."""
-    members = sorted(node.members().items(), key=lambda entry: _is_shortcut(node, entry[1]))
-    return [slot for _, member in members for slot in slots(member)]
-
-
-def _is_shortcut(node: Block | Chain, member: Node) -> bool:
-    return isinstance(node, Block) and node.shortcut is not None and node.shortcut.callee is member
+def _body_slots(node: Block | Chain) -> dict[Hashable, list[Slot]]:
+    """The literals in `node`'s class, by the part that they are in. Some instances lack a part."""
+    if isinstance(node, Chain):
+        return {"main": [slot for layer in node.layers for slot in slots(layer)]}
+    variation, shortcut = node.variation, node.shortcut and node.shortcut.callee
+    apart = [shortcut, variation and variation.member]
+    main = [slot for part in node.members().values() if part not in apart for slot in slots(part)]
+    parts: dict[Hashable, list[Slot]] = {"main": main}
+    if variation and variation.kind == "recursion":
+        parts["core"] = list(slots(variation.options[0]))
+    elif variation and variation.kind == "choice":
+        parts[node.arguments[variation.parameter]] = list(slots(variation.member))
+    if (skip := projection(node)) is not None:
+        parts["shortcut"] = list(slots(skip))
+    return parts | {"forward": setting_slots(node)}
 
 
 def _template(instances: list[Block | Chain]) -> Template:
     projecting = [isinstance(node, Block) and projection(node) is not None for node in instances]
-    model = instances[projecting.index(True) if any(projecting) else 0]
-    rows = [[holder.arguments[name] for holder, name in _body_slots(node)] for node in instances]
-    by_slot: Iterator[tuple[Any, ...]] = itertools.zip_longest(*rows, fillvalue=ABSENT)
+    first = projecting.index(True) if any(projecting) else 0
+    template = Template(instances[first])
+    bodies = [_body_slots(node) for node in instances]
+    written: dict[Hashable, list[Slot]] = {}
+    for node, body in [(instances[first], bodies[first]), *zip(instances, bodies, strict=True)]:
+        written |= {part: found for part, found in body.items() if part not in written}
+        if isinstance(node, Block) and node.variation and node.variation.kind == "choice":
+            choice = node.arguments[node.variation.parameter]
+            template.choices.setdefault(choice, node.variation.member)
     literals = [
-        SlotValues(slot, row) for slot, row in zip(_body_slots(model), by_slot, strict=True)
+        SlotValues(slot, tuple(value_of(b[part][i]) if part in b else ABSENT for b in bodies))
+        for part in sorted(written, key=["shortcut", "forward"].__contains__)
+        for i, slot in enumerate(written[part])
     ]
-    template = Template(model)
-    arguments = choose_parameters(template, literals, projecting)
+    arguments = choose_parameters(template, instances, literals, projecting)
     for index, node in enumerate(instances):
         node.template = template
         node.arguments = {name: values[index] for name, values in arguments.items()}

@@ -1,7 +1,7 @@
-"""Names modules and classes: by the author's name, or by what they are.
+"""Names the members of each module: by the author's name, or by what they are.
 
-Before:  a class without a name, which holds two convolutions and a skip path
-After:   class ResidualBlock, with self.conv1, self.conv2 and self.shortcut
+Before:  a block that holds two convolutions and a skip path
+After:   self.conv1, self.conv2 and self.shortcut
 """
 
 import builtins
@@ -19,11 +19,11 @@ from migrate.conversion.ir.nodes import (
     Node,
     Op,
     Statement,
-    Template,
     all_nodes,
+    shapes_of,
     walk,
 )
-from migrate.conversion.passes.residuals import projection
+from migrate.conversion.ir.regions import is_concatenation
 from migrate.support.python_source import identifier
 
 # The first match in a class's name decides.
@@ -47,7 +47,7 @@ _KINDS = {
     "ReLU": "relu",
     "Criterion": "criterion",
 }
-_MODULE_ATTRIBUTES = {*dir(nn.Sequential), *vars(nn.Module()), "forget"}
+_MODULE_ATTRIBUTES = {*dir(nn.Sequential), *vars(nn.Module()), "forget", "zero_state", "unroll"}
 RESERVED_VARIABLES = {*dir(builtins), "self", "torch", "nn", "F", "math"}
 
 
@@ -75,14 +75,15 @@ def name_members(root: Block) -> None:
         if isinstance(node, Block):
             _name_attributes(node, signatures)
         elif isinstance(node, Chain) and any(layer.name for layer in node.layers):
-            node.keys = _names(node.layers, [_kind(layer) for layer in node.layers])
+            node.keys = _names(node.layers, [kind_of(layer) for layer in node.layers])
 
 
 def _name_attributes(block: Block, signatures: Signatures) -> None:
     _agree_on_inplace(block)
     groups: dict[Hashable, list[tuple[Statement, Node]]] = {}
     for statement, node in block.calls():
-        key = statement if statement is block.shortcut else _identity(node, signatures)
+        is_apart = statement in (block.shortcut, block.variation and block.variation.call)
+        key = statement if is_apart else _identity(node, signatures)
         groups.setdefault(key, []).append((statement, node))
     firsts = [calls[0] for calls in groups.values()]
     kinds = [_role(block, statement, node, len(groups)) for statement, node in firsts]
@@ -121,8 +122,10 @@ def _names(nodes: list[Node], kinds: list[str]) -> list[str]:
 def _role(block: Block, statement: Statement, node: Node, members: int) -> str:
     if statement is block.shortcut:
         return "shortcut"
+    if block.variation and statement is block.variation.call:
+        return "inner" if block.role == "nest" else kind_of(block.variation.options[0])
     if not isinstance(node, Chain):
-        return _kind(node)
+        return kind_of(node)
     if block.role in ("branches", "dense") and len(block.parameters) == 1:
         return "branch" if members > 1 else "layers"
     if block.role == "residual":
@@ -133,63 +136,37 @@ def _role(block: Block, statement: Statement, node: Node, members: int) -> str:
         return "body" if is_main else "layers"
     if members == 1:
         return "layers"
-    if all(isinstance(layer, Block) for layer in node.layers):
+    if _holds_only_blocks(node):
         return "layer"
-    kinds = {_kind(layer) for _, layer in walk(node)}
+    kinds = {kind_of(layer) for _, layer in walk(node)}
     has_head = any(s.calls(nn.Flatten) for s in block.statements)
     if has_head and ("fc" in kinds) != ("conv" in kinds):
         return "classifier" if "fc" in kinds else "features"
     return "layers"
 
 
-def _kind(node: Node) -> str:
-    if not isinstance(node, Layer):
+def _holds_only_blocks(node: Node) -> bool:
+    return (
+        all(map(_holds_only_blocks, node.layers))
+        if isinstance(node, Chain)
+        else isinstance(node, Block)
+    )
+
+
+def kind_of(node: Node) -> str:
+    if isinstance(node, Layer):
+        name = node.module_class.__name__
+    elif isinstance(node, Block) and node.role in ("cell", "nest"):
+        name = node.container if node.role == "cell" else nest_name(node)
+    else:
         return "block" if isinstance(node, Block) else "layers"
-    name = node.module_class.__name__
     kind = next((kind for part, kind in _KINDS.items() if part in name), None)
     return kind or identifier(re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", name).lower())
 
 
-def class_names(templates: list[Template]) -> list[str]:
-    """Of two residual classes, the one that always changes the skip path says so."""
-    names = [_class_name(template) for template in templates]
-    counts = Counter(names)
-    return [
-        f"Projection{name.removeprefix('Residual')}" if counts[name] > 1 and _projects(t) else name
-        for name, t in zip(names, templates, strict=True)
-    ]
-
-
-def _projects(template: Template) -> bool:
-    model = template.model
-    return isinstance(model, Block) and projection(model) is not None and not template.projects_if
-
-
-def _class_name(template: Template) -> str:
-    model = template.model
-    layers = [node for _, node in walk(model) if isinstance(node, Layer)]
-    classes = [layer.module_class for layer in layers]
-    if isinstance(model, Chain):
-        if any(issubclass(kind, nn.modules.conv._ConvTransposeNd) for kind in classes):
-            return "UpBlock"
-        has_conv = any(issubclass(kind, nn.modules.conv._ConvNd) for kind in classes)
-        return "ConvBlock" if has_conv else "LinearBlock" if nn.Linear in classes else "Block"
-    main = [node for name, node in model.members().items() if name.startswith("conv")]
-    if any(issubclass(kind, nn.modules.pooling._MaxUnpoolNd) for kind in classes):
-        return "UpBlock"
-    if model.role == "residual":
-        if any(layer.arguments.get("return_indices") for layer in layers):
-            return "DownBlock"
-        narrows = len(main) == 3 and main[0].arguments.get("kernel_size") == 1
-        return "Bottleneck" if narrows else "ResidualBlock"
-    branches = list(model.members().values())
-    if model.role == "branches" and all(isinstance(b, Chain) and _has_linear(b) for b in branches):
-        return "Heads"
-    if any(statement.calls(nn.Sigmoid) for statement in model.statements):
-        return "GatedBlock"
-    names = {"dense": "DenseLayer", "branches": "InceptionBlock", "shortcut": "Shortcut"}
-    return names.get(model.role, model.container)
-
-
-def _has_linear(chain: Chain) -> bool:
-    return any(isinstance(node, Layer) and node.module_class is nn.Linear for node in chain.layers)
+def nest_name(block: Block) -> str:
+    assert block.variation is not None
+    outer, inner = (shapes_of(node)[0] or () for node in (block, block.variation.member))
+    if inner[2:] >= outer[2:]:
+        return "NestedBlock"
+    return "UNetBlock" if any(map(is_concatenation, block.statements)) else "Hourglass"

@@ -16,14 +16,16 @@ from migrate.conversion.ir.nodes import (
     Chain,
     Layer,
     Node,
-    Operand,
     Program,
     Scope,
     Statement,
     Variable,
+    all_nodes,
 )
+from migrate.conversion.ir.regions import count_reads, inputs_of, links, outputs_of
 from migrate.conversion.passes.residuals import recognise_role
-from migrate.conversion.passes.simplify import count_reads, simplify
+from migrate.conversion.passes.simplify import simplify
+from migrate.conversion.passes.variations import nested_regions
 from migrate.shims.layers.containers import Concat, Sequential
 from migrate.shims.layers.graph import Graph
 
@@ -33,6 +35,8 @@ MAX_CONNECTIONS = 3
 MAX_RUN_IN_MODEL = 6
 MAX_RUN_IN_BLOCK = 12
 MAX_STAGES = 8
+# A repeated part that also gives a side output is a module from this many statements.
+MIN_STATEMENTS_IN_STAGE = 5
 
 
 def as_block(program: Program) -> Block:
@@ -50,9 +54,9 @@ def as_node(program: Program) -> Node:
     """The child of a copied layer, which takes and gives what the shim did."""
     simplify(program)
     statements = _Structurer(program).structure(program.body, is_top=True)
-    links = _links(statements, program.parameters, program.result)
-    if links is not None:
-        return links[0] if len(links) == 1 else Chain(links)
+    layers = links(statements, program.parameters, program.result)
+    if layers is not None:
+        return layers[0] if len(layers) == 1 else Chain(layers)
     return Block(program.parameters, statements, program.result)
 
 
@@ -60,6 +64,7 @@ class _Structurer:
     def __init__(self, program: Program) -> None:
         self.reads = count_reads(list(program.body.statements()), program.result)
         self.signatures = Signatures()
+        self.uses = _parameter_uses(list(program.body.statements()))
 
     def structure(self, scope: Scope, is_top: bool = False) -> list[Statement]:
         """The scope's statements, with the parts that are worth it made into modules."""
@@ -73,24 +78,28 @@ class _Structurer:
             inner = self.structure(item, wraps_all)
             statements += inner if wraps_all else self._outlined_if_useful(item, inner)
         if isinstance(scope.container, Graph):
-            statements = _depth_first(statements, self._outputs(statements))
+            statements = self._outline_nests(_depth_first(statements, self._outputs(statements)))
         if isinstance(scope.container, Graph | Sequential):
             statements = self._outline_repeats(statements)
         return statements
 
     def group_runs(self, statements: list[Statement], longest: int) -> list[Statement]:
-        """Gather long straight runs into chains, split at stages and where maps are flattened."""
+        """Gather long straight runs into chains, split at stages, flattening and tied trunks."""
         many_stages = sum(map(_is_stage, statements)) > MAX_STAGES
         runs: list[list[Statement]] = []
-        is_open = False
+        is_open, was_tied = False, None
         for statement in statements:
             apart = statement.calls(nn.Flatten) or (_is_stage(statement) and not many_stages)
             joins = statement.is_link and not apart
             x = runs[-1][-1].targets[0] if is_open and joins else None
-            if x is not None and statement.args[0] is x and self.reads[x] == 1:
+            is_tied = self._is_tied(statement)
+            same_trunk = {is_tied, was_tied} != {True, False}
+            if x is not None and statement.args[0] is x and self.reads[x] == 1 and same_trunk:
                 runs[-1].append(statement)
+                was_tied = was_tied if is_tied is None else is_tied
             else:
                 runs.append([statement])
+                was_tied = is_tied
             is_open = joins
         grouped: list[Statement] = []
         for run in runs:
@@ -104,14 +113,15 @@ class _Structurer:
         calls = [s.callee for s in inner if isinstance(s.callee, Node)]
         if len(inner) == len(calls) == 1:
             calls[0].name = calls[0].name or name
-        inputs, outputs = _inputs(inner), self._outputs(inner)
+        inputs, outputs = inputs_of(inner), self._outputs(inner)
         if (
             not isinstance(scope.container, Sequential | Concat | Graph)
             or len(inner) < 2
             or not calls
             or max(len(inputs), len(outputs)) > MAX_CONNECTIONS
             or any(v.annotation not in ("Tensor", "torch.Size") for v in [*inputs, *outputs])
-            or (_is_straight(inner) and _links(inner, inputs, outputs[0]) is None)
+            or self._holds_a_trunk(inner)
+            or (_is_straight(inner) and links(inner, inputs, outputs[0]) is None)
         ):
             return inner
         call = self._outline(inner, name)
@@ -119,8 +129,19 @@ class _Structurer:
             call.callee.container = type(scope.container).__name__
         return [call]
 
+    def _is_tied(self, statement: Statement) -> bool | None:
+        """Whether another call uses all its parameters too. None if it has none."""
+        own = _parameter_uses([statement])
+        return all(self.uses[tensor] > count for tensor, count in own.items()) if own else None
+
+    def _holds_a_trunk(self, statements: list[Statement]) -> bool:
+        """A tied trunk can be one module called twice only if nothing wraps it with its head."""
+        tied = [statement for statement in statements if self._is_tied(statement)]
+        has_trunk = any(not isinstance(statement.callee, Layer) for statement in tied)
+        return has_trunk and any(self._is_tied(statement) is False for statement in statements)
+
     def _outline(self, statements: list[Statement], name: str | None = None) -> Statement:
-        inputs = _inputs(statements)
+        inputs = inputs_of(statements)
         # The main result comes first, before indices and sizes.
         outputs = sorted(self._outputs(statements), key=lambda v: v.shape is None or bool(v.hint))
         inside = count_reads(statements, [])
@@ -135,26 +156,33 @@ class _Structurer:
         self, statements: list[Statement], inputs: list[Variable], outputs: list[Variable]
     ) -> Node:
         result = outputs[0] if len(outputs) == 1 else tuple(outputs)
-        links = _links(statements, inputs, result)
-        if links is not None:
-            return Chain(links)
+        layers = links(statements, inputs, result)
+        if layers is not None:
+            return Chain(layers)
         block = Block(inputs, self.group_runs(statements, MAX_RUN_IN_BLOCK), result)
         recognise_role(block)
         return block
 
     def _outputs(self, statements: list[Statement]) -> list[Variable]:
-        inside = count_reads(statements, [])
-        return [v for s in statements for v in s.targets if self.reads[v] > inside[v]]
+        return outputs_of(statements, self.reads)
+
+    def _outline_nests(self, statements: list[Statement]) -> list[Statement]:
+        for region in nested_regions(statements, self.reads):
+            start, stop = statements.index(region[0]), statements.index(region[-1]) + 1
+            call = self._outline(statements[start:stop])
+            statements = [*statements[:start], call, *statements[stop:]]
+        return statements
 
     def _outline_repeats(self, statements: list[Statement]) -> list[Statement]:
         """Find the branching parts that the author repeated without wrapping them."""
         segments = self._segments(statements)
         keys: list[int | None] = []
         for segment in segments:
-            inputs, outputs = _inputs(segment), self._outputs(segment)
-            is_part = len(inputs) == len(outputs) == 1 and len(segment) > 1
+            inputs, outputs = inputs_of(segment), self._outputs(segment)
+            is_stage = len(outputs) == 2 and len(segment) >= MIN_STATEMENTS_IN_STAGE
+            is_part = len(inputs) == 1 and (is_stage or (len(outputs) == 1 and len(segment) > 1))
             if is_part and any(map(_is_module_call, segment)):
-                keys.append(self.signatures.of(Block(inputs, segment, outputs[0])))
+                keys.append(self.signatures.of(Block(inputs, segment, outputs)))
             else:
                 keys.append(None)
         counts = Counter(keys)
@@ -167,24 +195,23 @@ class _Structurer:
         ]
 
     def _segments(self, statements: list[Statement]) -> list[list[Statement]]:
-        """Cut wherever a single tensor carries everything that is needed later."""
-        remaining = count_reads(statements, self._outputs(statements))
-        live = set(_inputs(statements))
+        """Cut wherever a single tensor carries everything that the later statements need."""
+        remaining = count_reads(statements, [])
+        live = set(inputs_of(statements))
         segments: list[list[Statement]] = [[]]
         for statement in statements:
             segments[-1].append(statement)
             remaining.subtract(statement.reads())
-            live -= {variable for variable in statement.reads() if remaining[variable] <= 0}
-            live.update(statement.targets)
-            if len(live) == 1 and statement.targets[0].shape is not None:
+            live = {variable for variable in (*live, *statement.targets) if remaining[variable] > 0}
+            if live == {statement.targets[0]} and statement.targets[0].shape is not None:
                 segments.append([])
         return [segment for segment in segments if segment]
 
 
-def _inputs(statements: list[Statement]) -> list[Variable]:
-    defined = {target for statement in statements for target in statement.targets}
-    reads = (variable for statement in statements for variable in statement.reads())
-    return [variable for variable in dict.fromkeys(reads) if variable not in defined]
+def _parameter_uses(statements: list[Statement]) -> Counter[int]:
+    callees = (s.callee for s in statements if isinstance(s.callee, Node))
+    layers = (node for callee in callees for node in all_nodes(callee) if isinstance(node, Layer))
+    return Counter(id(x) for layer in layers for x in layer.tensors.values() if x.requires_grad)
 
 
 def _is_module_call(item: Statement | Scope) -> bool:
@@ -201,18 +228,6 @@ def _is_straight(statements: list[Statement]) -> bool:
 def _is_stage(statement: Statement) -> bool:
     chain = statement.callee
     return isinstance(chain, Chain) and not all(isinstance(node, Layer) for node in chain.layers)
-
-
-def _links(
-    statements: list[Statement], inputs: list[Variable], result: Operand
-) -> list[Node] | None:
-    """The modules, if the statements do nothing but feed each one's output to the next."""
-    if len(inputs) != 1 or not all(statement.is_link for statement in statements):
-        return None
-    flow = [*inputs, *(statement.targets[0] for statement in statements)]
-    if flow != [*(statement.args[0] for statement in statements), result]:
-        return None
-    return [statement.callee for statement in statements if isinstance(statement.callee, Node)]
 
 
 def _depth_first(statements: list[Statement], outputs: list[Variable]) -> list[Statement]:

@@ -17,24 +17,30 @@ from migrate.conversion.ir.nodes import (
     all_nodes,
     substitute,
 )
-from migrate.conversion.passes.simplify import count_reads
+from migrate.conversion.ir.regions import count_reads, is_concatenation, is_sum, spelled_out
 
 # A longer main path stays an nn.Sequential.
 MAX_SPELLED_OUT = 12
-_JOINS = ("torch.cat", "cat_centered")
-_SUM = Op("operator", "+")
 
 
 def recognise_role(block: Block) -> None:
-    sums = [s for s in block.statements if s.callee == _SUM and len(s.reads()) == 2]
-    joins = [s for s in block.statements if isinstance(s.callee, Op) and s.callee.name in _JOINS]
+    sums = list(filter(is_sum, block.statements))
+    joins = list(filter(is_concatenation, block.statements))
     if len(sums) == 1 and _lay_out_residual(block, sums[0]):
         block.role = "residual"
-    elif joins and not sums:
-        if block.parameters[0] in joins[-1].reads():
+    elif joins and not sums and len(block.parameters) == 1:
+        [x], last = block.parameters, block.statements[-1]
+        readers = [s for s in block.statements if x in s.reads()]
+        if x in joins[-1].reads() and last is joins[-1]:
             block.role = "dense"
-        elif len(block.calls()) > 1:
+        elif len(readers) > 1 and len(block.calls()) > 1 and _ends_with(block, joins[-1]):
             block.role = "branches"
+
+
+def _ends_with(block: Block, join: Statement) -> bool:
+    """Whether no more than a norm and an activation follow."""
+    after = block.statements[block.statements.index(join) + 1 :]
+    return len(after) <= 2 and all(isinstance(statement.callee, Layer) for statement in after)
 
 
 def is_identity(node: Node | Op) -> bool:
@@ -76,8 +82,7 @@ def _lay_out_residual(block: Block, total: Statement) -> bool:
         block.shortcut = side
     if block.shortcut is not None:
         block.statements.insert(block.statements.index(total), block.shortcut)
-    if isinstance(chain := producer[main].callee, Chain):
-        _spell_out(block, producer[main], chain)
+    spell_out(block, producer[main])
     return True
 
 
@@ -98,14 +103,11 @@ def _is_simple(callee: Node | Op) -> bool:
     return not any(isinstance(node, Block) and node.shortcut for node in nodes)
 
 
-def _spell_out(block: Block, call: Statement, chain: Chain) -> None:
-    layers = [layer for layer in chain.layers if isinstance(layer, Layer)]
-    if len(layers) < len(chain.layers) or len(layers) > MAX_SPELLED_OUT or chain.name:
+def spell_out(block: Block, call: Statement) -> None:
+    """Put its layers in place of a short, plain chain."""
+    chain = call.callee
+    if not isinstance(chain, Chain) or len(chain.layers) > MAX_SPELLED_OUT:
         return
-    flow = [call.args[0], *(Variable(call.targets[0].shape) for _ in layers[1:])]
-    targets = [*flow[1:], call.targets[0]]
-    position = block.statements.index(call)
-    block.statements[position : position + 1] = [
-        Statement([target], layer, [x], shim=layer.shim)
-        for layer, x, target in zip(layers, flow, targets, strict=True)
-    ]
+    if all(isinstance(layer, Layer) for layer in chain.layers):
+        position = block.statements.index(call)
+        block.statements[position : position + 1] = spelled_out(call)

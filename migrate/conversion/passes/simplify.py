@@ -5,26 +5,23 @@ After:   h, c = state; y = 1.0 - c
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 from torch import nn
 
 from migrate.conversion.ir.nodes import Layer, Op, Operand, Program, Statement, Variable, variables
+from migrate.conversion.ir.regions import count_reads
 
 # Their backward does not read their output, and their output is never their input.
 _SAFE_TO_OVERWRITE = (nn.Linear, nn.modules.conv._ConvNd, nn.modules.batchnorm._BatchNorm)
 _POINTWISE = (nn.ReLU, nn.LeakyReLU, nn.Tanh, nn.Sigmoid, nn.ELU, nn.Hardtanh, nn.Threshold)
 
 
-def count_reads(statements: list[Statement], result: Operand) -> Counter[Variable]:
-    return Counter([*variables(result), *(v for s in statements for v in s.reads())])
-
-
 def simplify(program: Program) -> None:
     drop_unread(program)
     _unpack_lists(program)
     _cancel_inverse_moves(program)
-    _tidy_constants(program)
+    tidy_constants(program)
     _flatten_before_linear(program)
     _restore_inplace(program)
 
@@ -101,7 +98,7 @@ def _undoes(second: Statement, first: Statement) -> bool:
     return [there[axis] for axis in back] == list(range(len(there)))
 
 
-def _tidy_constants(program: Program) -> None:
+def tidy_constants(program: Program) -> None:
     """`x + -1.0` becomes `x - 1.0`, and `x * -1.0 + 1.0` becomes `1.0 - x`. Both are exact."""
     statements = list(program.body.statements())
     negated = {

@@ -11,6 +11,9 @@ from migrate.numerics.tolerances import SAME_WEIGHT, SIMILAR_WEIGHT
 from migrate.parity.capture.fingerprints import digest_of, sketch_distances, sketch_of
 from migrate.parity.capture.trace import Call, Weight
 
+# An LSTM has four gates.
+_MOST_STACKED = 4
+
 
 @dataclass(frozen=True)
 class WeightPair:
@@ -19,6 +22,8 @@ class WeightPair:
     name: str
     # The same numbers in another order, such as a transposed matrix or reordered gates.
     is_rearranged: bool = False
+    # Where the old weight is in the new, if that stacks several, as nn.LSTMCell does its gates.
+    rows: range | None = None
 
 
 class WeightIndex:
@@ -62,12 +67,30 @@ class WeightIndex:
             named = [pair for pair in twins if pair.name == pair.old.name]
             if len(choice := named or (twins if tensor in self._distinctive else [])) == 1:
                 found.setdefault(tensor, choice[0])
+        unpaired = [x for x in self._names if x in self._distinctive and not self._twins[x]]
+        stacked = [pair for tensor in unpaired for pair in self._stacked_in(tensor)]
         # weight_norm starts from a copy of the weight, whose gradient is not the weight's.
         return [
             pair
-            for pair in found.values()
+            for pair in (*found.values(), *stacked)
             if not (pair.name in self._indirect and short(pair.old.name) in ("weight", "bias"))
         ]
+
+    def _stacked_in(self, tensor: Tensor) -> list[WeightPair]:
+        """The old weights that, one below the other, make up this one."""
+        for count in range(2, _MOST_STACKED + 1):
+            if not isinstance(tensor, nn.Parameter) or not tensor.dim() or len(tensor) % count:
+                continue
+            height, pairs = len(tensor) // count, []
+            olds = [old for old in self._by_count[tensor.numel() // count] if old.is_parameter]
+            for start in range(0, len(tensor), height) if olds else ():
+                digest = digest_of(tensor.detach()[start : start + height].cpu().flatten())
+                if len(same := [old for old in olds if old.value.digest == digest]) == 1:
+                    rows = range(start, start + height)
+                    pairs.append(WeightPair(same[0], self._names[tensor], rows=rows))
+            if len({pair.old for pair in pairs}) == count:
+                return pairs
+        return []
 
     def _like(self, tensor: Tensor) -> list[Weight]:
         is_parameter = isinstance(tensor, nn.Parameter)

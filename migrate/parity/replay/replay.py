@@ -267,6 +267,9 @@ class _Pass:
 
     def observe_weight(self, pair: WeightPair, aspect: Aspect, new: Tensor) -> None:
         result: Stored | None = self.twin(pair.old).result
+        name = pair.name
+        if (rows := pair.rows) is not None:
+            new, name = new[rows.start : rows.stop], f"{name}[{rows.start}:{rows.stop}]"
         if result is None or result.shape.numel() != new.numel():
             return
         if pair.is_rearranged:
@@ -274,7 +277,7 @@ class _Pass:
         else:
             shape = new.shape
             old = Stored(lambda: result.load().reshape(shape), shape)
-        key = Key(MODEL, aspect, pair.name)
+        key = Key(MODEL, aspect, name)
         if not pair.is_rearranged and result.is_identical_to(new):
             self.note_identical(key, old, new)
         else:
