@@ -24,6 +24,7 @@ generated: $(READY)
 
 benchmarks: $(READY)
 	$(BIN)/python -m benchmarks.conversion
+	$(BIN)/python -m benchmarks.inference
 	$(BIN)/python -m benchmarks.reading
 	$(BIN)/python -m benchmarks.correlation
 	$(BIN)/python -m benchmarks.parity

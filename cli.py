@@ -118,7 +118,7 @@ plugin_option = click.option(
     "--plugin", "plugins", multiple=True, type=PATH, help="A Python file with your own layers."
 )
 input_option = click.option(
-    "--input", "input_file", type=PATH, help="An input, as .t7, .npy, .pt or .safetensors."
+    "--input", "input_file", type=PATH, help="An input: .t7, .npy, .pt, .safetensors, PNG or JPEG."
 )
 input_shape_option = click.option(
     "--input-shape",
@@ -156,6 +156,7 @@ def inspect(file: Path, key: str | None, plugins: tuple[Path, ...], full: bool) 
 @click.argument("files", nargs=-1, required=True, type=PATH)
 @click.option("-o", "--out", type=PATH, help="The folder to write. [default: ./<stem>_pytorch]")
 @key_option
+@click.option("--all-models", is_flag=True, help="Convert every model in a checkpoint.")
 @input_shape_option
 @input_option
 @plugin_option
@@ -168,7 +169,7 @@ def inspect(file: Path, key: str | None, plugins: tuple[Path, ...], full: bool) 
     "exports",
     multiple=True,
     type=click.Choice(["pt2", "onnx"]),
-    help="Also write the model in this format, with a dynamic batch size.",
+    help="Also write the model in this format, for any batch size and image size.",
 )
 @reporting
 def convert(files: tuple[Path, ...], out: Path | None, **options: Any) -> "Report":
@@ -206,7 +207,7 @@ def skeleton(file: Path, out: Path, key: str | None, force: bool) -> "Report":
 @input_shape_option
 @target_option
 @plugin_option
-@click.option("--weights", type=PATH, help="A state dict to load into the port.")
+@click.option("--weights", type=PATH, help="A state dict, .t7 or flat vector for the port.")
 @click.option(
     "--map", "pairs", multiple=True, type=pair, metavar="NEW=OLD", help="Pair two layers."
 )

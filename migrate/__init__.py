@@ -22,6 +22,7 @@ __all__ = [
     "load",
     "load_lua",
     "load_module",
+    "load_weights",
     "save",
 ]
 
@@ -34,6 +35,7 @@ _HOMES = {
     "load_lua": "migrate.compat",
     "load": "migrate.loaders.load",
     "load_module": "migrate.models",
+    "load_weights": "migrate.weights",
     "save": "migrate.loaders.t7.writer",
 }
 
@@ -45,6 +47,7 @@ if TYPE_CHECKING:
     from migrate.models import load_module
     from migrate.parity.check import assert_parity, check
     from migrate.parity.report import ParityReport
+    from migrate.weights import load_weights
 else:
 
     def __getattr__(name: str) -> Any:

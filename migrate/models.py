@@ -21,13 +21,13 @@ def load_module(source: Any, key: str | None = None) -> Shim:
     """
     built = load_built(source, key)
     for note in built.notes:
-        warnings.warn(f"{_label(source)}: {note}", MigrateWarning, stacklevel=2)
+        warnings.warn(f"{label_of(source)}: {note}", MigrateWarning, stacklevel=2)
     return built.model
 
 
 def load_built(source: Any, key: str | None) -> Built:
     """The shims of the model at `key`, with what was learnt in building them."""
-    is_path, file = isinstance(source, str | os.PathLike), _label(source)
+    is_path, file = isinstance(source, str | os.PathLike), label_of(source)
     root = lua_value(load_file(source)) if is_path else as_lua(adopt(source))
     return build(find_model(root, key, file).source, file, warn=False)
 
@@ -37,5 +37,5 @@ def lua_value(loaded: LoadedFile) -> Any:
     return as_lua(loaded.value) if loaded.is_pytorch else loaded.value
 
 
-def _label(source: Any) -> str:
+def label_of(source: Any) -> str:
     return str(source) if isinstance(source, str | os.PathLike) else "the loaded value"

@@ -59,8 +59,17 @@ def find_modules(root: Any) -> list[Found]:
     return found
 
 
+def find_models(root: Any) -> list[Found]:
+    return _models(find_modules(root))
+
+
+def _models(modules: list[Found]) -> list[Found]:
+    """A criterion counts only if there is no model."""
+    return [found for found in modules if not _is_criterion(found.source)] or modules
+
+
 def find_model(root: Any, key: str | None, file: str) -> Found:
-    """The module at `key`, or the only model. A criterion counts only if there is no model."""
+    """The module at `key`, or the only model."""
     modules = find_modules(root)
     if key is not None:
         for found in modules:
@@ -71,7 +80,7 @@ def find_model(root: Any, key: str | None, file: str) -> Found:
             return Found(str(key), value)
         choices = f"Give one of these with --key:\n{_listing(modules)}" if modules else ""
         raise MigrateError(f"{file}: there is no model at {key!r}. {choices or 'It holds none.'}")
-    models = [found for found in modules if not _is_criterion(found.source)] or modules
+    models = _models(modules)
     if not models:
         raise MigrateError(
             f"{file}: it holds no Torch7 model. See what it holds with `migrate inspect`, "
@@ -79,7 +88,8 @@ def find_model(root: Any, key: str | None, file: str) -> Found:
         )
     if len(models) > 1:
         raise MigrateError(
-            f"{file}: it holds {len(models)} models. Choose one with --key:\n{_listing(models)}"
+            f"{file}: it holds {len(models)} models. Choose one with --key:\n{_listing(models)}\n"
+            "`convert --all-models` converts up to 100 in one run."
         )
     return models[0]
 

@@ -44,6 +44,8 @@ def assert_trains_like_shims(model, source, x):
         module.eval()
         before = list(leaves(run()))
         sum(y.sin().sum() for y in before).backward()
-        torch.optim.SGD([p for p in module.parameters() if p.requires_grad], lr=0.01).step()
+        trained = [p for p in module.parameters() if p.requires_grad]
+        torch.nn.utils.clip_grad_norm_(trained, 1.0)
+        torch.optim.SGD(trained, lr=0.1).step()
         results.append([*before, *leaves(run())])
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)

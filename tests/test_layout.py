@@ -14,8 +14,9 @@ REGISTRIES = {"migrate.codemods.rules", "migrate.shims.layers"}
 # Each may import only those after it.
 ORDERS = {
     "migrate": "__main__ cli codemods conversion parity inspection legacy compat plugins inputs "
-    "models numerics shims loaders support errors",
-    "migrate.conversion": "batch convert model output codegen frontend passes ir report options",
+    "weights models numerics shims loaders support errors",
+    "migrate.conversion": "batch jobs convert model output codegen frontend passes ir report "
+    "options",
     "migrate.parity": "check probing comparison caveats record diff report replay results "
     "matching sources capture options",
 }

@@ -13,6 +13,7 @@ from typing import Any
 
 from rich.console import Console
 
+from migrate.conversion.jobs import Job, plan_jobs
 from migrate.conversion.options import ConvertOptions
 from migrate.conversion.report import Conversion
 from migrate.errors import MigrateError
@@ -33,10 +34,12 @@ _WORTH_A_REMARK = ("not verified", "mismatch")
 class Failure:
     source: Path
     error: str
+    key: str | None = None
     exit_status = 2
 
     def to_json(self) -> dict[str, Any]:
-        return {"ok": False, "source": str(self.source), "error": self.error}
+        place = {} if self.key is None else {"key": self.key}
+        return {"ok": False, "source": str(self.source), **place, "error": self.error}
 
 
 Result = Conversion | Failure
@@ -44,52 +47,50 @@ Result = Conversion | Failure
 
 @dataclass(frozen=True)
 class Batch:
-    results: list[Result]
+    results: dict[Job, Result]
 
     @property
     def exit_status(self) -> int:
-        return max(result.exit_status for result in self.results)
+        return max(result.exit_status for result in self.results.values())
 
     def to_json(self) -> dict[str, Any]:
-        return {"ok": not self.exit_status, "files": [result.to_json() for result in self.results]}
+        return {"ok": not self.exit_status, "files": [r.to_json() for r in self.results.values()]}
 
     def show(self, console: Console) -> None:
-        for result in self.results:
-            for remark in _remarks(result):
+        for job, result in self.results.items():
+            for remark in _remarks(job, result):
                 console.print(printable(remark))
         rows = [
-            (str(r.source), _verdict(r), str(r.folder) if isinstance(r, Conversion) else "")
-            for r in self.results
+            (_label(job), _verdict(r), str(r.folder) if isinstance(r, Conversion) else "")
+            for job, r in self.results.items()
         ]
         console.print()
         print_table(console, [("File", "Result", "Folder"), *rows])
-        counts = Counter(map(_verdict, self.results))
+        counts = Counter(map(_verdict, self.results.values()))
         console.print(", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
 
 
 def convert_files(
     files: Sequence[Path], out: Path | None, options: ConvertOptions, progress: Progress
 ) -> Report:
-    if options.input_file is not None and options.input_shapes:
-        raise MigrateError("--input and --input-shape both give the input. Leave one out.")
-    if len(files) == 1:
+    jobs = plan_jobs(files, out, options)
+    if len(files) == len(jobs) == 1 and jobs[0].key is None:
         from migrate.conversion.convert import convert_file
 
-        return convert_file(files[0], out or Path(_folder_name(files[0])), options, progress)
-    jobs = dict(zip(dict.fromkeys(files), _folders(list(dict.fromkeys(files)), out), strict=True))
-    options = replace(options, other_inputs=tuple(jobs))
+        return convert_file(files[0], jobs[0].folder, options, progress)
+    options = replace(options, other_inputs=tuple(files))
     workers = min(len(jobs), usable_cores())
     is_large = len(jobs) >= MIN_PARALLEL_FILES or sum(map(_size, jobs)) >= MIN_PARALLEL_BYTES
     if workers > 1 and is_large:
         results = _in_parallel(jobs, options, workers, memory_budget())
     else:
-        results = (_convert(file, folder, options) for file, folder in jobs.items())
-    done: dict[Path, Result] = {}
-    progress(f"Converting {len(jobs)} files")
-    for result in results:
-        done[result.source] = result
-        progress(f"Converted {len(done)} of {len(jobs)} files")
-    return Batch([done[file] for file in jobs])
+        results = ((job, _convert(job, options)) for job in jobs)
+    done: dict[Job, Result] = {}
+    progress(f"Converting 1 of {len(jobs)}")
+    for job, result in results:
+        done[job] = result
+        progress(f"Converted {len(done)} of {len(jobs)}")
+    return Batch({job: done[job] for job in jobs})
 
 
 def memory_budget() -> int:
@@ -105,27 +106,28 @@ def memory_budget() -> int:
 
 
 def _in_parallel(
-    jobs: dict[Path, Path], options: ConvertOptions, workers: int, budget: int
-) -> Iterator[Result]:
+    jobs: list[Job], options: ConvertOptions, workers: int, budget: int
+) -> Iterator[tuple[Job, Result]]:
     waiting = deque(sorted(jobs, key=_size, reverse=True))
-    running: dict[Future[Result], tuple[Path, ProcessPoolExecutor]] = {}
+    running: dict[Future[Result], tuple[Job, ProcessPoolExecutor]] = {}
     # A pool for each worker, so that one that is killed takes only its own file with it.
     idle: list[ProcessPoolExecutor] = []
     try:
         while waiting or running:
             while waiting and len(running) < workers:
-                files = [waiting[0], *(file for file, _ in running.values())]
-                if running and sum(map(_memory_needed, files)) > budget:
+                together = [waiting[0], *(job for job, _ in running.values())]
+                if running and sum(map(_memory_needed, together)) > budget:
                     break
-                file, pool = waiting.popleft(), idle.pop() if idle else _worker(workers)
-                running[pool.submit(_convert, file, jobs[file], options)] = file, pool
+                job, pool = waiting.popleft(), idle.pop() if idle else _worker(workers)
+                running[pool.submit(_convert, job, options)] = job, pool
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                file, pool = running.pop(future)
+                job, pool = running.pop(future)
                 if isinstance(future.exception(), BrokenProcessPool):
-                    yield Failure(file, f"{file}: its worker died. Convert it alone.")
+                    died = f"{job.file}: its worker died. Convert it alone."
+                    yield job, Failure(job.file, died, job.key)
                 else:
                     idle.append(pool)
-                    yield future.result()
+                    yield job, future.result()
     finally:
         for pool in [*idle, *(pool for _, pool in running.values())]:
             pool.shutdown(cancel_futures=True)
@@ -140,46 +142,32 @@ def _use_threads(count: int) -> None:
     os.environ.setdefault("OMP_NUM_THREADS", str(count))
 
 
-def _convert(file: Path, folder: Path, options: ConvertOptions) -> Result:
+def _convert(job: Job, options: ConvertOptions) -> Result:
     from migrate.conversion.convert import convert_file
 
+    file, options = job.file, replace(options, key=job.key or options.key)
     try:
         with warnings.catch_warnings(record=True) as caught:
-            conversion = convert_file(file, folder, options)
+            conversion = convert_file(file, job.folder, options)
     except MigrateError as error:
-        return Failure(file, str(error))
+        return Failure(file, str(error), job.key)
     except Exception as error:
-        return Failure(file, f"{file}: {error!r}. That is a bug; convert it alone to see where.")
+        bug = f"{file}: {error!r}. That is a bug; convert it alone to see where."
+        return Failure(file, bug, job.key)
     conversion.written.notes += [str(w.message).removeprefix(f"{file}: ") for w in caught]
     return conversion
 
 
-def _folder_name(file: Path) -> str:
-    return f"{Path(file.name.removesuffix('.gz')).stem}_pytorch"
+def _label(job: Job) -> str:
+    return str(job.file) if job.key is None else f"{job.file} ({job.key})"
 
 
-def _folders(files: list[Path], out: Path | None) -> Iterator[Path]:
-    """Files with one name, from different folders, are told apart by their folder's name."""
-    counts = Counter(_folder_name(file).lower() for file in files)
-    taken = {name for name, count in counts.items() if count == 1}
-    for file in files:
-        name = _folder_name(file)
-        if counts[name.lower()] > 1:
-            base = name = f"{Path(os.path.realpath(file)).parent.name}_{name}"
-            number = 1
-            while name.lower() in taken:
-                number += 1
-                name = f"{base}_{number}"
-            taken.add(name.lower())
-        yield (out or Path()) / name
+def _size(job: Job) -> int:
+    return os.path.getsize(job.file) if os.path.isfile(job.file) else 0
 
 
-def _size(file: Path) -> int:
-    return os.path.getsize(file) if os.path.isfile(file) else 0
-
-
-def _memory_needed(file: Path) -> int:
-    return WORKER_BYTES + BYTES_PER_FILE_BYTE * _size(file)
+def _memory_needed(job: Job) -> int:
+    return WORKER_BYTES + BYTES_PER_FILE_BYTE * _size(job)
 
 
 def _verdict(result: Result) -> str:
@@ -190,9 +178,9 @@ def _verdict(result: Result) -> str:
     return "verified" if result.verified else "not verified" if result.ok else "mismatch"
 
 
-def _remarks(result: Result) -> list[str]:
+def _remarks(job: Job, result: Result) -> list[str]:
     if isinstance(result, Failure):
-        return [f"error: {result.error}"]
+        return [f"error{f' in {job.key}' if job.key else ''}: {result.error}"]
     checks = [c for c in result.written.verifications if c.status in _WORTH_A_REMARK]
     remarks = [*result.written.notes, *(f"{c.subject} {c.status}: {c.message}" for c in checks)]
-    return [one_line(f"{result.source}: {remark}") for remark in remarks]
+    return [one_line(f"{_label(job)}: {remark}") for remark in remarks]

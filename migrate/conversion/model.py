@@ -1,5 +1,6 @@
 """Converts a Torch7 model: the code, the weights, the extras and the verification."""
 
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,10 +19,11 @@ from migrate.conversion.frontend.signature import (
 from migrate.conversion.frontend.tracer import Tracer
 from migrate.conversion.ir.layers import CannotConvert
 from migrate.conversion.ir.literals import docstring_text
-from migrate.conversion.ir.nodes import Block, Layer, Node, Program, all_nodes
+from migrate.conversion.ir.nodes import Block, Layer, Node, Program, all_nodes, variables
 from migrate.conversion.options import ConvertOptions
 from migrate.conversion.output.data import write_data
-from migrate.conversion.output.export import check_available, export
+from migrate.conversion.output.export import Request, export
+from migrate.conversion.output.exporters import check_available
 from migrate.conversion.output.extras import gather_extras
 from migrate.conversion.output.verify import (
     ModelVerifier,
@@ -31,25 +33,32 @@ from migrate.conversion.output.verify import (
 from migrate.conversion.passes.cells import make_cells
 from migrate.conversion.passes.inline import inline_branches
 from migrate.conversion.passes.merge import fold_repeats, merge_blocks, splice_chains
-from migrate.conversion.passes.names import name_members
+from migrate.conversion.passes.names import name_members, numbered
 from migrate.conversion.passes.outline import as_block
 from migrate.conversion.passes.variations import find_variations
 from migrate.conversion.passes.zero_based import count_from_zero
 from migrate.conversion.report import Verification, Written
 from migrate.inputs.examples import ExampleInput, choose_example, nested_shapes, read_input
 from migrate.inputs.meta import on_meta
+from migrate.inputs.pictures import is_picture, picture_note
+from migrate.inputs.sizes import free_sizes
 from migrate.inputs.zero_based import input_hint
 from migrate.loaders.describe import type_name
 from migrate.numerics.seeding import seeded
+from migrate.shims.aliasing import Container
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.builder import Built, build
 from migrate.shims.input_hints import has_ids
 from migrate.shims.lookup import find_model
 from migrate.shims.values import leaves
-from migrate.support.python_source import CONVERTED_FROM_TORCH7
+from migrate.support.python_source import CONVERTED_FROM_TORCH7, identifier
 from migrate.support.terminal import Progress
 from migrate.support.text import listed
 
+_WHY_LONG = (
+    "so model.py is long: it holds Torch7's containers, to take any input. Convert again with "
+    "--input-shape or --input for short code."
+)
 USAGE = [
     "import sys",
     "sys.path.insert(0, FOLDER)",
@@ -67,6 +76,7 @@ class ModelConversion:
         self.options = options
         self.progress = progress
         self.probes: list[dict[str, str]] = []
+        self.exported: dict[str, str] = {}
         check_available(options.exports)
         self.found = find_model(root, options.key, self.file)
         progress("Building the layers")
@@ -92,7 +102,7 @@ class ModelConversion:
             files |= write_data(extras, folder, "extras", self.file)
         verifications = self._verify_and_export(folder)
         for path in sorted(folder.glob("model.*")):
-            files.setdefault(path.name, "exported with a dynamic batch size")
+            files.setdefault(path.name, self.exported.get(path.name, "the export's weights"))
         dtype = type_name(self.built.dtype)
         model = self.found.source.typename + (f" at {key}" if key else "")
         inputs = leaves(self.example.value) if self.example else ()
@@ -107,13 +117,15 @@ class ModelConversion:
             "layers": self.generated.layers,
         }
         summary = f"{model} with {weights.parameter_count:,} {dtype} parameters"
-        notes = [*self.built.notes, *self.generated.notes]
+        notes = [*self.generated.notes, *self.built.notes]
+        if self.example and self.options.input_file and is_picture(self.options.input_file):
+            notes.append(picture_note(self.options.input_file, self.example.value))
         return Written("model", summary, files, USAGE, notes, verifications, details)
 
     def _example(self) -> ExampleInput | None:
         is_criterion = isinstance(self.built.model, Criterion)
         if self.options.input_file is not None:
-            given = read_input(self.options.input_file, with_target=is_criterion)
+            given = read_input(self.options.input_file, self.built, with_target=is_criterion)
         else:
             # `example` has no place for a target, and a criterion's code needs no example.
             given = None if is_criterion else self.options.example
@@ -133,9 +145,17 @@ class ModelConversion:
                     raise CannotConvert(f"--export needs an input, but {checks[0].message}")
                 if checks[0].status != "mismatch":
                     self.progress(f"Exporting to {kind}")
-                    path = folder / f"model.{kind}"
-                    checks.append(export(verifier.converted, verifier.first.input, path))
+                    checks.append(self._export(verifier, folder / f"model.{kind}"))
         return checks + verify_cached(self.built)
+
+    def _export(self, verifier: ModelVerifier, path: Path) -> Verification:
+        assert self.example is not None and verifier.first is not None
+        others = free_sizes(self.built.model, self.example) if self.example.runs_on_meta else []
+        request = Request(verifier.converted, verifier.first.input, others, self.generated.outputs)
+        done = export(request, path)
+        self.exported[path.name] = f"exported, with free axes: {', '.join(done.free_axes)}"
+        self.generated.notes += done.notes
+        return done.verification
 
 
 @dataclass
@@ -145,6 +165,8 @@ class Generated:
     # Each call of a generated module that stands for one legacy layer, in order.
     layers: list[dict[str, Any]]
     notes: list[str]
+    # A name for each tensor that the model returns, as far as they are known.
+    outputs: list[str]
 
 
 def generate(
@@ -164,9 +186,25 @@ def generate(
     weights = plan_weights(root, f"weights.{options.weights_format}")
     notes += _unused_weights(built.model, root)
     heading = docstring_text(title) + CONVERTED_FROM_TORCH7
+    if not (example and example.rank_is_known) and _holds_containers(root):
+        cause = "No input was found" if example is None else "No layer fixes the input's rank"
+        notes.insert(0, f"{cause}, {_WHY_LONG}")
+        interface.description[:0] = [*textwrap.wrap(notes[0], 88), ""]
     docstring = "\n".join([heading, "", *interface.description, ""])
     source = render(ModelFile(root, templates, interface, weights, built.dtype, docstring))
-    return Generated(source, weights, list(_layer_calls(root, "")), notes)
+    return Generated(source, weights, list(_layer_calls(root, "")), notes, _output_names(program))
+
+
+def _holds_containers(root: Block) -> bool:
+    layers = (node for node in all_nodes(root) if isinstance(node, Layer))
+    return any(issubclass(layer.module_class, Container) for layer in layers)
+
+
+def _output_names(program: Program) -> list[str]:
+    outputs = list(variables(program.result))
+    if any(y.shape is None for y in outputs):
+        return []
+    return numbered([f"next_{identifier(y.name)}" if y.replaces else "output" for y in outputs])
 
 
 def _program(

@@ -16,6 +16,7 @@ class ConvertOptions:
     zero_based: bool = False
     weights_format: str = "safetensors"
     exports: tuple[str, ...] = ()
+    all_models: bool = False
     plugins: tuple[Path, ...] = ()
     # The other files of the same command, which must not be replaced either.
     other_inputs: tuple[Path, ...] = ()

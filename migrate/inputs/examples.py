@@ -12,6 +12,7 @@ from torch import Tensor
 from migrate.errors import MigrateError
 from migrate.inputs.inference.candidates import infer_input
 from migrate.inputs.meta import on_meta, shaped_like
+from migrate.inputs.pictures import is_picture, read_picture
 from migrate.inputs.trial import EndlessTables, trial_run
 from migrate.loaders.tensor_files import load_tensors
 from migrate.shims.base import Criterion
@@ -79,8 +80,10 @@ def nested_shapes(value: Value) -> Any:
     return mapped(describe, value)
 
 
-def read_input(path: Path, *, with_target: bool = False) -> Value:
+def read_input(path: Path, built: Built | None = None, *, with_target: bool = False) -> Value:
     """The tensors of an `--input` file. Of a recording, that is its `input`."""
+    if is_picture(path):
+        return read_picture(path, built)
     value = load_tensors(path)
     if isinstance(value, dict):
         if "input" in value:

@@ -4,7 +4,9 @@ A missing `ceil_mode`, or padding on the wrong side, shows only for some remaind
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import torch
@@ -15,7 +17,7 @@ from migrate.inputs.trial import trial_run
 from migrate.shims.base import Shim
 from migrate.shims.input_hints import Expected, InputHint
 from migrate.shims.layers.reshaping import View
-from migrate.shims.values import Value, is_table, leaves
+from migrate.shims.values import Value, is_table, leaves, mapped
 
 # What is added to the free axes in turn, the most telling first. One below a power of two changes
 # the remainder at every halving, and a model with a linear layer takes only a narrow range.
@@ -23,6 +25,9 @@ _CHANGES = [
     *((1, -1), (-31, -30), (31, 30), (-1, -2), (1, 2), (-7, -6), (7, 6), (15, 14), (-15, -14)),
     *((3, 2), (-3, -2), (1, 1), (-1, -1), (0, 1), (1, 0), (4, 8), (16, 32), (0, 64), (0, 256)),
 ]
+# Factors and summands for `free_sizes`, in the order in which they are tried.
+_ONE_AXIS = [(1, 21), *((1, 3 * 2**n) for n in range(1, 9)), (1, 1), (1, -1), (2, 0)]
+_ALL_AXES = [(1, -13), (1, -8), (2, 0)]
 _MAX_LAYER_CALLS = 6000
 _MAX_SHORT_LENGTH = 12
 
@@ -110,6 +115,9 @@ class SizeSearch:
 
         return resize(self._example.value, self._example.hint)
 
+    def accepts(self, value: Value) -> bool:
+        return self._accepted(value) is not None
+
     def _accepted(self, value: Value) -> _Shapes | None:
         """Converted code may be written for the ranks and for the lengths of lists.
 
@@ -144,6 +152,33 @@ class SizeSearch:
                 hook.remove()
         self._calls_left -= outcome.layer_calls
         return shapes if not outcome.failure and outcome.largest_tensor <= MAX_ELEMENTS else None
+
+
+def free_sizes(model: Shim, example: ExampleInput) -> list[Value]:
+    """Other inputs that the model takes. Between them they vary each free axis but the first."""
+    search, tensors = SizeSearch(model, example), _sizes(example.value)
+    axes = {
+        (axis, size) for shape in tensors for axis, size in enumerate(shape) if axis and size > 1
+    }
+
+    def accepted(group: set[tuple[int, int]], changes: list[tuple[int, int]]) -> Iterator[Value]:
+        for factor, added in changes:
+
+            def resize(x: Value, factor: int = factor, added: int = added) -> Value:
+                if not isinstance(x, Tensor):
+                    return x
+                sizes = [
+                    n * factor + added if (i, n) in group else n for i, n in enumerate(x.shape)
+                ]
+                return torch.empty([max(n, 1) for n in sizes], dtype=x.dtype, device="meta")
+
+            if search.accepts(value := mapped(resize, example.value)):
+                yield value
+
+    found = [x for axis in sorted(axes) for x in islice(accepted({axis}, _ONE_AXIS), 1)]
+    # The levels of a pyramid, or the sides of a square, change only together.
+    spatial = {(axis, size) for axis, size in axes if axis > 1}
+    return found + (list(islice(accepted(spatial, _ALL_AXES), 2)) if spatial else [])
 
 
 def _gaps(remainders: set[Remainder]) -> int:

@@ -10,6 +10,7 @@ from migrate.errors import MigrateError
 from migrate.inputs.meta import ShapesOnly
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.values import Value, leaves
+from migrate.support.python_source import plugin_place
 
 # Lists can double at every layer, so a small file could ask for endless work.
 MAX_VALUES = 100_000
@@ -34,6 +35,7 @@ class EndlessTables(MigrateError):
 class Outcome:
     # Why it failed, naming the layer. None if it ran.
     failure: str | None = None
+    is_in_plugin: bool = False
     layer_calls: int = 0
     largest_tensor: int = 0
 
@@ -81,9 +83,20 @@ def trial_run(model: Shim, example: Value, *, strict: bool = False) -> Outcome:
         with torch.no_grad(), ShapesOnly():
             call(model, example)
     except INPUT_ERRORS as error:
-        outcome.failure = f"{running[-1].origin}: {str(error).partition(chr(10))[0]}"
+        cause = str(error).partition("\n")[0]
+        if (place := plugin_place(error)) is not None:
+            if _is_misspelling(error):
+                raise
+            outcome.is_in_plugin, cause = True, f"{place}: {type(error).__name__}: {cause}"
+        outcome.failure = f"{running[-1].origin}: {cause}"
     finally:
         for hook in hooks:
             hook.remove()
         model.forget()
     return outcome
+
+
+def _is_misspelling(error: Exception) -> bool:
+    """Whether it asks for an attribute that no input has."""
+    name = error.name if isinstance(error, AttributeError) else None
+    return name is not None and not hasattr(Tensor, name) and not hasattr(list, name)

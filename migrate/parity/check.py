@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from migrate.errors import MigrateError
+from migrate.inputs.pictures import is_picture, picture_note
 from migrate.numerics.compare import check_tolerance
 from migrate.parity.options import CheckOptions
 from migrate.parity.probing import Probing
 from migrate.parity.report import ParityReport
-from migrate.parity.sources.port import Port, opened_port, read_state, with_state
+from migrate.parity.sources.port import Port, opened_port, read_weights, with_state
 from migrate.parity.sources.reference import Reference, load_reference
 from migrate.plugins.loader import using_plugins
 from migrate.support.files import StrPath, refuse_to_replace
@@ -87,8 +88,12 @@ def run_check(
         files += [Path(name) for name in named if isinstance(name, str | os.PathLike)]
         for output in options.outputs:
             refuse_to_replace(output, files)
+        if options.input_file is not None and is_picture(options.input_file):
+            reference.notes.append(picture_note(options.input_file, reference.probes[0].input))
         if options.weights is not None:
-            state = read_state(Path(options.weights), port.module)
+            filling = read_weights(Path(options.weights), port.module, options.key)
+            state = filling.state
+            reference.notes += filling.notes
         else:
             state = _recorded_state(reference, port)
         with with_state(port.module, state):

@@ -16,6 +16,7 @@ from rich.console import Console
 from safetensors.torch import save_file
 
 from migrate.errors import MigrateError, MigrateWarning
+from migrate.inputs.pictures import is_picture, picture_note
 from migrate.loaders.load import load_file
 from migrate.loaders.t7.writer import save
 from migrate.models import lua_value
@@ -93,6 +94,8 @@ def record(
             for suffix in (".data", ".part"):
                 Path(f"{scratch}{suffix}").unlink(missing_ok=True)
         summary = _summary(scratch, out)
+        if options.input_file is not None and is_picture(options.input_file):
+            summary.lines.append(picture_note(options.input_file, given_values(options)[0]))
     return summary
 
 

@@ -2,7 +2,6 @@
 
 import ast
 import hashlib
-import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from migrate.errors import MigrateError, MigrateWarning
 from migrate.shims import registry
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.support.python_source import run_as_module
+from migrate.support.python_source import PLUGIN_PREFIX, plugin_place, run_as_module
 
 # What each plug-in registered, by the name of its module.
 _registered: dict[str, list[registry.Entry]] = {}
@@ -24,13 +23,20 @@ def using_plugins(paths: Iterable[Path]) -> Iterator[None]:
     with registry.restored_afterwards():
         for path in paths:
             _load(Path(path))
-        yield
+        try:
+            yield
+        except MigrateError:
+            raise
+        except Exception as error:
+            if (place := plugin_place(error)) is None:
+                raise
+            raise _failure(place, error, str(error)) from error
 
 
 def _load(path: Path) -> None:
     source = _read(path)
     location = str(path.resolve())
-    name = "migrate_plugin_" + hashlib.sha256(ascii(location).encode() + source).hexdigest()[:16]
+    name = PLUGIN_PREFIX + hashlib.sha256(ascii(location).encode() + source).hexdigest()[:16]
     if name in _registered:
         known = set(registry.entries())
         for entry in reversed([entry for entry in _registered[name] if entry not in known]):
@@ -41,7 +47,10 @@ def _load(path: Path) -> None:
         # The converter finds the source of a class through sys.modules.
         run_as_module(Path(location), name)
     except (Exception, SystemExit) as error:
-        raise _failure(path, location, error) from error
+        place, cause = plugin_place(error) or str(path), str(error)
+        if isinstance(error, SyntaxError) and plugin_place(error) is None:
+            place, cause = f"{path}, line {error.lineno}" if error.lineno else place, error.msg
+        raise _failure(place, error, cause) from error
     added = [entry for entry in registry.entries() if entry not in before]
     if not added:
         warnings.warn(
@@ -67,13 +76,7 @@ def _read(path: Path) -> bytes:
         ) from None
 
 
-def _failure(path: Path, location: str, error: BaseException) -> MigrateError:
-    frames = traceback.extract_tb(error.__traceback__)
-    line = next((frame.lineno for frame in reversed(frames) if frame.filename == location), None)
-    cause = str(error)
-    if isinstance(error, SyntaxError) and line is None:
-        line, cause = error.lineno, error.msg
-    place = f"{path}, line {line}" if line else path
+def _failure(place: str, error: BaseException, cause: str) -> MigrateError:
     return MigrateError(
         f"{place}: {type(error).__name__}: {cause.rstrip('.')}. Correct the plug-in and run again."
     )

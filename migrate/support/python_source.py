@@ -4,6 +4,7 @@ import keyword
 import re
 import subprocess
 import sys
+import traceback
 import types
 import unicodedata
 from collections.abc import Container
@@ -18,6 +19,8 @@ LINE_LENGTH = 88
 MAX_NAME_LENGTH = 48
 # The first line of every model.py ends in this. The codemod knows converted models by it.
 CONVERTED_FROM_TORCH7 = ", converted from Torch7."
+# How the module of a plug-in is named.
+PLUGIN_PREFIX = "migrate_plugin_"
 
 
 def formatted(source: str) -> str:
@@ -59,3 +62,13 @@ def run_as_module(path: Path, name: str, package: str | None = None) -> types.Mo
         del sys.modules[name]
         raise
     return module
+
+
+def plugin_place(error: BaseException) -> str | None:
+    """The last line of a plug-in that was running when `error` was raised."""
+    places = [
+        f"{Path(frame.f_code.co_filename).name}, line {line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").startswith(PLUGIN_PREFIX)
+    ]
+    return places[-1] if places else None

@@ -3,6 +3,7 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,11 +14,12 @@ import migrate
 from migrate.cli import main
 from migrate.conversion import batch
 from migrate.conversion.codegen.weights import WeightPlan
+from migrate.conversion.jobs import Job
 from migrate.conversion.output import folder as folders
 from migrate.loaders.objects import TorchObject
 from migrate.shims.layers.linear import Linear
 from tests.converted import load_converted, saved
-from tests.lua import conv, fork, linear, lua, relu, sequential, view
+from tests.lua import conv, fork, linear, lua, relu, residual, sequential, view
 from tests.replay import GOLDEN
 
 RESNET = GOLDEN / "models" / "resnet-basic.t7"
@@ -85,12 +87,16 @@ def test_unsupported_layers_leave_nothing(tmp_path):
 
 
 def test_without_an_input_it_says_so_and_names_the_flag(tmp_path):
-    # Only 5 x 1 x 1 x 7 inputs fit, and no layer says so.
-    saved(sequential(lua("nn.Select", dimension=5, index=1), linear(7, 2)), tmp_path)
+    # No input of over five axes is inferred.
+    saved(residual(lua("nn.Transpose", permutations=[[6, 7]])), tmp_path)
     result = run("model.t7")
     assert result.exit_code == 0
     assert "not verified" in result.stdout and "--input-shape" in result.stdout
-    assert "model.py verified" in run("model.t7", "--force", "--input-shape", "5,1,1,7,3").stdout
+    first_note = result.stdout.partition("Note: ")[2]
+    assert first_note.startswith("No input was found, so model.py is long")
+    assert "No input was found" in Path("model_pytorch/model.py").read_text().splitlines()[2]
+    again = run("model.t7", "--force", "--input-shape", "2,1,1,1,1,3,3").stdout
+    assert "model.py verified" in again and "Note" not in again
 
 
 @pytest.mark.parametrize(
@@ -218,9 +224,26 @@ def test_many_files_get_a_folder_each_and_a_bad_one_stops_nothing(parallel, tmp_
 
 def test_files_that_do_not_fit_the_budget_together_take_turns(tmp_path, monkeypatch):
     monkeypatch.setattr(batch, "_worker", lambda _: started.append(1) or ThreadPoolExecutor(1))
-    monkeypatch.setattr(batch, "_convert", lambda file, *_: file)
-    jobs = {tmp_path / name: tmp_path for name in "abc"}
+    monkeypatch.setattr(batch, "_convert", lambda job, _: job)
+    jobs = [Job(tmp_path / name, tmp_path) for name in "abc"]
     for budget, workers in ((batch.WORKER_BYTES, 1), (2 * batch.WORKER_BYTES, 2)):
         started = []
-        assert set(batch._in_parallel(jobs, None, 3, budget)) == set(jobs)
+        assert set(dict(batch._in_parallel(jobs, None, 3, budget))) == set(jobs)
         assert len(started) == workers
+
+
+def test_all_models_of_a_checkpoint_get_a_folder_each(tmp_path):
+    nets = {"G": sequential(linear(3, 2)), "../D": sequential(linear(2, 1)), "g": lua("nn.Unknown")}
+    saved({"nets": nets, "loss": lua("nn.MSECriterion"), "epoch": 3}, tmp_path)
+    assert "--all-models" in run("model.t7").stderr
+    result = run("model.t7", "--all-models")
+    assert result.exit_code == 2 and result.stdout.endswith("2 verified, 1 failed\n")
+    assert "error in nets.g" in result.stdout and "model.t7 (nets.G)" in result.stdout
+    assert listing(tmp_path / "model_pytorch") == ["nets..._D", "nets.G"]
+    assert migrate.check("model.t7", "model_pytorch/nets.G").ok
+
+
+def test_all_models_of_a_file_that_is_one_model(tmp_path):
+    saved(sequential(linear(3, 2)), tmp_path)
+    assert "model.py verified" in run("model.t7", "--all-models").stdout
+    assert "does not go with --key" in run("model.t7", "--all-models", "--key", "1").stderr

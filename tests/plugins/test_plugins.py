@@ -18,7 +18,7 @@ from migrate.loaders.tensors import mark_as_storage
 from migrate.plugins.loader import using_plugins
 from migrate.plugins.skeleton import write_skeleton
 from migrate.shims import registry
-from tests.lua import lua, sequential
+from tests.lua import conv, linear, lua, residual, sequential
 
 ROOT = Path(__file__).parents[2]
 MODEL = ROOT / "fixtures/custom/model.t7"
@@ -185,3 +185,52 @@ def test_a_reference_to_the_surrounding_network_is_no_child():
     probe["net"] = network
     assert finish(network, "return 2 * x")(torch.ones(1)) == 2
     assert "nn.Probe" in command("inspect", "old.t7").stdout
+
+
+def plugin_with(forward):
+    """Writes old.t7 and layers.py, and returns the number of the line that is `forward`."""
+    migrate.save("old.t7", sequential(linear(3, 2), lua("nn.Own", gradInput=torch.empty(0))))
+    write_skeleton(Path("old.t7"), Path("layers.py"))
+    source = UNWRITTEN.sub(forward, Path("layers.py").read_text())
+    Path("layers.py").write_text(source)
+    return len(source.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("forward", "error"),
+    [("return np.tanh(x)", "NameError"), ("return x * self.gian", "AttributeError")],
+)
+def test_a_slip_in_a_forward_is_a_message_with_its_line(forward, error):
+    line = plugin_with(forward)
+    result = command("convert", "old.t7", "--plugin", "layers.py")
+    assert result.exit_code == 2 and f"layers.py, line {line}: {error}" in result.stderr
+
+
+def test_an_error_that_another_input_might_avoid_has_its_line_too():
+    line = plugin_with("return x.sum(axes=1)")
+    with (
+        pytest.warns(migrate.MigrateWarning, match=f"layers.py, line {line}: TypeError"),
+        using_plugins([Path("layers.py")]),
+    ):
+        assert not migrate.convert("old.t7", "out", verify=False)["verified"]
+    shaped = command("convert", "old.t7", "--plugin", "layers.py", "--input-shape", "2,3")
+    assert shaped.exit_code == 2 and f"layers.py, line {line}: TypeError" in shaped.stderr
+
+
+def test_the_shapes_of_a_plugins_tensors_follow_the_widths_of_its_block():
+    def unit(inputs, outputs):
+        def own():
+            return lua(
+                "nn.Gain",
+                a=torch.randn(1, outputs, 1, 1),
+                gradA=torch.zeros(1, outputs, 1, 1),
+                gradInput=torch.empty(0),
+            )
+
+        body = sequential(conv(inputs, outputs), own(), conv(outputs, outputs), own())
+        return residual(body, conv(inputs, outputs))
+
+    finish(sequential(unit(3, 4), unit(4, 6)), "return x * self.a")
+    assert "model.py verified" in command("convert", "old.t7", "--plugin", "layers.py").stdout
+    code = Path("old_pytorch/model.py").read_text()
+    assert "ResidualBlock(4, 6)" in code and "Gain(a_shape=(1, out_channels, 1, 1))" in code

@@ -21,6 +21,7 @@ from migrate.loaders.views import view_identity
 from migrate.shims.lookup import is_module
 from migrate.support.files import replacing
 from migrate.support.text import counted
+from migrate.weights import is_flat_vector
 
 FORMAT_VERSION = 1
 # The key that marks a JSON object as standing for something that JSON lacks.
@@ -38,11 +39,17 @@ _AWKWARD_IN_NAMES = re.compile(r"[^\w.+=@-]")
 
 Json = Any
 
+_FLAT_VECTOR = (
+    "If this vector is a model's getParameters(), the file holds no architecture. Write the model "
+    "in PyTorch, and fill it with migrate.load_weights(port, FILE)."
+)
+
 
 def convert_data(loaded: LoadedFile, folder: Path, file: str) -> Written:
     """Write a file that holds no model: a tensor, a data set, a vocabulary."""
     files = _write(_Encoder("data", {}, with_modules=True), loaded.value, folder, file)
-    return Written("data", describe(loaded.value), files, loading_lines("data", files))
+    notes = [_FLAT_VECTOR] if is_flat_vector(loaded.value) else []
+    return Written("data", describe(loaded.value), files, loading_lines("data", files), notes)
 
 
 def write_data(

@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +11,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from migrate.errors import MigrateWarning
 from migrate.inputs.inference.operations import NoRule, Shaped
 from migrate.inputs.inference.problem import (
     MAX_WORK,
@@ -22,7 +24,7 @@ from migrate.inputs.inference.problem import (
 from migrate.inputs.inference.propagation import Propagation
 from migrate.inputs.inference.solver import Unknown, solution
 from migrate.inputs.meta import shaped_like
-from migrate.inputs.trial import trial_run
+from migrate.inputs.trial import Outcome, trial_run
 from migrate.loaders.objects import TorchObject
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.input_hints import Expected, InputHint
@@ -55,7 +57,7 @@ def infer_input(model: Shim, source: TorchObject, dtype: torch.dtype) -> FoundIn
     if len(list(itertools.islice(leaves(hint), MAX_INPUTS + 1))) > MAX_INPUTS:
         return None
     is_hinted = any(item and item.shape for item in leaves(hint))
-    budget, tried = Budget(), set()
+    budget, tried, furthest = Budget(), set(), Outcome()
     examples = itertools.chain(
         zip(_cached_inputs(source, hint, dtype), itertools.repeat(True)),
         zip(_Inference(model, hint, dtype, budget).examples(), itertools.repeat(is_hinted)),
@@ -68,9 +70,13 @@ def infer_input(model: Shim, source: TorchObject, dtype: torch.dtype) -> FoundIn
             outcome = trial_run(model, example)
             if outcome.failure is None:
                 return FoundInput(example, hint, rank_is_known, outcome.largest_tensor)
+            furthest = max(furthest, outcome, key=lambda failed: failed.layer_calls)
             budget.spend(_WORK_PER_TRIAL_LAYER * (outcome.layer_calls + 10))
     except OutOfWork:
         pass
+    if furthest.is_in_plugin:
+        message = f"the likeliest input fails in {furthest.failure}"
+        warnings.warn(message, MigrateWarning, stacklevel=2)
     return None
 
 

@@ -16,6 +16,7 @@ from torch import Tensor
 from migrate.errors import MigrateError
 from migrate.inputs.examples import ExampleInput, choose_example, describe, read_input
 from migrate.inputs.meta import shaped_like
+from migrate.inputs.pictures import is_picture
 from migrate.inputs.probes import GIVEN, Probe, amplified, probes_for
 from migrate.inputs.trial import INPUT_ERRORS, call
 from migrate.loaders.tensor_files import load_tensors
@@ -55,7 +56,7 @@ def inputs_for(
     They start from the shapes that the port was `converted_for`, since it takes only their ranks.
     """
     is_criterion = isinstance(built.model, Criterion)
-    x, target = given_values(options)
+    x, target = given_values(options, None if is_criterion else built)
     if is_criterion and (x is not None or target is not None):
         found = given_inputs(options, file)
         if target is None and is_table(x) and len(x) == 2 and _needs_target(built):
@@ -108,8 +109,13 @@ def _example(
 
 def _given_probe(x: Value, options: CheckOptions) -> Probe:
     """A probe that was saved is run again as it was."""
-    saved = None if options.input_file is None else load_tensors(options.input_file)
-    return amplified(x) if isinstance(saved, dict) and _AMPLIFIED in saved else Probe(GIVEN, x)
+    return amplified(x) if _AMPLIFIED in _entries(options.input_file) else Probe(GIVEN, x)
+
+
+def _entries(path: StrPath | None) -> dict[Any, Any]:
+    """The named tensors of an `--input` file."""
+    found = None if path is None or is_picture(path) else load_tensors(path)
+    return found if isinstance(found, dict) else {}
 
 
 def _as_inputs(probe: Probe, target: Value, options: CheckOptions) -> Inputs:
@@ -122,14 +128,13 @@ def _split_for_criterion(inputs: Inputs) -> Inputs:
     return replace(inputs, input=inputs.input[0], target=target, is_for_criterion=True)
 
 
-def given_values(options: CheckOptions) -> tuple[Value, Value]:
+def given_values(options: CheckOptions, built: Built | None = None) -> tuple[Value, Value]:
     """The input and the target, each None if it was not given."""
     x, target = options.example, options.target
     if options.input_file is not None:
-        found = load_tensors(options.input_file)
-        if target is None and isinstance(found, dict) and "input" in found:
+        if target is None and "input" in (found := _entries(options.input_file)):
             target = found.get("target")
-        x = read_input(Path(options.input_file))
+        x = read_input(Path(options.input_file), built)
     if isinstance(target, str | os.PathLike):
         is_tensors = Path(target).suffix in _TENSOR_SUFFIXES
         target = _read_target(Path(target)) if is_tensors else os.fspath(target)

@@ -23,9 +23,11 @@ from migrate.errors import MigrateError
 from migrate.inputs.examples import MAX_ELEMENTS
 from migrate.loaders.tensor_files import load_tensors
 from migrate.parity.capture.runner import Side, Wrapped, class_name, is_autograd_function
+from migrate.shims.lookup import find_models
 from migrate.shims.values import leaves, mapped
 from migrate.support.python_source import CONVERTED_FROM_TORCH7, run_as_module
 from migrate.support.text import describe_error, listed
+from migrate.weights import Filling, filling_for, is_flat_vector, read_source
 
 _FORMS = "Give a converted folder, file.py:factory or package.module:factory."
 _STATE_KEYS = ("state_dict", "model_state_dict", "model")
@@ -104,7 +106,16 @@ def as_module(value: Any, label: str) -> nn.Module:
     )
 
 
-def read_state(path: Path, module: nn.Module) -> dict[str, Tensor]:
+def read_weights(path: Path, module: nn.Module, key: str | None) -> Filling:
+    """Torch7's weights are paired by order, and PyTorch's by name. `key` is that of OLD."""
+    root = read_source(path)
+    models = find_models(root)
+    if not (models or is_flat_vector(root)):
+        return Filling(_read_state(path, module), [])
+    return filling_for(module, root, str(path), key if len(models) > 1 else None)
+
+
+def _read_state(path: Path, module: nn.Module) -> dict[str, Tensor]:
     """The weights in a file or a recording, checked against the module's names and shapes."""
     found = load_tensors(path)
     if isinstance(found, dict) and "output" in found and isinstance(found.get("parameters"), dict):
