@@ -8,11 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from click.testing import CliRunner
 
 import migrate
 from migrate.cli import main
 from migrate.codemods import registry
+from tests.converted import load_converted
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
@@ -111,3 +113,15 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+
+
+def test_the_five_lines_that_sample_text_run(folder):
+    [sample] = re.findall(
+        r"(?s)```python\n(.*?)```", (ROOT / "docs/converting.md").read_text("utf-8")
+    )
+    migrate.convert("checkpoint.t7", "rnn", zero_based=True)
+    names = {"torch": torch, "model": load_converted(folder / "rnn"), "characters": "abcdefghijkl"}
+    exec(sample, names)
+    assert (
+        len(sample.splitlines()) == 5 and len(names["text"]) == 101 and len(set(names["text"])) > 1
+    )

@@ -212,3 +212,24 @@ def test_states_in_a_list_of_their_own(tmp_path):
     outputs, last = model.unroll(first.unsqueeze(1))
     assert_close([y[:, 0] for y in outputs], expected)
     assert_close(last, expected_state)
+
+
+def test_a_decoder_whose_output_may_be_fed_back_gets_no_loop(tmp_path):
+    x, feed, c, h = Node(), Node(), Node(), Node()
+    c_next, h_next = lstm_step(by_narrowing(joined(x, feed), h, X + H), c)
+    source = graph([x, feed, c, h], [c_next, h_next, h_next.then(linear(H, H))])
+    code = converted(source, tmp_path, [X, H, H, H])
+    assert "nn.LSTMCell(9, 4)" in code and "def zero_state" in code and "unroll" not in code
+
+
+def test_a_cell_is_not_taken_for_a_sum_that_happens_to_give_its_output(tmp_path):
+    """With these gates the next h is 0 and c is kept. So is `h + next h`, if h starts as c."""
+    x, c, h = Node(), Node(), Node()
+    layer = unbiased(H + X, 4 * H)
+    layer["weight"][:, -1] = torch.tensor([-1e3, 1e3, 0, -1e3]).repeat_interleave(H)
+    gates = joined(h, x).then(layer)
+    c_next, h_next = lstm_step([narrow(gates, index) for index in range(4)], c)
+    example = [torch.ones(3, X), *inputs(H), *inputs(H)]
+    convert(graph([x, c, h], [c_next, h + h_next]), tmp_path, example=example)
+    report = migrate.check(tmp_path / "model.t7", tmp_path / "out", example)
+    assert report.ok, str(report)

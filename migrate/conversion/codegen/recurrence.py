@@ -32,7 +32,9 @@ def step_methods(program: Program, names: list[str]) -> list[list[str]]:
     has_batches = all(
         x.shape and x.shape[0] == (states[0].shape or ())[0] for x in others + outputs
     )
-    if others and has_batches and all(x in called for x in others):
+    # An output that has the shape of a further input may be meant to be fed back, as in a decoder.
+    may_feed_back = len(others) > 1 and any(x.shape == y.shape for x in others for y in outputs)
+    if others and has_batches and not may_feed_back and all(x in called for x in others):
         methods.append(_unroll(program, arguments, states, outputs, called))
     return methods
 

@@ -85,6 +85,10 @@ class Pairing:
             ins, outs = agreeing_links(inputs, call.inputs), agreeing_links(outputs, call.outputs)
             is_named, same_kind = call in named, _kind(call.typename) == _kind_of(module)
             both = bool(ins and outs)
+            # Saturated values are alike, so a whole cell may seem to do the work of one sum.
+            is_cell = len(inputs) > 1 and self.weights.owned(module)
+            if is_cell and call.is_leaf and not (call.weights or is_named or same_kind):
+                continue
             is_exact = len(ins) == len(inputs) and all(
                 x.is_exact for x in (*ins.values(), *outs.values())
             )
