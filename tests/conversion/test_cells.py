@@ -233,3 +233,7 @@ def test_a_cell_is_not_taken_for_a_sum_that_happens_to_give_its_output(tmp_path)
     convert(graph([x, c, h], [c_next, h + h_next]), tmp_path, example=example)
     report = migrate.check(tmp_path / "model.t7", tmp_path / "out", example)
     assert report.ok, str(report)
+
+
+def test_the_width_of_a_state_that_is_joined_to_the_input_is_inferred(tmp_path):
+    assert "nn.LSTMCell(5, 4)" in convert(lstm(with_one_layer_for_all), tmp_path)[1]

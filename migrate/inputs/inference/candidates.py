@@ -212,6 +212,11 @@ def _groupings(problem: Problem, tensors: list[Shaped], is_loss: bool) -> Iterat
         taken = frozenset[int]().union(*(group.variables for group in groups))
         return [unknown for unknown in apart if taken.isdisjoint(unknown.variables)] + groups
 
+    # A layer that reads an input and h joined fixes only their sum. But h is as wide as its c.
+    widths = [x.declared[1] for x in tensors[1:] if x.dim() == 2]
+    pairs = [_numbers(widths[end - 2 : end]) for end in range(len(widths), 1, -2)]
+    if states := [Unknown(pair, 8) for pair in pairs if len(pair) == 2 and not squares]:
+        yield tied(states)
     if len(squares) > 1:
         everything = frozenset[int]().union(*(square.variables for square in squares))
         yield tied([Unknown(everything, squares[0].preferred)])
