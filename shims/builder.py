@@ -17,6 +17,7 @@ from migrate.shims.base import Origin, Shim
 from migrate.shims.fields import Fields, Unsupported
 from migrate.shims.lookup import modules_within
 from migrate.shims.lowering import standalone
+from migrate.shims.ranks import enforce_ranks
 from migrate.shims.values import Value, mapped
 from migrate.shims.weights import Weights
 from migrate.support.text import listed
@@ -124,6 +125,7 @@ class Builder:
             # A wrapper that only handed on its child leaves the child's origin alone.
             if shim.origin == Origin(type(shim).__name__):
                 shim.origin = origin
+                enforce_ranks(shim)
             self.shims[source] = shim
         if self._open:
             self._calls[self._open[-1]] += self._calls[source]

@@ -18,6 +18,8 @@ class Elementwise(Inline):
     """Folds a list of tensors with `combine`."""
 
     def forward(self, tensors: Table) -> Tensor:
+        if not isinstance(tensors, list | tuple):
+            raise ValueError("expected a list of tensors, not one tensor")
         result: Tensor
         result, *others = tensors
         for other in others:

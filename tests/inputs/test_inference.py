@@ -1,5 +1,7 @@
 """The input follows from the layers' constraints. fixtures/golden/unaided has recorded cases."""
 
+import json
+
 import pytest
 import torch
 
@@ -9,6 +11,7 @@ from migrate.inputs.inference import candidates, problem
 from migrate.shims.builder import build
 from tests.converted import convert
 from tests.lua import conv, holding, linear, lua, relu, sequential, view
+from tests.replay import GOLDEN, Recording, assert_recorded
 
 
 def inferred(source):
@@ -73,3 +76,33 @@ def test_join_table_takes_parts_of_mixed_ranks():
     maps, rows = torch.randn(2, 3, 1, 1), torch.randn(2, 4)
     joined = migrate.load_module(lua("nn.JoinTable", dimension=2))([maps, rows])
     assert torch.equal(joined, torch.cat([maps, rows[:, :, None, None]], dim=1))
+
+
+@pytest.mark.parametrize(
+    ("source", "shape"),
+    [
+        (lua("nn.LookupTable", weight=torch.ones(3, 2)), (2, 2, 2)),
+        (lua("nn.SpatialUpSamplingNearest", scale_factor=2), (1, 2, 3, 4, 5)),
+        (lua("nn.SpatialZeroPadding", pad_l=1, pad_r=1, pad_t=1, pad_b=1), (4, 4)),
+    ],
+)
+def test_other_layers_reject_the_ranks_that_torch7_did(source, shape):
+    with pytest.raises(ValueError, match=f"as in Torch7, and got {len(shape)}"):
+        migrate.load_module(source)(torch.ones(shape))
+
+
+@pytest.mark.parametrize("name", ["LayerNormalization.batch", "TemporalSubSampling.strided"])
+def test_layers_whose_first_axis_is_no_plain_batch(name, tmp_path):
+    recording = Recording.beside(GOLDEN / "layers" / f"{name}.t7")
+    model, _ = convert(recording.path, tmp_path)
+    assert json.loads((tmp_path / "out" / "report.json").read_text())["verified"]
+    assert_recorded(model(recording.example), recording.values["output"])
+
+
+def test_a_sum_of_a_list_does_not_sum_the_rows_of_a_tensor(tmp_path):
+    for model in (
+        migrate.load_module(lua("nn.CAddTable")),
+        convert(lua("nn.CAddTable"), tmp_path)[0],
+    ):
+        with pytest.raises(ValueError, match="a list"):
+            model(torch.ones(3, 4))

@@ -355,6 +355,13 @@ def _split(x: Shaped, sizes: Any, dim: int = 0) -> list[Shaped]:
     return [x.with_size(dim, size) for size in sizes]
 
 
+@_rule("unfold")
+def _unfold(x: Shaped, dimension: int, size: int, step: int) -> Shaped:
+    x.problem.at_least(x.size(dimension), size)
+    windows = x.with_size(dimension, (x.size(dimension) - size) // step + 1)
+    return x.like([*windows.shape, size])
+
+
 @_rule("narrow")
 def _narrow(x: Shaped, dim: int, start: Dim, length: Dim) -> Shaped:
     end = start + length if start >= 0 else -start
@@ -470,7 +477,9 @@ def _reshape_as(x: Shaped, other: Shaped) -> Shaped:
     """Torch7 pairs any tensors of one count, but a model nearly always pairs equal shapes."""
 
     def alike() -> Shaped:
-        if x.dim() != other.dim():
+        # nn.LayerNormalization pairs a batch with its transpose. That asks for no square batch.
+        is_turned = x.dim() == 2 and all(map(is_same, x.shape, reversed(other.shape)))
+        if x.dim() != other.dim() or is_turned:
             raise Contradiction
         return x.like([*map(x.problem.equate, x.shape, other.shape)])
 
