@@ -1,3 +1,4 @@
+import itertools
 from contextlib import nullcontext
 
 import pytest
@@ -43,3 +44,11 @@ def device(request):
 @pytest.fixture(params=GPUS)
 def gpu(request):
     yield from using(request.param)
+
+
+@pytest.fixture(autouse=True)
+def same_random_numbers(monkeypatch):
+    """A test's weights and inputs must not depend on which tests ran before it."""
+    # Layers that are built on import take the seeds from 0.
+    monkeypatch.setattr("tests.lua._seeds", itertools.count(100_000))
+    torch.default_generator.manual_seed(0)

@@ -19,7 +19,7 @@ class Elementwise(Inline):
 
     def forward(self, tensors: Table) -> Tensor:
         if not isinstance(tensors, list | tuple):
-            raise ValueError("expected a list of tensors, not one tensor")
+            raise TypeError("expected a list of tensors, not one tensor")
         result: Tensor
         result, *others = tensors
         for other in others:

@@ -195,7 +195,7 @@ def test_a_memory_pools_tag_is_no_name(tmp_path):
 
 
 def test_squeeze_names_its_axes_and_keeps_a_batch_of_one(tmp_path):
-    whole = lua("nn.SpatialAveragePooling", kW=32, kH=16, dW=1, dH=1)
+    whole = lua("nn.SpatialAveragePooling", kW=32, kH=16, dW=1, dH=1, divide=True)
     source = sequential(conv(4, 4), whole, lua("nn.Squeeze"), linear(4, 2))
     model, code = convert(source, tmp_path, example=IMAGES)
     assert ".squeeze((2, 3))" in code and "atleast_1d" not in code

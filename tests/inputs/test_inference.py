@@ -104,5 +104,5 @@ def test_a_sum_of_a_list_does_not_sum_the_rows_of_a_tensor(tmp_path):
         migrate.load_module(lua("nn.CAddTable")),
         convert(lua("nn.CAddTable"), tmp_path)[0],
     ):
-        with pytest.raises(ValueError, match="a list"):
+        with pytest.raises(TypeError, match="a list"):
             model(torch.ones(3, 4))

@@ -106,7 +106,7 @@ def test_a_fault_that_shows_only_in_training(editable, model, legacy, statement)
 EXPRESSION_FAULTS = {
     "swapped branches": ("text-cnn", r"cat\(\[(\w+), (\w+)", r"cat([\2, \1", "nn.JoinTable"),
     "swapped in a Concat": ("googlenet", r"\(\[(\w+), (\w+),", r"([\2, \1,", "nn.DepthConcat"),
-    "inline activation": ("char-rnn-lstm", r"torch\.tanh\(", "torch.sigmoid(", "nn.Tanh"),
+    "inline activation": ("char-rnn-gru", r"torch\.tanh\(", "torch.sigmoid(", "nn.Tanh"),
     "subtraction": ("resnet-basic", r"\) \+ (\w+)", r") - \1", "nn.CAddTable"),
     "ids from 0": ("text-cnn", r"\.long\(\) - 1", ".long() % 30", "nn.LookupTable"),
     "detached shortcut": ("resnet-basic", r"\) \+ (\w+)", r").detach() + \1", "nn.CAddTable"),
