@@ -299,3 +299,18 @@ def codemod(explain: str | None, **options: Any) -> "Report":
     # Freeing the syntax trees one by one on exit would take a tenth of the run.
     atexit.register(gc.freeze)
     return codemods.explain(explain) if explain else codemods.run(**options)
+
+
+@main.command(context_settings={"allow_interspersed_args": False})
+@click.argument("script", type=PATH)
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+@click.option("--from-torch", metavar="VERSION", help="The PyTorch that the code was written for.")
+@reporting
+def audit(script: Path, arguments: tuple[str, ...], from_torch: str | None) -> "Report":
+    """Run a ported script, and report each line whose calls mean something else now.
+
+    This runs your code. Everything after SCRIPT is passed to it, and its output goes to stderr.
+    """
+    from migrate.audit.command import audit
+
+    return audit(script, arguments, from_torch)

@@ -22,8 +22,10 @@ __all__ = [
     "load",
     "load_lua",
     "load_module",
+    "load_upgraded",
     "load_weights",
     "save",
+    "upgrade_module",
 ]
 
 # Imported on first use: torch costs seconds, and `--help` and the codemod do without it.
@@ -35,8 +37,10 @@ _HOMES = {
     "load_lua": "migrate.compat",
     "load": "migrate.loaders.load",
     "load_module": "migrate.models",
+    "load_upgraded": "migrate.upgrade",
     "load_weights": "migrate.weights",
     "save": "migrate.loaders.t7.writer",
+    "upgrade_module": "migrate.upgrade",
 }
 
 if TYPE_CHECKING:
@@ -47,6 +51,7 @@ if TYPE_CHECKING:
     from migrate.models import load_module
     from migrate.parity.check import assert_parity, check
     from migrate.parity.report import ParityReport
+    from migrate.upgrade import load_upgraded, upgrade_module
     from migrate.weights import load_weights
 else:
 

@@ -2,25 +2,21 @@
 
 import ast
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from migrate.codemods.editing.editor import Editor
 from migrate.codemods.editing.imports import Imports, without
 from migrate.codemods.editing.spans import Edit
-from migrate.codemods.index.flow import definitions
+from migrate.codemods.index.flow import definitions, uses
 from migrate.codemods.index.inference import Inference
 from migrate.codemods.index.module import ParsedModule, bound_name, last_name
 from migrate.codemods.index.project import Project
 from migrate.codemods.index.values import Value
-from migrate.codemods.versions import Python, TorchVersion
+from migrate.codemods.versions import Age, Python
 
-
-@dataclass(frozen=True)
-class Age:
-    torch: TorchVersion = field(default_factory=TorchVersion)
-    python: Python = Python.THREE
+_TELL_OF_TORCH = ("cuda", "cpu", "backward", "unsqueeze", "contiguous", "numel", "long", "topk")
 
 
 def floors(ages: Mapping[Path, Age], module: ParsedModule) -> bool | None:
@@ -44,9 +40,20 @@ class File(Editor):
         self.project = project
         age = ages.get(module.path, Age())
         self.torch, self.python = age.torch, age.python
+        self.is_python_ported = age.is_python_ported
+        self.is_notebook = module.path.suffix == ".ipynb"
         self.floors = floors(ages, module)
         self.imports = Imports(project, Editor(module))
         self.inference = inference or Inference(project, self.torch, cache(partial(floors, ages)))
+
+    @cached_property
+    def is_about_torch(self) -> bool:
+        """Whether the file imports torch, or calls what only tensors and modules have."""
+        imports = (self.project.bound_by(self.module, a) for a in self.module.nodes(ast.alias))
+        stars = (getattr(self.module.parent(a), "module", "") for a in self.module.nodes(ast.alias))
+        return any(str(name).partition(".")[0] == "torch" for name in (*imports, *stars)) or any(
+            self.method_calls(*_TELL_OF_TORCH)
+        )
 
     def value(self, node: ast.AST) -> Value:
         return self.inference.value(self.module, node)
@@ -153,6 +160,11 @@ class File(Editor):
                     return [self.replace(statement, code)]
                 return [*without(self, statement, [alias]), self.insert_after(statement, code)]
         return [self.replace(node, self.imports.spell(f"{package}.{node.id}", node))]
+
+    def reads_of(self, node: ast.AST) -> list[ast.AST]:
+        """Where a value is used: the reads of the name that it is given, or else the node."""
+        target = self.module.target_of(node)
+        return [*uses(self.module, target, target.id)] if isinstance(target, ast.Name) else [node]
 
     def is_imported_name(self, node: ast.AST) -> bool:
         """False for a name that the user assigned to, as in `squash = F.tanh`."""

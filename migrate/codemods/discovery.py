@@ -17,8 +17,9 @@ _NOT_THE_USERS = frozenset(
     (".git", ".hg", ".svn", ".tox", ".nox", ".eggs", ".ipynb_checkpoints", "__pycache__"),
 ) | {"node_modules", "site-packages"}
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
-_ROOT_MARKS = (*PACKAGING_FILES, "requirements.txt")
-_DOCUMENTS = (".md", ".rst", ".ipynb", ".pyx")
+_ROOT_MARKS = (*PACKAGING_FILES, "requirements.txt", "migrate.toml")
+_CODE = (".py", ".ipynb")
+_DOCUMENTS = (".md", ".rst", ".pyx")
 
 Ignores = list[tuple[Path, GitIgnoreSpec]]
 
@@ -31,6 +32,7 @@ class Tree:
     python: list[Path]
     targets: set[Path]
     documents: list[Path]  # not rewritten, but they may call a class
+    named: list[Path]  # the paths that were asked for
 
 
 def discover(paths: Sequence[Path], exclude: Sequence[str]) -> list[Tree]:
@@ -39,8 +41,8 @@ def discover(paths: Sequence[Path], exclude: Sequence[str]) -> list[Tree]:
         path = Path(os.path.realpath(given))
         if not (path.is_dir() or path.is_file()):
             raise MigrateError(f"{given}: no such file or folder. Give the code to rewrite.")
-        if path.is_file() and path.suffix not in ("", ".py"):
-            raise MigrateError(f"{given}: not a Python file. Give .py files or folders.")
+        if path.is_file() and path.suffix not in ("", *_CODE):
+            raise MigrateError(f"{given}: not a Python file. Give code, notebooks or folders.")
         if given.is_symlink() and path.is_file() and not path.is_relative_to(Path.cwd().resolve()):
             continue  # `*.py` matched a link that leads out of the tree
         by_root[_root(path)].append(path)
@@ -88,7 +90,14 @@ def _tree(root: Path, named: list[Path], excluded: GitIgnoreSpec) -> Tree:
         for file in python
         if not asked.isdisjoint([file, *file.parents]) and not _matches(excluded, file, bases)
     }
-    return Tree(root, python, targets, [file for file in files if file.suffix in _DOCUMENTS])
+    documents = [file for file in files if file.suffix in _DOCUMENTS]
+    return Tree(root, python, targets, documents, named)
+
+
+def exclude_from(tree: Tree, globs: Sequence[str]) -> None:
+    """Take away the targets that patterns match, read from the project's root."""
+    excluded = _patterns(globs)
+    tree.targets = {file for file in tree.targets if not _matches(excluded, file, {tree.root})}
 
 
 def _matches(patterns: GitIgnoreSpec, file: Path, bases: set[Path]) -> bool:
@@ -104,7 +113,7 @@ def _walk(folder: Path, ignores: Ignores) -> Iterator[Path]:
         warn(f"{folder}: skipped, since it cannot be read: {error.strerror}", MigrateWarning, 2)
         return
     for entry in entries:
-        path, is_wanted = folder / entry.name, entry.name.endswith((".py", *_DOCUMENTS))
+        path, is_wanted = folder / entry.name, entry.name.endswith((*_CODE, *_DOCUMENTS))
         if entry.is_dir(follow_symlinks=False):
             is_environment = any(os.path.exists(path / mark) for mark in _ENVIRONMENT_MARKS)
             if not (entry.name in _NOT_THE_USERS or is_environment or _ignored(path, "/", ignores)):

@@ -17,9 +17,12 @@ class Match:
     edits: Sequence[Edit] = ()
     unsafe: bool = False  # the edits change behaviour or safety
     notable: bool = False  # worth telling even when fixed
+    # Edits that several matches need. Those that hold the same list make them once.
+    shared: Sequence[Edit] = ()
+    mends: bool = True  # if not, the edits leave something for the next pass to report
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Finding:
     path: Path
     line: int
@@ -28,3 +31,11 @@ class Finding:
     message: str
     fixed: bool
     notable: bool = False
+    cell: int = 0  # of a notebook, counted from 1. The line is one of that cell then.
+
+    def __lt__(self, other: "Finding") -> bool:
+        return self._order < other._order
+
+    @property
+    def _order(self) -> tuple[Path, int, int, int, str, str, bool]:
+        return self.path, self.cell, self.line, self.column, self.code, self.message, self.fixed

@@ -5,14 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from migrate.codemods.context import Age, File
+from migrate.codemods.context import File
 from migrate.codemods.editing.imports import drop_orphans, used_imports
-from migrate.codemods.editing.spans import Edit, apply, with_line_ends_of
+from migrate.codemods.editing.spans import Claims, Edit, apply, with_line_ends_of
 from migrate.codemods.findings import Match
 from migrate.codemods.index.module import ParsedModule, syntax_error
 from migrate.codemods.index.project import Project
 from migrate.codemods.registry import Rule
 from migrate.codemods.source import Source
+from migrate.codemods.versions import Age
 
 # Rewrites that overlap take a pass each, and real code needs three at most.
 _MOST_PASSES = 12
@@ -61,14 +62,13 @@ class Fixer:
         fixes = [(r, m) for r, m in found if m.edits and (self.unsafe_fixes or not m.unsafe)]
         chosen, edits = _compatible(file, fixes)
         if chosen and syntax_error(apply(source.text, edits)):
-            sound = [
-                f for f in fixes if not syntax_error(apply(source.text, _compatible(file, [f])[1]))
-            ]
+            sound = _sound(file, fixes)
             chosen, edits = _compatible(file, sound)
             if syntax_error(apply(source.text, edits)):
                 chosen, edits = _compatible(file, sound[:1])
         for rule, match in chosen:
-            record(source, file.module, rule, match, fixed=True)
+            if match.mends:
+                record(source, file.module, rule, match, fixed=True)
         source.change(edits)
         return bool(chosen)
 
@@ -91,17 +91,28 @@ def orphan_edits(source: Source, file: File, once_used: set[str]) -> list[Edit]:
     return with_line_ends_of(source.text, edits)
 
 
+def _sound(file: File, fixes: Found) -> Found:
+    """The fixes that compile, found by halving."""
+    if not syntax_error(apply(file.module.text, _compatible(file, fixes)[1])):
+        return fixes
+    half = len(fixes) // 2
+    return [*_sound(file, fixes[:half]), *_sound(file, fixes[half:])] if half else []
+
+
 def _compatible(file: File, fixes: Found) -> tuple[Found, list[Edit]]:
     """The fixes that do not get in each other's way, and all the edits that they come to."""
     chosen: Found = []
     edits: list[Edit] = []
+    claims, made = Claims(), set()
     for rule, match in fixes:
         own = list(match.edits)
-        if not isinstance(
-            match.node, ast.ClassDef
-        ):  # a class that is replaced takes its comments along
+        # A class or function that is replaced takes its comments along.
+        if not isinstance(match.node, ast.ClassDef | ast.FunctionDef):
             own[:0] = file.rescue_comments(match.node, own)
-        if not any(edit.collides(other) for edit in own for other in edits):
+        if id(match.shared) not in made:
+            own[:0] = match.shared
+        if claims.take(own):
+            made.add(id(match.shared))
             chosen.append((rule, match))
             edits += own
     if edits:

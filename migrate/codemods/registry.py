@@ -8,14 +8,14 @@ from functools import cache
 from importlib import import_module
 from textwrap import dedent
 
-from migrate.codemods.context import Age, File
+from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.project import Project
-from migrate.codemods.versions import Python
+from migrate.codemods.versions import Age, Python
 from migrate.errors import MigrateError
 
 Check = Callable[[File], Iterator[Match]]
-# A file has to hold one of these for a rule to look at it.
+# A file has to hold one of these for a rule to look at it. None may span two tokens.
 Prefilter = Collection[str] | Callable[[Project], Collection[str]]
 
 _RULES: dict[str, "Rule"] = {}
@@ -58,6 +58,7 @@ class Rule:
     check: Check | None = None  # None for a rule that the runner applies as a step of its own
     when: Callable[[Age], bool] = always
     prefilter: Prefilter = ()
+    once: bool = False  # one finding speaks for the whole project: the first, or the first notable
 
     @property
     def summary(self) -> str:
@@ -81,13 +82,18 @@ def register(code: str, explanation: str, example: Example, *, module: str) -> R
 
 
 def rule(
-    code: str, example: Example, *, when: Callable[[Age], bool], prefilter: Prefilter
+    code: str,
+    example: Example,
+    *,
+    when: Callable[[Age], bool],
+    prefilter: Prefilter,
+    once: bool = False,
 ) -> Callable[[Check], Check]:
     """Register a function that checks one file. Its docstring is the rule's explanation."""
 
     def decorate(check: Check) -> Check:
         described = register(code, check.__doc__ or "", example, module=check.__module__)
-        _RULES[code] = replace(described, check=check, when=when, prefilter=prefilter)
+        _RULES[code] = replace(described, check=check, when=when, prefilter=prefilter, once=once)
         return check
 
     return decorate

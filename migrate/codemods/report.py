@@ -1,21 +1,20 @@
 """The result of a run: the diff on stdout, and findings and a summary on stderr."""
 
-import difflib
 import os
 import re
 from collections import Counter
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import Console
 from rich.text import Text
 
-from migrate.codemods.context import Age
+from migrate.codemods.editing.alignment import LineMatcher
 from migrate.codemods.findings import Finding
 from migrate.codemods.source import Source
-from migrate.codemods.versions import Python, TorchVersion
+from migrate.codemods.versions import Age, Python, TorchVersion
 from migrate.support.terminal import one_line, plain_console, printable
 from migrate.support.text import counted
 
@@ -29,11 +28,19 @@ class Mode(Enum):
     WRITE = "write"
 
 
+class Rewrite(NamedTuple):
+    path: Path
+    before: bytes | None  # None for a new file
+    after: bytes
+    encoding: str = "utf-8"
+
+
 @dataclass
 class CodemodReport:
     mode: Mode
     files: int = 0
     changed: list[Source] = field(default_factory=list)
+    records: list[Rewrite] = field(default_factory=list)  # of what was assumed, for later runs
     findings: list[Finding] = field(default_factory=list)
     torch: Counter[TorchVersion] = field(default_factory=Counter)
     python: Counter[Python] = field(default_factory=Counter)
@@ -45,6 +52,11 @@ class CodemodReport:
         )
         self.torch.update(age.torch for age in ages)
         self.python.update(age.python for age in ages)
+
+    @property
+    def rewrites(self) -> list[Rewrite]:
+        code = (Rewrite(s.path, s.data, s.new_data, s.encoding) for s in self.changed)
+        return [*code, *self.records]
 
     @property
     def open_findings(self) -> list[Finding]:
@@ -62,9 +74,11 @@ class CodemodReport:
             "assumed": self._assumptions(),
             "files": self.files,
             "changed": [_relative(source.path) for source in self.changed],
+            "settings": [_relative(record.path) for record in self.records],
             "findings": [
                 {
                     "path": _relative(finding.path),
+                    **({"cell": finding.cell} if finding.cell else {}),
                     "line": finding.line,
                     "column": finding.column,
                     "code": finding.code,
@@ -77,7 +91,7 @@ class CodemodReport:
 
     def diff(self) -> bytes:
         """In the files' own encodings and line ends, as `git apply` and `patch -p1` need it."""
-        return b"".join(map(_diff, self.changed))
+        return b"".join(_diff(*rewrite[:3]) for rewrite in self.rewrites)
 
     def show(self, console: Console) -> None:
         if self.mode is Mode.DIFF:
@@ -96,15 +110,21 @@ class CodemodReport:
             stream.write(self.diff())
             stream.flush()
             return
-        for source in self.changed:
-            text = _diff(source).decode(source.encoding, errors="replace").replace("\r\n", "\n")
+        for path, before, after, encoding in self.rewrites:
+            text = (
+                _diff(path, before, after).decode(encoding, errors="replace").replace("\r\n", "\n")
+            )
             for line in printable(text).splitlines():
                 console.print(Text(line, style=_COLOURS.get(line[:1], "")))
 
     def _line(self, finding: Finding) -> Text:
         state = "fixed" if self.mode is Mode.WRITE else "fixable"
+        cell = f":cell {finding.cell}" if finding.cell else ""
         return Text.assemble(
-            (f"{one_line(_relative(finding.path))}:{finding.line}:{finding.column}: ", "bold"),
+            (
+                f"{one_line(_relative(finding.path))}{cell}:{finding.line}:{finding.column}: ",
+                "bold",
+            ),
             (finding.code, "green" if finding.fixed else "red"),
             f" [{state}] " if finding.fixed else " ",
             one_line(finding.message),
@@ -135,11 +155,9 @@ class CodemodReport:
             lines.append(
                 f"{counted(left, 'finding')} left open. --explain CODE says more about each."
             )
-        guessed = [version for version in self.torch if version.is_old and not version.is_given]
-        if left and self.changed and guessed:
+        for record in self.records if self.mode is Mode.WRITE else ():
             lines.append(
-                "Rewritten code no longer shows its age: pass --from-torch to later runs, "
-                "or they may miss what is still open."
+                f"Recorded the versions in {_relative(record.path)}, for later runs. Commit it."
             )
         return lines
 
@@ -148,14 +166,24 @@ def _relative(path: Path) -> str:
     return Path(os.path.relpath(path, Path.cwd().resolve())).as_posix()
 
 
-def _diff(source: Source) -> bytes:
-    old, new = (re.findall(rb"[^\n]*\n|[^\n]+", data) for data in (source.data, source.new_data))
-    old_name, new_name = (_quoted(f"{side}/{_relative(source.path)}") for side in "ab")
-    lines = difflib.diff_bytes(difflib.unified_diff, old, new, old_name, new_name)
+def _diff(path: Path, before: bytes | None, after: bytes) -> bytes:
+    old, new = (re.findall(rb"[^\n]*\n|[^\n]+", data) for data in (before or b"", after))
+    old_name, new_name = (_quoted(f"{side}/{_relative(path)}") for side in "ab")
+    lines = [b"--- %s\n+++ %s\n" % (b"/dev/null" if before is None else old_name, new_name)]
+    for hunk in LineMatcher(None, old, new).get_grouped_opcodes():
+        ranges = _range(hunk[0][1], hunk[-1][2]), _range(hunk[0][3], hunk[-1][4])
+        lines.append(b"@@ -%s +%s @@\n" % ranges)
+        for kind, i, j, k, m in hunk:
+            lines += [(b" " if kind == "equal" else b"-") + line for line in old[i:j]]
+            lines += [b"+" + line for line in new[k:m] if kind != "equal"]
     return b"".join(
         line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
         for line in lines
     )
+
+
+def _range(start: int, end: int) -> bytes:
+    return b"%d" % end if end == start + 1 else b"%d,%d" % (start + (end > start), end - start)
 
 
 def _quoted(name: str) -> bytes:

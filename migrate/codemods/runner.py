@@ -1,5 +1,6 @@
 """The steps of a run: read, mend the syntax, detect the versions, apply the rules, write."""
 
+import codecs
 import gc
 import os
 import sys
@@ -8,14 +9,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from migrate.codemods import registry, version_detection, versions, workers
-from migrate.codemods.discovery import Tree, discover
+from migrate.codemods import registry, settings, version_detection, versions, workers
+from migrate.codemods.discovery import Tree, discover, exclude_from
 from migrate.codemods.findings import Finding
 from migrate.codemods.fixer import Fixer
 from migrate.codemods.index.module import syntax_error
 from migrate.codemods.index.project import Project
+from migrate.codemods.notebooks import Notebook
 from migrate.codemods.registry import Rule
-from migrate.codemods.report import CodemodReport, Mode
+from migrate.codemods.report import CodemodReport, Mode, Rewrite
 from migrate.codemods.rules.old_function import OLD_FUNCTION, port_functions
 from migrate.codemods.rules.old_syntax import OLD_SYNTAX, mend_syntax
 from migrate.codemods.rules.unreadable import UNREADABLE
@@ -42,12 +44,17 @@ def run(
     version = versions.from_option(from_torch) if from_torch else None
     report = CodemodReport(Mode.WRITE if write else Mode.CHECK if check else Mode.DIFF)
     with _without_users_modules(), _without_collection():
-        ignored = registry.matching(ignore)
-        rules = [rule for rule in registry.matching(select or ["ALL"]) if rule not in ignored]
+        registry.matching([*select, *ignore])  # a wrong code is an error even without a file
         for tree in discover([Path(path) for path in paths], exclude):
-            _rewrite(tree, rules, version, unsafe_fixes, report)
+            own = settings.read(tree.root).values
+            exclude_from(tree, own.get("exclude", ()))
+            chosen = registry.matching(select or own.get("select", ["ALL"]))
+            # As in ruff, a choice on the command line starts afresh.
+            ignored = registry.matching([*ignore, *(() if select else own.get("ignore", ()))])
+            rules = [rule for rule in chosen if rule not in ignored]
+            _rewrite(tree, rules, version, unsafe_fixes or own.get("unsafe-fixes", False), report)
     if write:
-        _write(report.changed)
+        _write(report)
     return report
 
 
@@ -85,14 +92,55 @@ def _rewrite(
     if UNREADABLE in rules:
         report.findings += [finding for finding in skipped if finding.path in tree.targets]
     project = Project(tree.root, {path: source.text for path, source in sources.items()})
-    ages = version_detection.ages(project, list(sources.values()), version)
+    groups = version_detection.groups(project, list(sources.values()), version)
+    ages = {path: age for group in groups for path, age in group.ages.items()}
     fixer = Fixer(project, ages, rules, unsafe_fixes)
     _apply_rules(fixer, sources, [source for source in sources.values() if source.is_target])
     if OLD_FUNCTION in rules:
         _port(fixer, sources, tree)
-    targets = [source for source in sources.values() if source.is_target]
+    targets = [_whole(source) for source in sources.values() if source.is_target]
+    _keep_one_finding([rule for rule in rules if rule.once], targets)
     report.add(targets, [ages[source.path] for source in targets])
     report.files += len(tree.targets)
+    ports_python = all(rule in rules for rule in registry.matching(["PY"]))
+    for group in groups:
+        report.records += _record(group, sources, tree.named if version else [], ports_python)
+
+
+def _whole(source: Source) -> Source:
+    if source.notebook and not source.notebook.is_whole(source.text):
+        raise MigrateError(
+            f"{source.path}: the rewrite would lose a cell or a magic, so nothing was written. "
+            "Pass --exclude for this file, and please report it."
+        )
+    return source
+
+
+def _keep_one_finding(rules: list[Rule], sources: list[Source]) -> None:
+    for code in (rule.code for rule in rules):
+        found = [finding for s in sources for finding in s.findings if finding.code == code]
+        first = min(found, key=lambda finding: (not finding.notable, finding), default=None)
+        for source in sources:
+            source.findings = [f for f in source.findings if f.code != code or f is first]
+
+
+def _record(
+    group: version_detection.Group, sources: dict[Path, Source], named: list[Path], ports: bool
+) -> list[Rewrite]:
+    """What later runs must know. A version that was given holds only for the `named` paths."""
+    if not any(version_detection.hides_age(sources[p], age) for p, age in group.ages.items()):
+        return []
+    own = group.settings
+    if named:
+        common = Path(os.path.commonpath([p if p.is_dir() else p.parent for p in named]))
+        own = settings.read(common) if common.is_relative_to(own.path.parent) else own
+    ages = {
+        path: replace(age, is_python_ported=True) if ports and sources[path].is_target else age
+        for path, age in group.ages.items()
+        if path.is_relative_to(own.path.parent)
+    }
+    data = own.recording(ages)
+    return [] if data == own.data else [Rewrite(own.path, own.data, data)]
 
 
 def _port(fixer: Fixer, sources: dict[Path, Source], tree: Tree) -> None:
@@ -129,10 +177,14 @@ def _read(tree: Tree, rules: list[Rule]) -> tuple[dict[Path, Source], list[Findi
     decoded, skipped = [], []
     for path in tree.python:
         try:
-            decoded.append(Source.decode(path, path.read_bytes(), path in tree.targets))
-        except (OSError, SyntaxError, UnicodeError, LookupError) as error:
+            read = _read_notebook if path.suffix == ".ipynb" else Source.decode
+            decoded.append(read(path, path.read_bytes(), path in tree.targets))
+        except (OSError, SyntaxError, ValueError, LookupError, RecursionError) as error:
             cause = getattr(error, "strerror", None) or error
-            message = f"Skipped, since it cannot be read: {cause}. Check its mode and coding line."
+            advice = (
+                "Save it again." if path.suffix == ".ipynb" else "Check its mode and coding line."
+            )
+            message = f"Skipped, since it cannot be read: {cause}. {advice}"
             skipped.append(Finding(path, 1, 1, UNREADABLE.code, message, fixed=False))
     sources = {}
     for source, problem in workers.each(mend_syntax, decoded):
@@ -145,24 +197,44 @@ def _read(tree: Tree, rules: list[Rule]) -> tuple[dict[Path, Source], list[Findi
             if not source.suppresses(UNREADABLE.code):
                 skipped.append(Finding(source.path, 1, 1, UNREADABLE.code, message, fixed=False))
         sources[source.path] = source
+        for cell in source.notebook.skipped if source.notebook else ():
+            message = "This cell is skipped, since it cannot be parsed. Mend it and run again."
+            skipped.append(Finding(source.path, 1, 1, UNREADABLE.code, message, False, cell=cell))
+    # What was not read may still call a class.
+    tree.documents += {finding.path for finding in skipped if finding.path.suffix == ".ipynb"}
     return sources, skipped
 
 
-def _write(sources: list[Source]) -> None:
+def _read_notebook(path: Path, data: bytes, is_target: bool) -> Source:
+    def parses(code: str) -> bool:
+        return not mend_syntax(Source(path, b"", "utf-8", code + "\n", is_target))[1]
+
+    encoding = "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
+    notebook = Notebook.read(data.decode(encoding), parses)
+    return Source(path, data, encoding, notebook.code, is_target, notebook=notebook)
+
+
+def _write(report: CodemodReport) -> None:
     """Replace all of the files or none, since a class and its callers belong together."""
-    for source in sources:
+    for source in report.changed:
         if error := syntax_error(source.text):
             raise MigrateError(
                 f"{source.path}: the rewrite does not compile ({error.msg}), so nothing was "
                 "written. Pass --exclude for this file, and please report it."
             )
-        if _bytes_of(source.path) != source.data:
-            raise MigrateError(f"{source.path}: changed during the run. Run the codemod again.")
+    rewrites = report.rewrites
+    for rewrite in rewrites:
+        if _bytes_of(rewrite.path) != rewrite.before:
+            raise MigrateError(f"{rewrite.path}: changed during the run. Run the codemod again.")
     with cleaning_up_on_termination():
         try:
-            _replace({source.path: source.new_data for source in sources})
+            _replace({rewrite.path: rewrite.after for rewrite in rewrites})
         except (MigrateError, KeyboardInterrupt):
-            _replace({s.path: s.data for s in sources if _bytes_of(s.path) == s.new_data})
+            written = [rewrite for rewrite in rewrites if _bytes_of(rewrite.path) == rewrite.after]
+            for rewrite in written:
+                if rewrite.before is None:
+                    rewrite.path.unlink()
+            _replace({r.path: r.before for r in written if r.before is not None})
             raise
 
 

@@ -9,19 +9,22 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from migrate.codemods import python2, versions
-from migrate.codemods.context import Age, File, imports_future
+from migrate.codemods import python2, settings, versions
+from migrate.codemods.context import File, imports_future
 from migrate.codemods.functions.classes import defines_old_function
 from migrate.codemods.index.module import is_name
 from migrate.codemods.index.project import Project
 from migrate.codemods.scalar_reads import scalar_reads
+from migrate.codemods.settings import Settings
 from migrate.codemods.source import Source
-from migrate.codemods.versions import CURRENT, Python, Release, TorchVersion
+from migrate.codemods.versions import CURRENT, Age, Python, Release, TorchVersion
+from migrate.errors import MigrateError
 from migrate.support.python_source import CONVERTED_FROM_TORCH7
 
 # A name stands for itself, and for everything inside it if it ends with a dot.
 _GONE_IN = {
-    "1.0": "torch.utils.ffi. torch.legacy. torch.utils.serialization.",
+    "1.0": "torch.utils.ffi. torch.legacy. torch.utils.serialization.load_lua "
+    "torch.utils.serialization.read_lua_file.",
     "1.2": "torch.gesv torch.potrf torch.potrs torch.trtrs torch.pstrf torch.btrifact",
     "1.3": "torch._thnn.",
 }
@@ -37,7 +40,7 @@ _NEW_IN = {
         "torch.serialization.add_safe_globals set_to_none= rounding_mode= weights_only="
     ),
 }
-_CLUE_WORDS = {"volatile", "retain_variables", "Function", "InplaceFunction"} | {
+_CLUE_WORDS = {"Variable", "volatile", "retain_variables", "Function", "InplaceFunction"} | {
     re.findall(r"\w+", name)[-1]
     for names in (*_GONE_IN.values(), *_NEW_IN.values())
     for name in names.split()
@@ -48,11 +51,7 @@ _MAY_SHOW_3 = re.compile(
     r"|(?:^|[(,])\s*[\w.]+: *[A-Za-z]",
     re.MULTILINE,
 )
-_CALLS_VARIABLE = re.compile(
-    r"""^[^#'"\n]*\b(autograd|ag)\.Variable\("""
-    r"|^\s*from torch\.autograd\S* import (.*\bVariable as |(?s:.*)\bVariable\()",
-    re.MULTILINE,
-)
+_MAY_READ_SCALAR = re.compile(r"\bdata\b")
 _ONLY_IN_3 = (ast.JoinedStr, ast.AnnAssign, ast.Nonlocal, ast.YieldFrom, ast.AsyncFunctionDef)
 
 
@@ -68,41 +67,96 @@ class Clues:
     newest: list[Clue]
     hints: list[Clue]  # like `newest`, but any sign of a later release outweighs them
     is_python_2: bool
+    wraps_in_variable: bool
 
 
-def ages(project: Project, sources: list[Source], given: TorchVersion | None) -> dict[Path, Age]:
-    """Files under one pin get one version. A folder with its own pin gets its own."""
+@dataclass
+class Group:
+    """Files that were written together: those under one pin, or one file of settings."""
 
+    settings: Settings
+    ages: dict[Path, Age]
+
+
+def groups(project: Project, sources: list[Source], given: TorchVersion | None) -> list[Group]:
     @cache
-    def pinned_by(folder: Path) -> tuple[Path, TorchVersion] | None:
-        if pin := versions.from_pin(folder):
-            return folder, pin
-        return None if folder == project.root else pinned_by(folder.parent)
+    def home(folder: Path) -> Path:
+        own = settings.read(folder)
+        if own.options and folder != project.root:
+            raise MigrateError(
+                f"{os.path.relpath(own.path)}: `{own.options[0]}` holds for a whole project. "
+                f"Move it to the settings in {os.path.relpath(project.root)}{os.sep}."
+            )
+        is_home = folder == project.root or own.tells_the_age or versions.from_pin(folder)
+        return folder if is_home else home(folder.parent)
 
-    groups: dict[tuple[Path, TorchVersion] | None, list[Source]] = defaultdict(list)
+    by_home: dict[Path, list[Source]] = defaultdict(list)
     for source in sources:
-        groups[pinned_by(source.path.parent)].append(source)
-    result: dict[Path, Age] = {}
-    for pin, group in groups.items():
-        if any(source.is_target for source in group):
-            result |= _detect(project, group, given or (pin[1] if pin else TorchVersion()))
-    return result
+        by_home[home(source.path.parent)].append(source)
+    found = []
+    for folder, members in by_home.items():
+        if any(source.is_target for source in members):
+            own = settings.read(folder)
+            known = given or own.torch() or versions.from_pin(folder) or TorchVersion()
+            is_settled = known.is_exact or bool(own.torch() and not given)
+            ages = _detect(project, members, known, is_settled)
+            ages = {s.path: _as_recorded(project, s, ages[s.path], own, given) for s in members}
+            found.append(Group(own, ages))
+    return found
 
 
-def _detect(project: Project, sources: list[Source], known: TorchVersion) -> dict[Path, Age]:
-    words = _OLD_NAMES if known.is_exact else (*_OLD_NAMES, *_CLUE_WORDS)
-    witnesses = list(filter(_tells_the_age, sources))
+def _as_recorded(
+    project: Project, source: Source, age: Age, own: Settings, given: TorchVersion | None
+) -> Age:
+    torch = given or own.torch(source.path) or age.torch
+    if not (recorded := own.python(source.path)) or source.was_python_2:
+        return replace(age, torch=torch)
+    # A file that was added later may be in a syntax that no rewrite produces.
+    is_new = recorded[0] is not Python.THREE and _has_syntax_of_3(project, source)
+    return Age(torch, Python.THREE) if is_new else Age(torch, *recorded)
+
+
+def _detect(
+    project: Project, sources: list[Source], known: TorchVersion, is_settled: bool
+) -> dict[Path, Age]:
+    """Notebooks come and go, so each is dated by itself, and none dates the files beside it."""
+    words = _OLD_NAMES if is_settled else (*_OLD_NAMES, *_CLUE_WORDS)
     telling = {path for word in words for path in project.mentions(word)}
-    worth_reading = [s for s in witnesses if s.history or s.path in telling or ".data[0]" in s.text]
     # Not in workers: they would throw away the trees that the rules need next.
-    clues = [_clues(project, source) for source in worth_reading]
-    twos = {s.path for s, found in zip(worth_reading, clues, strict=True) if found.is_python_2}
-    wraps = any("Variable" in s.text and _CALLS_VARIABLE.search(s.text) for s in witnesses)
-    torch = known if known.is_exact else _narrowed(known, clues, wraps_in_variable=wraps)
-    if torch.is_current:  # a stray `xrange` or `has_key` there proves nothing
-        twos = {source.path for source in sources if source.was_python_2}
-    pythons = _pythons(project, sources, twos, torch)
-    return {source.path: Age(torch, pythons[source.path]) for source in sources}
+    clues = {
+        s.path: _clues(project, s)
+        for s in filter(_tells_the_age, sources)
+        if s.history or s.path in telling or (not is_settled and _MAY_READ_SCALAR.search(s.text))
+    }
+    files = [source for source in sources if not source.notebook]
+    shared = [clues[source.path] for source in files if source.path in clues]
+    torch = known if is_settled else _narrowed(known, shared)
+    twos = {source.path for source in files if source.was_python_2}
+    if not torch.is_current:  # a stray `xrange` or `has_key` there proves nothing
+        twos = {s.path for s in files if s.path in clues and clues[s.path].is_python_2}
+    ages = {
+        path: Age(torch, python) for path, python in _pythons(project, files, twos, torch).items()
+    }
+    for source in sources:
+        if source.notebook:
+            own = [clues[source.path]] if source.path in clues else []
+            version = known if is_settled else _narrowed(known, own)
+            if not (is_settled or version.is_current or (torch.is_current and version.is_old)):
+                version = _narrowed(known, [*shared, *own])
+            is_2 = source.notebook.python == 2 or any(found.is_python_2 for found in own)
+            ages[source.path] = Age(version, Python.TWO if is_2 else Python.THREE)
+    return ages
+
+
+def hides_age(source: Source, age: Age) -> bool:
+    """Whether a later run might date the rewritten file otherwise."""
+    if not source.is_changed:
+        return False
+    if age.torch.is_old or age.python is not Python.THREE:
+        return True
+    before = source.data.decode(source.encoding)
+    has_new_clue = any(source.text.count(word) > before.count(word) for word in _CLUE_WORDS)
+    return has_new_clue and not age.torch.is_current
 
 
 def _tells_the_age(source: Source) -> bool:
@@ -131,7 +185,8 @@ def _clues(project: Project, source: Source) -> Clues:
         newest.append(Clue(versions.just_before(CURRENT), f"the syntax of {place}"))
     reads_loss = next(scalar_reads(file, by_name=True), None)
     hints = [Clue((0, 3, 99), f"`.data[0]` in {place}")] if reads_loss else []
-    return Clues(oldest, newest, hints, is_python_2)
+    wraps = any(file.calls("torch.autograd.Variable"))
+    return Clues(oldest, newest, hints, is_python_2, wraps)
 
 
 def _used_names(file: File) -> set[str]:
@@ -171,7 +226,7 @@ def _dead_idioms(file: File, used: set[str]) -> Iterator[tuple[str, str]]:
         yield "1.3", "an old-style Function"  # they have warned since then
 
 
-def _narrowed(known: TorchVersion, clues: list[Clues], *, wraps_in_variable: bool) -> TorchVersion:
+def _narrowed(known: TorchVersion, clues: list[Clues]) -> TorchVersion:
     lower = max((c for found in clues for c in found.oldest), default=None, key=lambda c: c.release)
     oldest = max(known.oldest, lower.release) if lower else known.oldest
     oldest = min(oldest, known.newest)
@@ -184,7 +239,7 @@ def _narrowed(known: TorchVersion, clues: list[Clues], *, wraps_in_variable: boo
     reasons += [uppers[0].what] if uppers and uppers[0].release < known.newest else []
     if uppers and uppers[0].release < oldest:  # half ported, so either age may hold
         oldest = max(known.oldest, (*uppers[0].release[:2], 0))
-    looks_old = bool(uppers) or wraps_in_variable
+    looks_old = bool(uppers) or any(found.wraps_in_variable for found in clues)
     if looks_old and not reasons:
         reasons = ["it uses `Variable`"]
     reason = " and ".join(reasons) or known.reason
@@ -226,6 +281,15 @@ def _imports_sibling(project: Project, path: Path) -> bool:
     )
 
 
+def _has_syntax_of_3(project: Project, source: Source) -> bool:
+    module = project.module(source.path)
+    return (
+        any(module.nodes(kind) for kind in (*_ONLY_IN_3, ast.NamedExpr))
+        or any(argument.annotation for argument in module.nodes(ast.arg))
+        or any(function.returns for function in module.nodes(ast.FunctionDef))
+    )
+
+
 def _sign_of_3(project: Project, source: Source) -> Python | None:
     """THREE for syntax that Python 2 lacks; EITHER for `print(a, b)`, which it would garble."""
     if not _MAY_SHOW_3.search(source.text):
@@ -236,9 +300,7 @@ def _sign_of_3(project: Project, source: Source) -> Python | None:
     if imports_future(module, "print_function") or source.was_python_2:
         prints = []
     if (
-        any(module.nodes(kind) for kind in (*_ONLY_IN_3, ast.NamedExpr))
-        or any(argument.annotation for argument in module.nodes(ast.arg))
-        or any(function.returns for function in module.nodes(ast.FunctionDef))
+        _has_syntax_of_3(project, source)
         or any(is_name(call.func, "super") and not call.args for call in calls)
         or any(call.keywords for call in prints)
         or re.match(r"#!.*python3", module.text)

@@ -71,6 +71,13 @@ class TorchVersion:
         return f"{newest} or older" if self.oldest == FIRST else f"{oldest} to {newest}"
 
 
+@dataclass(frozen=True)
+class Age:
+    torch: TorchVersion = TorchVersion()
+    python: Python = Python.THREE
+    is_python_ported: bool = False  # an earlier run made the rewrites that Python 2 calls for
+
+
 def parse_release(text: str) -> Release:
     major, minor, patch, *_ = [*map(int, text.split(".")), 0, 0]
     return major, minor, patch
@@ -95,6 +102,30 @@ def from_option(text: str) -> TorchVersion:
     # `0.4` may mean either release of that line, and they differ.
     newest = release if match[1].count(".") == 2 else (*release[:2], 99)
     return TorchVersion(release, newest, "given with --from-torch", is_given=True)
+
+
+def from_range(text: str, reason: str) -> TorchVersion | None:
+    """Read what `spell_range` wrote, or one version."""
+    ends = re.fullmatch(rf"any|({_NUMBER})(?: (or older|or newer)| to ({_NUMBER}))?", text.strip())
+    if not ends:
+        return None
+    first, side, last = ends[1], ends[2], ends[3] or ends[1]
+    oldest = parse_release(first) if first and side != "or older" else FIRST
+    newest = parse_release(last) if last and side != "or newer" else NEWEST
+    if newest != NEWEST and last.count(".") < 2:
+        newest = (*newest[:2], 99)
+    return TorchVersion(oldest, newest, reason, is_given=True) if oldest <= newest else None
+
+
+def spell_range(version: TorchVersion) -> str:
+    """Unlike `str`, this tells 0.4.0 from all of 0.4."""
+    oldest, newest = _spell(version.oldest), _spell(version.newest)
+    if version.newest == NEWEST:
+        return "any" if version.oldest == FIRST else f"{oldest} or newer"
+    newest += ".0" if version.newest[2] == 0 else ""
+    if version.oldest == version.newest or oldest == newest:
+        return newest
+    return f"{newest} or older" if version.oldest == FIRST else f"{oldest} to {newest}"
 
 
 def from_pin(folder: Path) -> TorchVersion | None:

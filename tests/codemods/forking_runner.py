@@ -20,6 +20,7 @@ def run(folder):
     try:
         with warnings.catch_warnings(record=True) as caught, contextlib.redirect_stdout(printed):
             warnings.simplefilter("always")
+            os.chdir(folder)
             runpy.run_path(os.path.join(folder, "main.py"), run_name="__main__")
         own = [str(warning.message) for warning in caught if warning.filename.startswith(folder)]
         return {"problems": own, "printed": json.loads(printed.getvalue().splitlines()[-1])}

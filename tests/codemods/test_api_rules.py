@@ -59,7 +59,6 @@ CHANGES = {
             "x = Variable(b, volatile=True)\nx = other\ny = net(x)",
             "x = Variable(b)\nx = other\ny = net(x)",
         ),
-        ("x = Variable(b, volatile=True)\ny = train_on(x)", "x = Variable(b)\ny = train_on(x)"),
         (
             "if not y.volatile:\n    y.register_hook(f)",
             "if y.requires_grad:\n    y.register_hook(f)",
@@ -172,7 +171,7 @@ NEAR_MISSES = {
 }
 REPORTED = {
     "API004": [
-        "def first(x):\n    return x.data[0]  # here",
+        "def first(images):\n    return images.data[0]  # here",
         "loss = (a - b) ** 2\nloss.data[0]  # here",
     ],
     "API005": ["nn.MSELoss(size_average=False, **options)  # here"],

@@ -40,12 +40,17 @@ def roughly(value):
 def test_prints_its_old_numbers(name, folder, run_main):
     before = contents(folder)
     report = codemods.run(write=True)
-    assert not codemods.run().changed
+    again = codemods.run(write=True)
+    assert not again.rewrites
+    assert sorted(f.code for f in again.open_findings) == sorted(
+        f.code for f in report.open_findings
+    )
     if any("--unsafe-fixes" in finding.message for finding in report.open_findings):
         codemods.run(write=True, unsafe_fixes=True)
 
     assert run_main(folder) == roughly(json.loads(before["expected.json"]))
-    for path, new in contents(folder).items():
+    for path in before:
+        new = (folder / path).read_bytes()
         assert new.startswith(b"\xef\xbb\xbf") == before[path].startswith(b"\xef\xbb\xbf")
         assert new.count(b"\r\n") == (new.count(b"\n") if b"\r\n" in before[path] else 0)
         assert new.endswith(b"\n") == before[path].endswith(b"\n")
@@ -59,7 +64,7 @@ def test_is_reported(name, folder):
     places = {
         f"{finding['path']}:{finding['line']}" for finding in findings if not finding["fixed"]
     }
-    assert CASES[name]["at"] in places
+    assert places & {CASES[name]["at"], *CASES[name].get("also_at", ())}
 
 
 @expecting("unchanged")

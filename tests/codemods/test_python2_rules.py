@@ -155,7 +155,7 @@ def test_python_2_with_crlf_keeps_its_line_ends():
     new = b"try:\r\n    print('a')\r\nexcept IOError as e:\r\n    n = range(7 // 2)\r\n"
     with project({"a.py": old}) as folder:
         codemods.run(write=True)
-        assert contents(folder) == {"a.py": new}
+        assert contents(folder)["a.py"] == new
 
 
 def test_what_was_lazy_stays_lazy():

@@ -3,6 +3,7 @@
 import ast
 import re
 import sys
+from functools import cache
 from textwrap import dedent
 
 from migrate.codemods.editing.editor import Editor
@@ -19,6 +20,7 @@ class Imports:
         self._project = project
         self._editor = editor
         self._module = editor.module
+        self._aliases = cache(self._aliases_for)
         self._offered: dict[str, str] = {}
         self._helpers: dict[str, str] = {}
 
@@ -26,10 +28,8 @@ class Imports:
         """How to write a dotted name at a node, if possible through an import that the file has."""
         spellings = [
             bound_name(alias) + dotted.removeprefix(target)
-            for alias in self._module.nodes(ast.alias)
-            if isinstance(target := self._project.bound_by(self._module, alias), str)
-            and f"{dotted}.".startswith(f"{target}.")
-            and self._is_visible(alias, at)
+            for alias, target in self._aliases(dotted)
+            if self._is_visible(alias, at)
         ]
         if spellings and (not from_import or "." not in min(spellings, key=len)):
             return min(spellings, key=len)
@@ -41,7 +41,17 @@ class Imports:
                 self._offer("abc", "from collections import abc") + dotted[len("collections.abc") :]
             )
         top, dot, rest = dotted.partition(".")
+        if top == "scipy":  # older releases do not load a subpackage by themselves
+            return self._offer(member, f"from {package} import {member}")
         return self._offer(top, f"import {top}") + dot + rest
+
+    def _aliases_for(self, dotted: str) -> list[tuple[ast.alias, str]]:
+        return [
+            (alias, target)
+            for alias in self._module.nodes(ast.alias)
+            if isinstance(target := self._project.bound_by(self._module, alias), str)
+            and f"{dotted}.".startswith(f"{target}.")
+        ]
 
     def helper(self, name: str, code: str) -> str:
         """Offer a function for the top of the file, and return its name."""
@@ -63,6 +73,8 @@ class Imports:
 
     def _offer(self, name: str, statement: str) -> str:
         module = self._module
+        if self._offered.get(name) == statement:
+            return name
         is_bound = module.bindings(module.tree, name) or any(
             isinstance(node, ast.Name)
             and (
@@ -88,8 +100,11 @@ class Imports:
 
     def needed_by(self, edits: list[Edit]) -> list[Edit]:
         written = "\n".join(edit.text for edit in edits)
-        helpers = [code for name, code in self._helpers.items() if _uses(written, name)]
-        written = "\n".join([written, *helpers])
+        helpers: list[str] = []
+        for name, code in reversed(self._helpers.items()):  # one may use an earlier one
+            if _uses(written, name):
+                helpers.insert(0, code)
+                written += f"\n{code}"
         statements = sorted(s for name, s in self._offered.items() if _uses(written, name))
         if not statements and not helpers:
             return []
@@ -130,10 +145,10 @@ def _uses(code: str, name: str) -> bool:
 
 
 def used_imports(module: ParsedModule) -> set[str]:
-    return {bound_name(alias) for alias in module.nodes(ast.alias) if _is_used(module, alias)}
+    return {bound_name(alias) for alias in module.nodes(ast.alias) if is_used(module, alias)}
 
 
-def _is_used(module: ParsedModule, alias: ast.alias) -> bool:
+def is_used(module: ParsedModule, alias: ast.alias) -> bool:
     return any(
         isinstance(node, ast.Name) and alias in definitions(module, node)
         for node in module.named(bound_name(alias))
@@ -153,7 +168,7 @@ def drop_orphans(project: Project, editor: Editor, once_used: set[str]) -> list[
         orphans = [
             alias
             for alias in statement.names
-            if bound_name(alias) in orphaned and not _is_passed_on(project, module, alias)
+            if bound_name(alias) in orphaned and not is_passed_on(project, module, alias)
         ]
         if orphans:
             edits += without(editor, statement, orphans)
@@ -166,7 +181,7 @@ def without(
     names, span = statement.names, editor.module.span
     kept = [alias for alias in names if alias not in aliases]
     if not kept:
-        edits = [editor.remove(statement)]
+        edits = editor.remove(statement)
     else:
         edits = [
             Edit(span(alias)[0], span(names[i + 1])[0], "")
@@ -178,7 +193,7 @@ def without(
     return [*editor.rescue_comments(statement, edits), *edits]
 
 
-def _is_passed_on(project: Project, module: ParsedModule, alias: ast.alias) -> bool:
+def is_passed_on(project: Project, module: ParsedModule, alias: ast.alias) -> bool:
     """Whether another file may get the name from this one."""
     name = bound_name(alias)
     if module.path.stem == "__init__" or re.search(rf"['\"]{name}['\"]", module.text):

@@ -1,19 +1,16 @@
 """Changes to a text as spans, so that every character outside them stays as it was."""
 
 import re
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable, Sequence
-from difflib import SequenceMatcher
-from itertools import takewhile
+from itertools import accumulate, takewhile
 from typing import NamedTuple
+
+from migrate.codemods.editing.alignment import LineMatcher
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _QUALIFIERS_AND_SPACE = re.compile(r"\b\w+\.|\s+")
-_STRING_OR_COMMENT = re.compile(
-    r'''"""(?:\\.|[^\\])*?"""|\'\'\'(?:\\.|[^\\])*?\'\'\'|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*\''''
-    r"|(#[^\r\n]*)",
-    re.DOTALL,
-)
 
 
 class Edit(NamedTuple):
@@ -29,10 +26,6 @@ class Edit(NamedTuple):
 def split_lines(text: str) -> list[str]:
     """Split as Python does: `str.splitlines` also splits at form feeds and the like."""
     return _LINE.findall(text)
-
-
-def comments(code: str) -> list[str]:
-    return [found.rstrip() for found in _STRING_OR_COMMENT.findall(code) if found]
 
 
 def in_order(edits: Iterable[Edit]) -> list[Edit]:
@@ -54,16 +47,37 @@ def apply(text: str, edits: Iterable[Edit]) -> str:
     return "".join([*pieces, text[done:]])
 
 
-def offset_before(offset: int, edits: Sequence[Edit]) -> int:
-    """Where an offset in the edited text stood before the edits, which are in order."""
-    growth = 0
-    for edit in edits:
-        if offset < edit.start + growth:
-            break
-        if offset < edit.start + growth + len(edit.text):
-            return edit.start
-        growth += len(edit.text) - (edit.end - edit.start)
-    return offset - growth
+class Change:
+    """Edits that were made together, and the way back through them."""
+
+    def __init__(self, edits: Iterable[Edit]) -> None:
+        self._edits = in_order(edits)
+        growths = (len(edit.text) - (edit.end - edit.start) for edit in self._edits)
+        self._growth = [0, *accumulate(growths)]
+        self._starts = [e.start + g for e, g in zip(self._edits, self._growth, strict=False)]
+
+    def offset_before(self, offset: int) -> int:
+        index = bisect_right(self._starts, offset)
+        if index and offset < self._starts[index - 1] + len(self._edits[index - 1].text):
+            return self._edits[index - 1].start
+        return offset - self._growth[index]
+
+
+class Claims:
+    """The spans that the edits of one pass have taken."""
+
+    def __init__(self) -> None:
+        self._edits: list[Edit] = []
+
+    def take(self, edits: Sequence[Edit]) -> bool:
+        """Take all of the spans, or none if one is taken already."""
+        for edit in edits:
+            index = bisect_left(self._edits, (edit.start,))
+            if any(map(edit.collides, self._edits[max(0, index - 2) : index + 1])):
+                return False
+        for edit in edits:
+            insort(self._edits, edit)
+        return True
 
 
 def between(old: str, new: str, offset: int = 0) -> list[Edit]:
@@ -77,7 +91,7 @@ def between(old: str, new: str, offset: int = 0) -> list[Edit]:
         [_QUALIFIERS_AND_SPACE.sub("", line) for line in lines] for lines in (old_lines, new_lines)
     )
     edits = []
-    for _, i, j, k, m in SequenceMatcher(None, old_keys, new_keys).get_opcodes():
+    for _, i, j, k, m in LineMatcher(None, old_keys, new_keys).get_opcodes():
         befores, afters = old_lines[i:j], new_lines[k:m]
         if len(befores) != len(afters):
             befores, afters = ["".join(befores)], ["".join(afters)]

@@ -65,11 +65,7 @@ def _is_harmless(node: ast.expr) -> bool:
 
 def to_apply(built: Instantiation, extra: list[str]) -> list[Edit]:
     editor = Editor(built.module)
-    start, end = (
-        editor.outer_span(built.construction.func)[1],
-        built.module.span(built.construction)[1],
-    )
-    edits = [Edit(start, end, ".apply")]
+    edits = editor.replace_steps(built.construction.func, built.construction, ".apply")
     if extra and built.call:
         edits.append(editor.add_argument(built.call, ", ".join(extra)))
     return edits

@@ -16,7 +16,7 @@ from migrate.codemods.functions.plan import (
     can_be_static,
     has_starting_value,
     is_set_first,
-    returns_view,
+    returned_views,
     stored_by_constructor,
     study,
 )
@@ -48,9 +48,11 @@ class Chooser:
         plan = study(file, cls, family, uses)
         plan.is_module = any(map(is_put_among_modules, uses.built))
         plan.once_differentiable = bool(self.project.mentions("create_graph"))
-        plan.clones_output = returns_view(file, cls) and changes_results_in_place(
-            self.project, uses
-        )
+        # The parts of a tuple are left to FN009.
+        views = [
+            v for v in returned_views(file, cls) if isinstance(cls.module.parent(v), ast.Return)
+        ]
+        plan.clones_output = bool(views) and changes_results_in_place(self.project, uses)
         if not can_be_static(plan):
             return plan
         stored = stored_by_constructor(cls)
@@ -156,8 +158,6 @@ class Chooser:
         found: set[Definition | None] = set()
         for name in ("forward", "backward"):
             for path in self.project.mentions(name):
-                if f".{name}" not in self.project.texts[path]:
-                    continue
                 file = self.file(self.project.module(path))
                 for node in file.module.named(name):
                     if not isinstance(node, ast.Attribute) or file.name(node):

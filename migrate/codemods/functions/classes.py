@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from migrate.codemods.index.callers import is_argument_of
-from migrate.codemods.index.flow import definitions
+from migrate.codemods.index.flow import definitions, uses
 from migrate.codemods.index.module import ParsedModule, is_decorated, is_name, last_name, positional
 from migrate.codemods.index.project import Definition, Project
 
@@ -45,11 +45,7 @@ class Class:
         if not positional(method) or (is_decorated(method, "staticmethod") and not is_pass):
             return []
         first = positional(method)[0]
-        return [
-            node
-            for node in self.module.named(first.arg)
-            if isinstance(node, ast.Name) and first in definitions(self.module, node)
-        ]
+        return uses(self.module, first, first.arg)
 
     def lets_self_out(self, method: ast.FunctionDef) -> bool:
         """Whether something other than `self.name` may read or set attributes."""
@@ -162,6 +158,11 @@ def is_applied(project: Project, cls: Class) -> bool:
     takes_ctx = bool(forward and [p.arg for p in positional(forward)[:1]] == ["ctx"])
     is_built = cls.method("__init__") or any(module.call_of(node) for module, node in references)
     return takes_ctx and not is_built and bool(project.mentions("apply"))
+
+
+def unbound_selves(module: ParsedModule) -> list[ast.Name]:
+    names = (node for node in module.named("self") if isinstance(node, ast.Name))
+    return [name for name in names if not definitions(module, name)]
 
 
 def inputs_of(forward: ast.FunctionDef) -> list[str]:

@@ -24,6 +24,7 @@ from migrate.codemods.index.tensors import words
 _VIEWS = words(
     "view view_as reshape t transpose permute squeeze unsqueeze expand expand_as narrow contiguous"
 )
+CLONED = "Its result is cloned: changing it in place is an error now, and used to bypass backward."
 
 
 class Form(Enum):
@@ -88,21 +89,23 @@ def _may_be_number(file: File, result: ast.expr) -> bool:
     return has_numbers and any(isinstance(start, ast.Constant) for start in starts)
 
 
-def returns_view(file: File, cls: Class) -> bool:
-    """Whether forward returns an input or a view, which may no longer be changed in place."""
+def returned_views(file: File, cls: Class) -> list[ast.expr]:
+    """The results of forward that are an input or a view."""
     forward = cls.method("forward")
     if not forward or any(access.attr == "mark_dirty" for access in cls.accesses(forward)):
-        return False
+        return []
     results = [r.value for r in file.module.returns(forward) if r.value]
-    if any(isinstance(result, ast.Tuple) for result in results):
-        return False
-    return any(
-        (isinstance(source, ast.Name) and source.id in inputs_of(forward))
-        or isinstance(source, ast.Subscript)
-        or (isinstance(source, ast.Call) and last_name(source.func) in _VIEWS)
-        for result in results
-        for source in origins(file.module, result)
-    )
+    return [
+        result
+        for whole in results
+        for result in getattr(whole, "elts", [whole])
+        if any(
+            (isinstance(source, ast.Name) and source.id in inputs_of(forward))
+            or (isinstance(source, ast.Subscript) and file.value(source.value).may_be_tensor)
+            or (isinstance(source, ast.Call) and last_name(source.func) in _VIEWS)
+            for source in origins(file.module, result)
+        )
+    ]
 
 
 def can_be_static(plan: PortPlan) -> bool:

@@ -23,8 +23,9 @@ from migrate.codemods.functions.classes import (
     is_lua_style,
     is_old_style,
     is_static,
+    unbound_selves,
 )
-from migrate.codemods.functions.plan import Form, PortPlan
+from migrate.codemods.functions.plan import CLONED, Form, PortPlan
 from migrate.codemods.functions.uses import Instantiation, Uses, find_uses
 from migrate.codemods.index.module import ParsedModule, syntax_error
 from migrate.codemods.registry import Rule
@@ -33,9 +34,6 @@ from migrate.codemods.source import Source
 _ENGINE_INTERNALS = frozenset(
     ("_do_forward", "_do_backward", "previous_functions", "next_functions", "register_hook")
 ) | {"num_inputs", "num_outputs", "requires_grad"}
-_CLONED = (
-    " Its result is cloned: changing it in place is an error now, and used to bypass backward."
-)
 _BY_HAND = (
     "Port it by hand: static `forward(ctx, ...)` and `backward(ctx, ...)`, called with `apply`."
 )
@@ -62,10 +60,10 @@ class Porter:
             if not broken:
                 break
             for plan in dict.fromkeys(p for path in broken for p in by_file[path]):
-                self._say(plan.cls, f"Its port would not compile. {_BY_HAND}", fixed=False)
+                self._say(plan.cls, f"Its port would not run. {_BY_HAND}", fixed=False)
                 plans.remove(plan)
         for plan in plans:
-            text = f"Now {plan.form.value}.{_CLONED if plan.clones_output else ''}"
+            text = f"Now {plan.form.value}." + (f" {CLONED}" if plan.clones_output else "")
             self._say(plan.cls, text, fixed=True, notable=plan.clones_output)
         for path, rounds in results.items():
             source, once_used = self._sources[path], used_imports(self._project.module(path))
@@ -126,7 +124,7 @@ class Porter:
     def _rewritten(
         self, by_file: dict[Path, list[PortPlan]], source: Source
     ) -> list[list[Edit]] | None:
-        """Rounds of edits: the calls, which may stand inside a class, and then each class."""
+        """Rounds of edits: the calls, which may stand inside a class, and then the classes."""
         import libcst
 
         from migrate.codemods.functions.writer import rewrite
@@ -135,17 +133,31 @@ class Porter:
         module = self._project.module(path)
         classes = module.nodes(ast.ClassDef)
         rounds = [with_line_ends_of(module.text, self._calls(self._chooser.file(module), plans))]
-        own = {classes.index(p.cls.node): p for p in plans if p.cls.module is module}
+        own = {p.cls.node: p for p in plans if p.cls.module is module}
         text = apply(module.text, rounds[0])
-        for index in sorted(own, reverse=True):  # last first: a new class shifts later indices
-            try:
+        try:
+            file = self._fixer.file(ParsedModule(path, text))
+            # A class inside another is changed first, and the text is then read again.
+            for depth in sorted({_depth(plan.cls) for plan in own.values()}, reverse=True):
+                nodes = [
+                    n
+                    for n in file.module.nodes(ast.ClassDef)
+                    if _depth(Class(file.module, n)) == depth
+                ]
+                olds = [n for n in classes if _depth(Class(module, n)) == depth]
+                edits = [
+                    edit
+                    for old, node in zip(olds, nodes, strict=True)
+                    if old in own
+                    for edit in rewrite(own[old], file, node)
+                ]
+                rounds.append(with_line_ends_of(text, [*file.imports.needed_by(edits), *edits]))
+                text = apply(text, rounds[-1])
                 file = self._fixer.file(ParsedModule(path, text))
-                edits = rewrite(own[index], file, file.module.nodes(ast.ClassDef)[index])
-            except (SyntaxError, libcst.ParserSyntaxError, libcst.CSTValidationError):
-                return None
-            rounds.append(with_line_ends_of(text, [*file.imports.needed_by(edits), *edits]))
-            text = apply(text, rounds[-1])
-        return None if syntax_error(text) else rounds
+        except (SyntaxError, libcst.ParserSyntaxError, libcst.CSTValidationError):
+            return None
+        has_new_fault = len(unbound_selves(file.module)) > len(unbound_selves(module))
+        return None if has_new_fault or syntax_error(text) else rounds
 
     def _calls(self, file: File, plans: list[PortPlan]) -> list[Edit]:
         edits = []
@@ -155,6 +167,10 @@ class Porter:
                     own = call_sites.to_apply(built, settings_of(plan, built) or [])
                     edits += [*file.rescue_comments(built.construction, own), *own]
         return edits
+
+
+def _depth(cls: Class) -> int:
+    return sum(isinstance(up, ast.ClassDef) for up in cls.module.ancestors(cls.node))
 
 
 def _by_file(plans: list[PortPlan]) -> dict[Path, list[PortPlan]]:
@@ -171,6 +187,10 @@ def _obstacle(plan: PortPlan) -> str | None:
         return "It is also called through `apply`, which runs no constructor."
     if any(is_static(cls) and cls is not plan.cls for cls in plan.family):
         return "One of its subclasses is static already."
+    if any(
+        cls.module.contains(cls.node, n) for cls in plan.family for n in unbound_selves(cls.module)
+    ):
+        return "A method uses a `self` that it does not have."
     if any(cls.method("__call__") for cls in plan.family):
         return "It has a `__call__` of its own."
     written = {

@@ -1,7 +1,6 @@
 """Every place in the project that uses a Function class, under whatever name."""
 
 import ast
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,8 +12,7 @@ from migrate.codemods.index.module import ParsedModule, is_name, last_name, lite
 from migrate.codemods.index.project import Definition, Project
 
 _CONTAINERS = ("Sequential", "ModuleList", "ModuleDict", "add_module")
-_BY_STRING = re.compile(r"\b(?:globals|locals|vars|eval|getattr)\(|__dict__")
-_IN_PLACE_LAYER = re.compile(r"inplace\s*=\s*True|ReLU\((?:[\d.]+,\s*)?True\)")
+_BY_STRING = ("globals", "locals", "vars", "eval", "getattr")
 
 
 @dataclass(frozen=True)
@@ -94,10 +92,10 @@ def _classify(
 
 def _is_looked_up(project: Project, module: ParsedModule, cls: Class, name: str) -> bool:
     """Whether a file may reach the class through a string, as `getattr(layers, kind)` does."""
-    if not _BY_STRING.search(module.text):
-        return False
     holders = [node.value for node in module.named("__dict__") if isinstance(node, ast.Attribute)]
-    for call in module.nodes(ast.Call):
+    for call in filter(
+        None, (module.call_of(n) for word in _BY_STRING for n in module.named(word))
+    ):
         if last_name(call.func) in ("globals", "locals", "eval") and isinstance(
             call.func, ast.Name
         ):
@@ -133,15 +131,26 @@ def is_put_among_modules(built: Instantiation) -> bool:
 
 def changes_results_in_place(project: Project, uses: Uses) -> bool:
     """Whether the files that use the class may change, in place, what a call of it returns."""
-    for built in uses.built:
-        module = built.module
-        if _IN_PLACE_LAYER.search(module.text):
-            return True
-        holder = last_name(module.target_of(built.construction))
-        calls = [built.call] if built.call else [module.call_of(n) for n in module.named(holder)]
-        if any(call and _is_changed(project, module, call, follow=True) for call in calls):
+    callees: list[tuple[ParsedModule, ast.expr]] = [(b.module, b.construction) for b in uses.built]
+    for module, callee in [*callees, *uses.applied]:
+        holder = last_name(module.target_of(callee))
+        calls = [module.call_of(node) for node in [callee, *module.named(holder)]]
+        if _has_in_place_layer(module) or any(
+            call and _is_changed(project, module, call, follow=True) for call in calls
+        ):
             return True
     return False
+
+
+def _has_in_place_layer(module: ParsedModule) -> bool:
+    return any(
+        option.arg == "inplace" and literal(option.value) is not False
+        for option in module.nodes(ast.keyword)
+    ) or any(
+        (call := module.call_of(node)) and True in (literal(a) is True for a in call.args)
+        for name in ("ReLU", "ReLU6", "LeakyReLU", "ELU")
+        for node in module.named(name)
+    )
 
 
 def _is_changed(project: Project, module: ParsedModule, call: ast.Call, *, follow: bool) -> bool:
@@ -154,9 +163,11 @@ def _is_changed(project: Project, module: ParsedModule, call: ast.Call, *, follo
         return is_changed_in_place(module, target)
     function = module.scope(call)
     if follow and isinstance(parent, ast.Return) and isinstance(function, ast.FunctionDef):
-        for caller, node in project.named(function.name):
+        owner = module.scope(function)
+        is_layer = function.name == "forward" and isinstance(owner, ast.ClassDef)
+        for caller, node in project.named(getattr(owner if is_layer else function, "name", "")):
             outer = caller.call_of(node)
-            if _IN_PLACE_LAYER.search(caller.text) or (
+            if _has_in_place_layer(caller) or (
                 outer and _is_changed(project, caller, outer, follow=False)
             ):
                 return True

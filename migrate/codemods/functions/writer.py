@@ -7,6 +7,7 @@ import libcst as cst
 
 from migrate.codemods.context import File
 from migrate.codemods.editing.spans import Edit, between
+from migrate.codemods.editing.tokens import lost_comments
 from migrate.codemods.functions import adapter
 from migrate.codemods.functions.classes import FUNCTION, INPLACE_FUNCTION, inputs_of
 from migrate.codemods.functions.cst_helpers import (
@@ -40,6 +41,7 @@ def rewrite(plan: PortPlan, file: File, node: ast.ClassDef) -> list[Edit]:
     changed = holder.with_changes(body=classes)
     new = tree.code_for_node(tree.body[0].with_changes(body=changed) if wrapper else changed)
     new = new.removeprefix(wrapper).rstrip("\n") + ("\n" if old.endswith("\n") else "")
+    new = "".join(f"{file.indent_of(node)}{note}\n" for note in lost_comments(old, new)) + new
     return between(old, new.replace("\n", "\r\n") if is_crlf else new, start)
 
 

@@ -9,7 +9,7 @@ Source = tuple[ParsedModule, ast.AST]
 Calls = list[tuple[ParsedModule, ast.Call]]
 
 # A name in more files than this is too common to follow, and following it would not scale.
-_MOST_FILES = 25
+MOST_FILES = 25
 
 
 def bind(call: ast.Call, names: list[str]) -> dict[str, ast.expr] | None:
@@ -29,7 +29,9 @@ def class_of_self(
     module: ParsedModule, function: ast.FunctionDef, parameter: ast.arg
 ) -> Definition | None:
     cls = module.parent(function)
-    if not isinstance(cls, ast.ClassDef) or is_decorated(function, "staticmethod", "classmethod"):
+    is_pass = function.name in ("forward", "backward")  # its `ctx` holds what `self` used to
+    is_static = is_decorated(function, "staticmethod", "classmethod")
+    if not isinstance(cls, ast.ClassDef) or (is_static and not is_pass):
         return None
     return Definition(module, cls) if parameter in positional(function)[:1] else None
 
@@ -59,7 +61,7 @@ def calls_of(project: Project, callee: Definition) -> Calls:
     if isinstance(owner, ast.ClassDef) and callee.node.name == "__init__":
         callee = Definition(callee.module, owner)
     name = callee.node.name
-    if len(project.mentions(name)) > _MOST_FILES:
+    if len(project.mentions(name)) > MOST_FILES:
         return []
     calls = []
     for module, node in project.named(name):
@@ -71,7 +73,11 @@ def calls_of(project: Project, callee: Definition) -> Calls:
             calls.append((module, call))
         elif not is_argument_of(module, node, "super", "isinstance"):
             return []
-    is_renamed = any(f"{name} as " in project.texts[path] for path in project.mentions(name))
+    is_renamed = any(
+        alias.name == name and alias.asname
+        for path in project.mentions(name)
+        for alias in project.module(path).nodes(ast.alias)
+    )
     return [] if is_renamed else calls
 
 
@@ -95,14 +101,14 @@ def attribute_stores(project: Project, cls: Definition, name: str) -> list[Sourc
             if call and [*map(literal, call.args[:1])] == [name] and module.contains(node, call):
                 sources.append((module, call.args[-1]))
     paths = project.mentions(name)
-    if len(paths) > _MOST_FILES:
+    if len(paths) > MOST_FILES:
         paths = list(dict.fromkeys(base.module.path for base in family))
     for module in map(project.module, paths):
         for store in module.named(name):
             if not isinstance(store, ast.Attribute) or not isinstance(store.ctx, ast.Store):
                 continue
             owner = module.enclosing(store, ast.ClassDef)
-            if owner and is_name(store.value, "self"):
+            if owner and (is_name(store.value, "self") or is_name(store.value, "ctx")):
                 setter = Definition(module, owner)
                 if setter not in family and cls not in project.lineage(setter):
                     continue

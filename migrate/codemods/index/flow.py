@@ -1,6 +1,8 @@
 """Which assignments a name can have come from."""
 
 import ast
+from bisect import bisect_right
+from operator import itemgetter
 
 from migrate.codemods.index.module import COMPREHENSIONS, LOOPS, ParsedModule
 
@@ -32,13 +34,13 @@ def _definitions(module: ParsedModule, use: ast.Name) -> list[ast.AST]:
 
 def uses(module: ParsedModule, binding: ast.AST, name: str) -> list[ast.Name]:
     """The reads that a binding can reach."""
-    return [
-        node
-        for node in module.named(name)
-        if isinstance(node, ast.Name)
-        and isinstance(node.ctx, ast.Load)
-        and binding in definitions(module, node)
-    ]
+    if name not in module.readers:
+        found = module.readers[name] = {}
+        for node in module.named(name):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+                for reaching in definitions(module, node):
+                    found.setdefault(reaching, []).append(node)
+    return module.readers[name].get(binding, [])
 
 
 def assigned_value(module: ParsedModule, binding: ast.AST) -> ast.expr | None:
@@ -61,44 +63,63 @@ def origins(module: ParsedModule, node: ast.expr) -> list[ast.expr]:
     return found or [node]
 
 
-def is_changed_in_place(module: ParsedModule, name: ast.Name) -> bool:
-    """Whether anything in the scope does `name += `, `name[i] = `, `name.a = ` or `name.op_()`."""
-    scope = module.scope(name)
-    for node in module.named(name.id):
-        if not isinstance(node, ast.Name) or not module.contains(scope, node):
-            continue
-        parent = module.parent(node)
-        if isinstance(parent, ast.AugAssign) and parent.target is node:
-            return True
-        if isinstance(parent, ast.Attribute | ast.Subscript) and parent.value is node:
-            method = module.attribute_of(node)
-            if isinstance(parent.ctx, ast.Store) or (method.endswith("_") and method[0] != "_"):
-                return True
-    return False
+def lineage(module: ParsedModule, node: ast.expr, most: int = 200) -> list[ast.AST]:
+    """The parts of an expression, and of the nearest assignments that it is computed from."""
+    found = list(ast.walk(node))
+    seen = set(found)
+    for part in found:
+        if isinstance(part, ast.Name) and len(found) < most:
+            for origin in origins(module, part):
+                found += [] if origin in seen else ast.walk(origin)
+                seen.add(origin)
+    return found
+
+
+def is_changed_in_place(module: ParsedModule, name: ast.Name | ast.arg) -> bool:
+    """Whether what a name is bound to meets `+= `, `[i] = `, `.a = ` or `.op_()`."""
+    spelling = name.id if isinstance(name, ast.Name) else name.arg
+    key = module.scope(name), spelling
+    if key not in module.changed:
+        nodes = module.named_in(*key)
+        module.changed[key] = any(isinstance(n, ast.Name) and _changes(module, n) for n in nodes)
+    return module.changed[key]
+
+
+def _changes(module: ParsedModule, node: ast.Name) -> bool:
+    parent, method = module.parent(node), module.attribute_of(node)
+    if isinstance(parent, ast.Attribute | ast.Subscript) and parent.value is node:
+        return isinstance(parent.ctx, ast.Store) or (method.endswith("_") and method[0] != "_")
+    return isinstance(parent, ast.AugAssign) and parent.target is node
 
 
 def _reaching(
     module: ParsedModule, use: ast.Name, scope: ast.AST, bindings: list[ast.AST]
 ) -> list[ast.AST]:
-    around = set(module.ancestors(use))
-    here = module.span(use)[0]
-    local = sorted(
-        (binding for binding in bindings if module.scope(binding) is scope),
-        key=lambda binding: _takes_effect(module, binding),
-    )
-    found = [binding for binding in bindings if binding not in local]  # through `global`
+    if (scope, use.id) not in module.in_effect:
+        # One that comes through `global` takes effect at any time, and sorts first.
+        places = [
+            (_takes_effect(module, b) if module.scope(b) is scope else -1, b) for b in bindings
+        ]
+        module.in_effect[scope, use.id] = sorted(places, key=itemgetter(0))
+    local = module.in_effect[scope, use.id]
+
+    def before(offset: int) -> int:
+        return bisect_right(local, offset, key=itemgetter(0))
+
+    around = list(module.ancestors(use))
+    found = [binding for _, binding in local[: before(-1)]]
     barrier: ast.AST | None = None
-    for binding in reversed(local):
-        if _takes_effect(module, binding) > here or _in_other_branch(module, binding, around):
-            continue
-        found.append(binding)
-        if _always_runs_before(module, binding, around):
-            barrier = binding
-            break
+    for index in reversed(range(len(found), before(module.span(use)[0]))):
+        if not _in_other_branch(module, binding := local[index][1], around):
+            found.append(binding)
+            if _always_runs_before(module, binding, around):
+                barrier = binding
+                break
     for loop in around:
         if isinstance(loop, LOOPS) and not (barrier and module.contains(loop, barrier)):
-            found += [b for b in local if b not in found and module.contains(loop, b)]
-    return found
+            start, end = module.span(loop)
+            found += [binding for _, binding in local[before(start) : before(end)]]
+    return list(dict.fromkeys(found))
 
 
 def _takes_effect(module: ParsedModule, binding: ast.AST) -> int:
@@ -110,18 +131,29 @@ def _takes_effect(module: ParsedModule, binding: ast.AST) -> int:
     return module.span(binding)[0]
 
 
-def _always_runs_before(module: ParsedModule, binding: ast.AST, around: set[ast.AST]) -> bool:
+def _always_runs_before(module: ParsedModule, binding: ast.AST, around: list[ast.AST]) -> bool:
     statement = module.statement(binding)
     if isinstance(statement, ast.For):
-        return not around.isdisjoint(statement.body)
-    return isinstance(statement, _ALWAYS_BINDING) and not around.isdisjoint(module.block(statement))
+        return _is_inside(module, around, statement.body)
+    # The body of a `with` runs whenever the `with` does.
+    holder = statement
+    while not _is_inside(module, around, module.block(holder)):
+        if not isinstance(parent := module.parent(holder), ast.With):
+            return False
+        holder = parent
+    return isinstance(statement, _ALWAYS_BINDING)
 
 
-def _in_other_branch(module: ParsedModule, binding: ast.AST, around: set[ast.AST]) -> bool:
+def _is_inside(module: ParsedModule, around: list[ast.AST], block: list[ast.stmt]) -> bool:
+    return any(isinstance(node, ast.stmt) and module.block(node) is block for node in around)
+
+
+def _in_other_branch(module: ParsedModule, binding: ast.AST, around: list[ast.AST]) -> bool:
     below = binding
     for node in module.ancestors(binding):
         if node in around:
-            in_body = isinstance(node, ast.If) and below in node.body
-            return in_body and not around.isdisjoint(getattr(node, "orelse", ()))
+            if not isinstance(node, ast.If) or not isinstance(below, ast.stmt):
+                return False
+            return module.block(below) is node.body and _is_inside(module, around, node.orelse)
         below = node
     return False

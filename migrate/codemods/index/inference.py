@@ -8,8 +8,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache, partial
 
-from migrate.codemods.index import libraries, tensors
-from migrate.codemods.index.callers import arguments_for, attribute_stores, calls_of, class_of_self
+from migrate.codemods.index import containers, libraries, tensors
+from migrate.codemods.index.callers import (
+    Source,
+    arguments_for,
+    attribute_stores,
+    calls_of,
+    class_of_self,
+)
 from migrate.codemods.index.flow import definitions, uses
 from migrate.codemods.index.module import ParsedModule, last_name, literal, positional
 from migrate.codemods.index.project import Definition, Project
@@ -29,19 +35,26 @@ from migrate.codemods.versions import TorchVersion
 
 _DEEPEST = 60
 _CONSTANTS = {int: INT, bool: INT, float: FLOAT, str: STR, bytes: STR, type(None): NONE}
-_CONTAINERS = (ast.Dict, ast.Set, ast.DictComp, ast.SetComp)
 
 
 class Inference:
     def __init__(
-        self, project: Project, torch: TorchVersion, floors: Callable[[ParsedModule], bool | None]
+        self,
+        project: Project,
+        torch: TorchVersion,
+        floors: Callable[[ParsedModule], bool | None],
+        transposed_inputs: bool = False,
     ) -> None:
+        """With `transposed_inputs`, any layer's input may come from a transposed tensor."""
         self._project = project
         self._torch = torch
         self._floors = floors
         self._calls_of = cache(partial(calls_of, project))
         self._stores_of = cache(partial(attribute_stores, project))
         self._resolve = cache(project.resolve)
+        self._under_key = cache(partial(containers.stored_under, project))
+        self._added_to_attribute = cache(partial(containers.added_to_attribute, project))
+        self._transposed_inputs = transposed_inputs
         self._known: dict[ast.AST, Value] = {}
         # For cyclic definitions such as `n = n + 1`. `_open` has the depth of each node that is
         # being inferred. A result that depends on an open node is only provisional, and
@@ -78,7 +91,7 @@ class Inference:
 
     def result_of(self, function: Definition) -> Value:
         module, node = function
-        if any(module.scope(found) is node for found in module.nodes(ast.Yield)):
+        if node in module.generators:
             return Value("instance", cls="builtins.iter")
         return self._join((module, r.value) for r in module.returns(node) if r.value)
 
@@ -109,7 +122,14 @@ class Inference:
             case ast.Subscript():
                 return self._subscript(module, node)
             case ast.Call():
-                return self._call(module, node)
+                result = self._call(module, node)
+                if self._was_number(module, node, result):
+                    return INT if result.is_integer_tensor else FLOAT
+                return result
+            case ast.Dict() | ast.DictComp():
+                values = node.values if isinstance(node, ast.Dict) else [node.value]
+                element = self._join((module, value) for value in values) if values else None
+                return Value("instance", cls="builtins.dict", element=element)
             case ast.BinOp():
                 left, right = self.value(module, node.left), self.value(module, node.right)
                 return tensors.arithmetic(type(node.op), left, right, self._floors(module))
@@ -122,15 +142,26 @@ class Inference:
             case ast.BoolOp():
                 return self._join((module, operand) for operand in node.values)
             case ast.Tuple() | ast.List():
-                return self._row(module, node)
+                return self._row(module, node.elts)
             case ast.ListComp() | ast.GeneratorExp():
                 return Value("sequence", element=self.value(module, node.elt))
-        return Value("instance", cls="builtins.dict") if isinstance(node, _CONTAINERS) else UNKNOWN
+        is_set = isinstance(node, ast.Set | ast.SetComp)
+        return Value("instance", cls="builtins.set") if is_set else UNKNOWN
 
-    def _row(self, module: ParsedModule, node: ast.Tuple | ast.List) -> Value:
-        if any(isinstance(item, ast.Starred) for item in node.elts):
+    def _was_number(self, module: ParsedModule, call: ast.Call, result: Value) -> bool:
+        """Not if the code goes on as with a tensor, since it knows better."""
+        if last_name(call.func) not in tensors.REDUCTIONS or not tensors.was_number(
+            result, self._torch
+        ):
+            return False
+        target = module.target_of(call)
+        places = [call, *(uses(module, target, target.id) if isinstance(target, ast.Name) else ())]
+        return not any(map(module.step_from, places))
+
+    def _row(self, module: ParsedModule, items: list[ast.expr]) -> Value:
+        if any(isinstance(item, ast.Starred) for item in items):
             return Value("sequence")
-        return sequence(*(self.value(module, item) for item in node.elts))
+        return sequence(*(self.value(module, item) for item in items))
 
     def _comparison(self, module: ParsedModule, node: ast.Compare) -> Value:
         left, right = self.value(module, node.left), self.value(module, node.comparators[0])
@@ -144,20 +175,21 @@ class Inference:
         if any(isinstance(binding, ast.Name | ast.arg) for binding in bindings):
             value = self._join((module, binding) for binding in bindings)
             if value != UNKNOWN:
-                return self._with_appended(module, node, bindings, value)
+                if value.kind != "sequence" and not value.is_dict:
+                    return value
+                reads = (use for binding in bindings for use in uses(module, binding, node.id))
+                return self._filled(value, containers.added_to(module, reads))
         target = self._resolve(module, node)
         return Value(cls=target) if isinstance(target, str) else UNKNOWN
 
-    def _with_appended(
-        self, module: ParsedModule, node: ast.Name, bindings: list[ast.AST], value: Value
-    ) -> Value:
-        """A list holds more than it started with."""
-        if value.kind != "sequence" or value.cls:
-            return value
-        added = [(module, item) for item in _added_to(module, bindings, node.id)]
-        if not added:
-            return value
-        start = [value.item()] if value.items != () else []
+    def _filled(self, container: Value, added: list[Source]) -> Value:
+        """A list or dict holds more than it started with."""
+        if not added or (container.cls and not container.is_dict):
+            return container
+        if container.is_dict:
+            start = [container.element] if container.element else []
+            return replace(container, element=join([*start, self._join(added)]))
+        start = [container.item()] if container.items != () else []
         return Value("sequence", element=join([*start, self._join(added)]))
 
     def _assigned(self, module: ParsedModule, target: ast.AST) -> Value:
@@ -210,9 +242,20 @@ class Inference:
         if parameter is function.args.vararg:
             return Value("sequence")
         if function.name in ("forward", "backward") and self._is_torch_class(module, function):
-            return TENSOR if parameter in positional(function)[1:2] else UNKNOWN
+            kind = TENSOR if parameter in positional(function)[1:2] else UNKNOWN
+            return replace(kind, transposed=self._transposed_inputs)
         callee = Definition(module, function)
-        return self._join(arguments_for(callee, self._calls_of(callee), parameter))
+        calls = [call for call in self._calls_of(callee) if self._may_reach(callee, *call)]
+        return self._join(arguments_for(callee, calls, parameter))
+
+    def _may_reach(self, callee: Definition, module: ParsedModule, call: ast.Call) -> bool:
+        """`table.update(...)` is no call of a meter's `update`."""
+        if not isinstance(call.func, ast.Attribute) or call.func.attr != callee.node.name:
+            return True
+        owner = self.value(module, call.func.value)
+        if isinstance(owner.cls, Definition):
+            return self._project.method(owner.cls, callee.node.name) in (callee, None)
+        return not owner.is_dict and owner.kind not in ("sequence", "str")
 
     def _is_torch_class(self, module: ParsedModule, method: ast.FunctionDef) -> bool:
         cls = module.parent(method)
@@ -227,8 +270,14 @@ class Inference:
             return FLOAT if node.attr in ("pi", "e", "inf") else Value(cls=target)
         owner = self.value(module, node.value)
         if isinstance(owner.cls, Definition):
+            if node.attr in ("saved_tensors", "saved_variables"):
+                return self._saved(owner.cls)
             stored = self._join(self._stores_of(owner.cls, node.attr))
-            return Value("sequence") if stored == sequence() else stored  # filled elsewhere
+            if stored != sequence() and not stored.is_dict:
+                return stored
+            # It may be filled out of sight too, so only the likely kind of tensors is kept.
+            filled = self._filled(stored, self._added_to_attribute(node.attr))
+            return replace(filled, items=None, element=_if_tensor(filled.element))
         if owner.cls == "argparse.Namespace":
             return libraries.option(module, node.attr)
         if node.attr == "shape":
@@ -236,7 +285,7 @@ class Inference:
         if node.attr in ("weight", "bias") and owner.is_instance_of("torch.nn."):
             return Value("tensor", "float", needs_grad=True)
         if node.attr == "data" and owner.may_be_tensor:
-            return replace(owner, needs_grad=False)
+            return replace(owner, needs_grad=False, is_data=True)
         if node.attr == "grad" and owner.may_be_tensor:
             return Value("tensor", "float", owner.rank)
         if node.attr == "T":
@@ -244,11 +293,13 @@ class Inference:
         return INT if node.attr == "ndim" else UNKNOWN
 
     def _subscript(self, module: ParsedModule, node: ast.Subscript) -> Value:
-        if last_name(node.value) in ("saved_tensors", "saved_variables"):
-            return UNKNOWN if isinstance(node.slice, ast.Slice) else TENSOR
         if last_name(node.value) == "shape" and not isinstance(node.slice, ast.Slice):
             return INT
         owner = self.value(module, node.value)
+        if owner.is_dict:
+            key = literal(node.slice)
+            stores = self._under_key(key) if isinstance(key, str) else []
+            return _if_tensor(self._join(stores) if stores else owner.element) or UNKNOWN
         if owner.kind == "sequence":
             if isinstance(node.slice, ast.Slice):
                 return Value("sequence", element=owner.item())
@@ -260,7 +311,14 @@ class Inference:
         picks = [self.value(module, i) for i in indices if not isinstance(i, ast.Slice)]
         is_plain = all(pick.kind == "int" for pick in picks)
         rank = owner.rank - len(picks) if owner.rank and is_plain else None
-        return replace(owner, rank=rank, cls=None)
+        return replace(owner, rank=rank, cls=None, is_column=False)
+
+    def _saved(self, cls: Definition) -> Value:
+        rows = [self._row(cls.module, call.args) for call in containers.saves(cls)]
+        items = join(rows).items
+        if items is None:
+            return Value("sequence", element=TENSOR)
+        return sequence(*(replace(i, kind="tensor") if i.may_be_tensor else TENSOR for i in items))
 
     def _call(self, module: ParsedModule, call: ast.Call) -> Value:
         keywords = {keyword.arg: keyword.value for keyword in call.keywords}
@@ -300,6 +358,11 @@ class Inference:
     def _method(self, instance: Value, name: str, arguments: Arguments) -> Value:
         if isinstance(instance.cls, Definition) and (m := self._project.method(instance.cls, name)):
             return self.result_of(m)
+        if instance.is_dict and (element := _if_tensor(instance.element)):
+            if name.endswith(("values", "items")):
+                pair = sequence(UNKNOWN, element)
+                return Value("sequence", element=pair if name.endswith("items") else element)
+            return element if name in ("get", "pop") else UNKNOWN
         if name in ("cuda", "cpu", "to", "float", "double", "half", "train", "eval"):
             return instance
         if name == "parameters":
@@ -307,13 +370,5 @@ class Inference:
         return self._called(instance, arguments) if name == "forward" else UNKNOWN
 
 
-def _added_to(module: ParsedModule, bindings: list[ast.AST], name: str) -> list[ast.AST]:
-    added: list[ast.AST] = []
-    for use in (use for binding in bindings for use in uses(module, binding, name)):
-        parent = module.parent(use)
-        call = module.call_of(parent)
-        if call and module.attribute_of(use) in ("append", "insert", "extend"):
-            added += call.args[-1:] if module.attribute_of(use) != "extend" else [call]
-        elif isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Store):
-            added += [parent] if parent.value is use else []
-    return added
+def _if_tensor(value: Value | None) -> Value | None:
+    return value if value and value.is_tensor else None

@@ -38,14 +38,16 @@ def result(name: str, arguments: Arguments, torch: TorchVersion) -> Value:
         rank = 0 if tensors.is_loss(function) and tensors.reduces(arguments.keywords) else None
         layers = arguments.nodes if function == "Sequential" else ()
         items = tuple(map(arguments.value_of, layers))
-        return Value("instance", rank=rank, items=items, cls=name)
+        is_column = function == "Linear" and literal(arguments.node(1, "out_features")) == 1
+        return Value("instance", rank=rank, items=items, cls=name, is_column=is_column)
     if package == "builtins":
         return _builtin(function, arguments)
     if package == "math":
         return NUMBER if function in ("floor", "ceil", "factorial", "gcd") else FLOAT
     if name.startswith("numpy."):
         return _numpy(function, arguments)
-    return Value("instance", cls=name) if function[:1].isupper() or package == "torch" else UNKNOWN
+    is_class = function[:1].isupper() or package in ("torch", "collections")
+    return Value("instance", cls=name) if is_class else UNKNOWN
 
 
 def _wrapped(wrapper: str, arguments: Arguments) -> Value:
@@ -58,6 +60,7 @@ def _wrapped(wrapper: str, arguments: Arguments) -> Value:
         data.rank,
         data.transposed,
         grad if isinstance(grad, bool) else None,
+        is_column=data.is_column,
     )
 
 

@@ -2,13 +2,16 @@
 
 import ast
 import warnings
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import TypeVar, cast
 
 from migrate.codemods.editing.spans import split_lines
+from migrate.codemods.editing.tokens import Tokens
 
 N = TypeVar("N", bound=ast.AST)
 
@@ -34,6 +37,7 @@ def syntax_error(text: str) -> SyntaxError | None:
 def _compile(text: str, flags: int) -> object:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # old code is full of invalid escapes
+        flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # as notebooks do
         return compile(text, "<source>", "exec", flags, dont_inherit=True)
 
 
@@ -46,6 +50,11 @@ def last_name(node: ast.AST | None) -> str:
 
 def is_name(node: ast.AST | None, name: str) -> bool:
     return isinstance(node, ast.Name) and node.id == name
+
+
+def is_same(a: ast.AST, b: ast.AST) -> bool:
+    """Whether two nodes say the same, however they are laid out."""
+    return type(a) is type(b) and last_name(a) == last_name(b) and ast.unparse(a) == ast.unparse(b)
 
 
 def literal(node: ast.AST | None) -> object:
@@ -74,12 +83,20 @@ class ParsedModule:
         self.text = text
         self.tree = cast(ast.Module, _compile(text, ast.PyCF_ONLY_AST))
         self.lines = split_lines(text)
+        self.tokens = Tokens(text)
         self._line_starts = [0, *accumulate(map(len, self.lines))]
         self._places: dict[ast.AST, tuple[ast.AST, ast.AST]] = {}
         self._by_type: dict[type, list[ast.AST]] = defaultdict(list)
         self._by_name: dict[str, list[ast.Name | ast.Attribute]] = defaultdict(list)
         self._bindings: dict[tuple[ast.AST, str], list[ast.AST]] = defaultdict(list)
-        self.reaching: dict[ast.Name, list[ast.AST]] = {}  # remembered by `flow.definitions`
+        # What `flow` remembers.
+        self.reaching: dict[ast.Name, list[ast.AST]] = {}
+        self.readers: dict[str, dict[ast.AST, list[ast.Name]]] = {}
+        self.in_effect: dict[tuple[ast.AST, str], list[tuple[int, ast.AST]]] = {}
+        self.changed: dict[tuple[ast.AST, str], bool] = {}
+
+        self._inside: dict[ast.AST, dict[str, list[ast.Name | ast.Attribute]]] = {}
+        self._blocks: dict[ast.stmt, tuple[list[ast.stmt], int]] = {}
         self._walk()
         self._collect_bindings()
 
@@ -138,6 +155,20 @@ class ParsedModule:
         """Every `name` and `anything.name`."""
         return self._by_name.get(name, [])
 
+    def named_in(self, outer: ast.AST, name: str) -> list[ast.Name | ast.Attribute]:
+        """Every `name` and `anything.name` inside a node."""
+        if outer is self.tree:
+            return self.named(name)
+        return self._by_outer(outer).get(name, [])
+
+    def _by_outer(self, outer: ast.AST) -> dict[str, list[ast.Name | ast.Attribute]]:
+        if outer not in self._inside:
+            found = self._inside[outer] = {}
+            for node in ast.walk(outer):
+                if isinstance(node, ast.Name | ast.Attribute):
+                    found.setdefault(last_name(node), []).append(node)
+        return self._inside[outer]
+
     def bindings(self, scope: ast.AST, name: str) -> list[ast.AST]:
         return self._bindings.get((scope, name), [])
 
@@ -156,7 +187,7 @@ class ParsedModule:
         return next((up for up in self.ancestors(node) if isinstance(up, kind)), None)
 
     def contains(self, outer: ast.AST, node: ast.AST) -> bool:
-        return outer is node or outer in self.ancestors(node)
+        return outer is node or outer is self.tree or outer in self.ancestors(node)
 
     def statement(self, node: ast.AST) -> ast.stmt:
         return (
@@ -165,9 +196,18 @@ class ParsedModule:
 
     def block(self, statement: ast.stmt) -> list[ast.stmt]:
         """The statement and its siblings."""
-        parent = self.parent(statement)
-        blocks = (getattr(parent, field, []) for field in ("body", "orelse", "finalbody"))
-        return next(block for block in blocks if statement in block)
+        return self.place_in_block(statement)[0]
+
+    def place_in_block(self, statement: ast.stmt) -> tuple[list[ast.stmt], int]:
+        if statement not in self._blocks:
+            for field in ("body", "orelse", "finalbody"):
+                block = getattr(self.parent(statement), field, [])
+                self._blocks |= {member: (block, i) for i, member in enumerate(block)}
+        return self._blocks[statement]
+
+    def sibling(self, statement: ast.stmt, step: int) -> ast.stmt | None:
+        block, index = self.place_in_block(statement)
+        return block[index + step] if 0 <= index + step < len(block) else None
 
     def call_of(self, node: ast.AST) -> ast.Call | None:
         """The call `node(...)`, if that is how the node is used."""
@@ -178,6 +218,12 @@ class ParsedModule:
         """`name`, if the node is used as `node.name`."""
         parent = self.parent(node)
         return parent.attr if isinstance(parent, ast.Attribute) else ""
+
+    def step_from(self, node: ast.AST) -> ast.Attribute | ast.Subscript | None:
+        """`node.name` or `node[index]`, if that is how the node is used."""
+        parent = self.parent(node)
+        is_step = isinstance(parent, ast.Attribute | ast.Subscript) and parent.value is node
+        return cast(ast.Attribute | ast.Subscript, parent) if is_step else None
 
     def target_of(self, node: ast.AST) -> ast.expr | None:
         """`target`, if the node is used as `target = node`, alone or in a row of assignments."""
@@ -191,10 +237,31 @@ class ParsedModule:
         return None
 
     def returns(self, function: ast.AST) -> list[ast.Return]:
-        return [node for node in self.nodes(ast.Return) if self.scope(node) is function]
+        return self._returns.get(function, [])
+
+    @cached_property
+    def _returns(self) -> dict[ast.AST, list[ast.Return]]:
+        found = defaultdict(list)
+        for node in self.nodes(ast.Return):
+            found[self.scope(node)].append(node)
+        return found
+
+    @cached_property
+    def functions(self) -> dict[str, list[ast.FunctionDef]]:
+        found = defaultdict(list)
+        for node in self.nodes(ast.FunctionDef):
+            found[node.name].append(node)
+        return found
+
+    @cached_property
+    def generators(self) -> set[ast.AST]:
+        return set(map(self.scope, self.nodes(ast.Yield)))
 
     def line_start(self, line: int) -> int:
         return self._line_starts[min(line - 1, len(self.lines))]
+
+    def line_of(self, offset: int) -> int:
+        return min(bisect_right(self._line_starts, offset), len(self.lines))
 
     def span(self, node: ast.AST) -> tuple[int, int]:
         """Where the node starts and ends in the text, without parentheses around it."""

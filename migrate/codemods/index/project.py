@@ -5,15 +5,17 @@ import builtins
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, cached_property
 from os.path import commonpath
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 from migrate.codemods.index.flow import assigned_value, definitions
 from migrate.codemods.index.module import ParsedModule, literal
+
+T = TypeVar("T")
 
 
 class Definition(NamedTuple):
@@ -30,12 +32,6 @@ Target = str | Path | Definition
 _NEVER_LOCAL = frozenset(("torch", "numpy", "migrate"))
 _AUTOGRAD_EXPORTS = frozenset(("Function", "Variable", "backward", "grad"))
 _WORD = re.compile(r"\w+")
-# `class New(Old)`, `New = module.Old` and `Old as New`.
-_NAMINGS = re.compile(
-    r"^[ \t]*(?:class +)?(?P<new>\w+) *(?P<old>\([^()]*\):|= *[\w.]+ *\r?$)"
-    r"|\b(?P<renamed>\w+) +as +(?P<alias>\w+)",
-    re.MULTILINE,
-)
 _DEEPEST_ALIAS = 12
 _OTHER_SPELLINGS = [
     (re.compile(pattern), replacement)
@@ -65,7 +61,10 @@ class Project:
         self.root = root
         self._modules: dict[Path, ParsedModule] = {}
         self._mentions: dict[str, list[Path]] = defaultdict(list)
-        self._files = {path.with_suffix(""): path for path in texts}
+        self._as_read: ParsedModule | None = None
+        self._answers: dict[object, object] = {}
+        self._functions: dict[str, list[Definition]] = {}
+        self._files = {path.with_suffix(""): path for path in texts if path.suffix != ".ipynb"}
         self._files |= {path.parent: path for path in texts if path.name == "__init__.py"}
         folders = {folder for path in texts for folder in path.parents}
         self._importable = {*self._files, *(f for f in folders if f.is_relative_to(root))}
@@ -82,8 +81,16 @@ class Project:
             if text != (old := self.texts.get(path)):
                 self.texts[path] = text
                 self._modules.pop(path, None)
+                self._functions.clear()
+                self._answers.clear()
                 for word in set(_WORD.findall(text)).difference(_WORD.findall(old or "")):
                     self._mentions[word].append(path)
+
+    def remembered(self, question: Callable[["Project"], T]) -> T:
+        """The answer to a question about all files, which is worked out once."""
+        if question not in self._answers:
+            self._answers[question] = question(self)
+        return cast(T, self._answers[question])
 
     def module(self, path: Path) -> ParsedModule:
         if path not in self._modules:
@@ -104,26 +111,47 @@ class Project:
         """Every name that an autograd Function of the project may go by, and a few more."""
         names = ["Function", "InplaceFunction"]
         for name in names:
-            for path in self.mentions(name):
-                for match in _NAMINGS.finditer(self.texts[path]):
-                    new, old = match["new"] or match["alias"], match["old"] or match["renamed"]
-                    if new not in names and name in _WORD.findall(old):
-                        names.append(new)
+            for module in map(self.module, self.mentions(name)):
+                found = [alias.asname for alias in module.nodes(ast.alias) if alias.name == name]
+                for node in module.named(name):
+                    parent = module.parent(node)
+                    if isinstance(parent, ast.ClassDef) and node in parent.bases:
+                        found.append(parent.name)
+                    found.append(getattr(module.target_of(node), "id", None))
+                names += [new for new in dict.fromkeys(found) if new and new not in names]
         return names
+
+    def functions(self, name: str) -> list[Definition]:
+        """Every function and method of this name."""
+        if name not in self._functions:
+            written = re.compile(rf"\bdef[\s\\]+{name}\b")
+            paths = (path for path in self.mentions(name) if written.search(self.texts[path]))
+            self._functions[name] = [
+                Definition(module, node)
+                for module in map(self.module, paths)
+                for node in module.functions.get(name, ())
+            ]
+        return self._functions[name]
 
     def has_method(self, name: str) -> bool:
         """Whether any class of the project defines a method of this name."""
-        return any(f"def {name}(self" in self.texts[path] for path in self.mentions(name))
+        return any(
+            isinstance(module.scope(node), ast.ClassDef) for module, node in self.functions(name)
+        )
 
     @contextmanager
     def editing(self, module: ParsedModule) -> Iterator[None]:
         """Let a newer version of a file stand in for a while. No other file's rules see it."""
         before = self.module(module.path)
-        self._modules[module.path] = module
+        self._modules[module.path], self._as_read = module, before
         try:
             yield
         finally:
-            self._modules[module.path] = before
+            self._modules[module.path], self._as_read = before, None
+
+    def as_read(self, path: Path) -> ParsedModule:
+        """The file as it was before the passes that are under way."""
+        return self._as_read if self._as_read and self._as_read.path == path else self.module(path)
 
     def resolve(self, module: ParsedModule, node: ast.AST, depth: int = 0) -> Target | None:
         """What a name or dotted name refers to, if every way to reach it agrees."""

@@ -143,6 +143,8 @@ def broadcast(a: Value, b: Value) -> Value:
         rank=None if None in ranks else max(rank or 0 for rank in ranks),
         transposed=a.transposed or b.transposed,
         needs_grad=True if True in grads else None if None in grads else False,
+        is_data=a.is_data or b.is_data,
+        is_column=(a.is_column or a.is_number) and (b.is_column or b.is_number),
     )
 
 
@@ -164,13 +166,15 @@ def method(name: str, x: Value, arguments: Arguments, torch: TorchVersion) -> Va
         x = replace(x, kind="tensor")
     if name in ("requires_grad_", "detach"):
         return replace(x, needs_grad=name != "detach")
+    if name.endswith("_") and name[:-1] in _ARITHMETIC and x.is_tensor:
+        return replace(x, needs_grad=x.needs_grad or None)
     name = name.removesuffix("_")
     if name in REDUCTIONS or name in ("argmax", "argmin", "any", "all"):
         return _reduced(name, x, arguments, torch)
     return (
         _as_python(name, x)
         or _retyped(name, x, arguments)
-        or _reshaped(name, x, arguments)
+        or _reshaped(name, replace(x, is_column=_is_column(name, x, arguments)), arguments)
         or _computed(name, x, arguments)
         or UNKNOWN
     )
@@ -215,6 +219,13 @@ def _retyped(name: str, x: Value, arguments: Arguments) -> Value | None:
     return None
 
 
+def _is_column(name: str, x: Value, arguments: Arguments) -> bool:
+    last = literal(arguments.nodes[-1]) if arguments.nodes else None
+    if name == "unsqueeze":
+        return last == -1 or (last == x.rank and x.rank is not None)
+    return last == 1 if name in ("view", "reshape") else name in _MOVES and x.is_column
+
+
 def _reshaped(name: str, x: Value, arguments: Arguments) -> Value | None:
     if name in _TRANSPOSES:
         return replace(x, transposed=True, rank=2 if name == "t" else x.rank)
@@ -229,6 +240,9 @@ def _reshaped(name: str, x: Value, arguments: Arguments) -> Value | None:
         )
     if name == "unsqueeze":
         return replace(x, rank=None if x.rank is None else x.rank + 1)
+    if name == "flatten" and x.is_tensor and len(arguments.nodes) < 2 and not arguments.keywords:
+        start = literal(arguments.nodes[0]) if arguments.nodes else 0
+        return replace(x, rank={0: 1, 1: 2}.get(start) if isinstance(start, int) else None)
     if name in ("squeeze", "diag", "stack", "flatten"):
         return replace(x, rank=None)
     if name in ("chunk", "split") and x.is_tensor:
@@ -262,7 +276,7 @@ def _reduced(name: str, x: Value, arguments: Arguments, torch: TorchVersion) -> 
     elif name in ("mean", "std", "var", "norm"):
         dtype = "float"
     if dim is None:
-        return Value(x.kind, dtype, 0, needs_grad=x.needs_grad)
+        return Value(x.kind, dtype, 0, needs_grad=x.needs_grad, is_data=x.is_data)
     axis = arguments.value_of(dim)
     if name in ("max", "min") and axis.kind != "int" and "dim" not in arguments.keywords:
         return replace(broadcast(x, axis), dtype=dtype) if axis.is_tensor else UNKNOWN
@@ -270,11 +284,12 @@ def _reduced(name: str, x: Value, arguments: Arguments, torch: TorchVersion) -> 
     kept = literal(keep) if keep else bool(torch.before("0.2"))
     rank = x.rank if kept is True else x.rank - 1 if kept is False and x.rank else None
     result = Value(x.kind, dtype, rank if axis.kind == "int" else None, needs_grad=x.needs_grad)
+    result = replace(result, is_data=x.is_data)
     if name not in _WITH_INDICES or x.kind == "array":
         return result
     # In a file that uses torch, `x.max(1)[1]` is nearly always indices, not an array's element.
     indices = Value("tensor" if x.is_tensor else "unknown", "int", result.rank, needs_grad=False)
-    return sequence(result, indices)
+    return sequence(result, replace(indices, is_data=x.is_data))
 
 
 def function(name: str, arguments: Arguments, torch: TorchVersion) -> Value:
@@ -340,6 +355,14 @@ def innermost_dtype(value: Value) -> Dtype | None:
     return "int" if value.kind == "int" else "float" if value.kind == "float" else value.dtype
 
 
+def was_number(result: Value, torch: TorchVersion) -> bool:
+    """Whether a full reduction gave a Python number, as it did for what was no Variable."""
+    has_no_gradient = result.is_integer_tensor or result.needs_grad is False
+    return bool(
+        result.is_tensor and result.rank == 0 and result.is_data and has_no_gradient
+    ) and bool(torch.before("0.4"))
+
+
 def is_loss(name: str) -> bool:
     return name.endswith(("Loss", "Loss2d", "_loss", "kl_div")) or "cross_entropy" in name
 
@@ -366,6 +389,13 @@ def layer(instance: Value, x: Value) -> Value:
         return UNKNOWN
     keeps_rank = ("conv", "pool", "norm", "elu", "dropout", "linear", "softmax", "tanh", "sigmoid")
     rank = x.rank if any(part in plain for part in keeps_rank) else None
-    if plain.startswith(("conv", "batchnorm")) and plain.endswith(("2d", "3d")):
+    if plain.startswith("conv") and plain.endswith(("1d", "2d", "3d")):
         rank = int(plain[-2]) + 2
-    return Value("tensor", "float", rank, x.transposed and plain != "linear")
+    elif plain in ("batchnorm2d", "batchnorm3d"):
+        rank = x.rank or int(plain[-2]) + 2
+    is_column = instance.is_column if plain == "linear" else x.is_column and is_pointwise(name)
+    return Value("tensor", "float", rank, x.transposed and plain != "linear", is_column=is_column)
+
+
+def is_pointwise(layer: str) -> bool:
+    return any(part in layer.lower() for part in ("elu", "dropout", "tanh", "sigmoid", "softplus"))

@@ -27,6 +27,8 @@ class Value:
     items: tuple["Value", ...] | None = None  # of a sequence of known length, or a Sequential
     element: "Value | None" = None
     cls: Target | None = None
+    is_data: bool = False  # computed from some `.data`, so up to 0.3 no Variable
+    is_column: bool = False  # the last axis has length 1
 
     @property
     def is_tensor(self) -> bool:
@@ -48,13 +50,20 @@ class Value:
     def is_integer_tensor(self) -> bool:
         return self.is_tensor and self.dtype not in ("float", None)
 
+    @property
+    def is_dict(self) -> bool:
+        """Its values are in `element`."""
+        return self.cls in ("builtins.dict", "collections.OrderedDict", "collections.defaultdict")
+
     def is_instance_of(self, prefix: str) -> bool:
         return isinstance(self.cls, str) and self.cls.startswith(prefix)
 
     def item(self, index: int | None = None) -> "Value":
         """What indexing with an integer, or iterating, gives."""
         if self.kind in ("tensor", "array"):
-            return replace(self, rank=self.rank - 1 if self.rank else None)
+            return replace(self, rank=self.rank - 1 if self.rank else None, is_column=False)
+        if self.is_dict:
+            return UNKNOWN  # a key
         if self.items and index is not None and -len(self.items) <= index < len(self.items):
             return self.items[index]
         return self.element or join(self.items or ())
@@ -98,8 +107,8 @@ def _join(a: Value, b: Value) -> Value:
     items = element = None
     if a.items is not None and b.items is not None and len(a.items) == len(b.items):
         items = tuple(map(join, zip(a.items, b.items, strict=True)))
-    elif a.kind == "sequence":
-        element = join([a.item(), b.item()])
+    elif a.kind == "sequence" or (a.element and b.element):
+        element = join([a.element or a.item(), b.element or b.item()])
     return Value(
         a.kind,
         "mask or byte" if is_uint8 else same(a.dtype, b.dtype),
@@ -109,6 +118,8 @@ def _join(a: Value, b: Value) -> Value:
         items,
         element,
         same(a.cls, b.cls),
+        a.is_data and b.is_data,
+        a.is_column and b.is_column,
     )
 
 

@@ -86,11 +86,11 @@ def is_guarded(module: ParsedModule, node: ast.AST) -> bool:
 
 def _guards(module: ParsedModule, around: ast.AST, node: ast.AST) -> bool:
     if isinstance(around, ast.Try):
-        caught = " ".join(module.code(h.type) for h in around.handlers if h.type)
+        caught = " ".join(ast.unparse(h.type) for h in around.handlers if h.type)
         is_probe = len(around.body) == 1 and not module.call_of(node)
         is_import = isinstance(node, ast.alias | ast.Import | ast.ImportFrom)
         return is_import or is_probe or bool(_MISSING.search(caught))
-    if isinstance(around, ast.If | ast.IfExp) and "hasattr(" in module.code(around.test):
+    if isinstance(around, ast.If | ast.IfExp) and "hasattr(" in ast.unparse(around.test):
         return True
     asking = around if isinstance(around, ast.FunctionDef) else getattr(around, "test", None)
     return bool(asking and _ASKS_FOR_VERSION.search(module.code(asking)))

@@ -1,15 +1,19 @@
 """Since PyTorch 0.4 a reduction gives a tensor without axes, which cannot be indexed."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from migrate.codemods.context import File
-from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import is_argument_of
+from migrate.codemods.index.flow import origins
 from migrate.codemods.index.module import last_name
 from migrate.codemods.registry import Example, rule, unless_current
-from migrate.codemods.scalar_reads import first_element_reads, is_used_as_tensor, scalar_reads
+from migrate.codemods.scalar_reads import first_element_reads, scalar_reads
+
+_PER_SAMPLE = re.compile(r"(?i)model|net|coder|gener|^(max|min|topk|sort|multinomial|.*softmax)$")
+_BATCH = re.compile(r"(?i)im(age|g)|^(in|out)puts?$|batch|feat|box|[^s]s$")
 
 
 @rule(
@@ -25,30 +29,61 @@ from migrate.codemods.scalar_reads import first_element_reads, is_used_as_tensor
         """,
     ),
     when=unless_current,
-    prefilter=(".data", ".cpu()", ".numpy()", "loss[0]", "Loss"),
+    prefilter=("0",),
 )
 def check(file: File) -> Iterator[Match]:
-    """`.data[0]` on a scalar.
+    """`.data[0]` and `[0]` on a scalar.
 
-    It becomes `.item()` on a full reduction, a loss, or a value whose `backward()` is called. On a
-    row or a batch it is an index and stays. Where the shape is unknown it is reported.
+    It becomes `.item()` on a full reduction, a loss, or a value whose `backward()` is called, also
+    after a way through lists, dicts and attributes. On a row or a batch it is an index and stays.
+    Where the shape is unknown, `--unsafe-fixes` writes `.item()`, which raises on anything longer.
     """
     may_be_old = file.torch.before("0.4") is not False and file.project.mentions("torch")
     scalars = set(scalar_reads(file, by_name=file.torch.is_old))
-    for node, tensor in first_element_reads(file):
+    for node, tensor, _ in first_element_reads(file):
         if node in scalars:
-            start, end = file.outer_span(tensor)[1], file.module.span(node)[1]
-            yield Match(node, "A scalar is read with `.item()` now.", [Edit(start, end, ".item()")])
+            edits = file.replace_steps(tensor, node, ".item()")
+            yield Match(node, "A scalar is read with `.item()` now.", edits)
         elif last_name(node.value) == "data" and node.value is not tensor and may_be_old:
             yield from _element(file, node, tensor)
 
 
 def _element(file: File, node: ast.Subscript, tensor: ast.expr) -> Iterator[Match]:
     value = file.value(tensor)
-    if is_used_as_tensor(file, node) or not value.may_be_tensor:
+    if file.module.step_from(node) or not value.may_be_tensor:
         return
     was_number = value.rank == 1 and value.is_tensor and file.torch.before("0.4")
-    if was_number and not is_argument_of(file.module, node, "float", "int"):
+    is_converted = is_argument_of(file.module, node, "float", "int")
+    if was_number and not is_converted:
         yield Match(node, "An element was a Python number.", file.append(node, ".item()"))
-    elif value.rank is None and last_name(tensor) not in ("weight", "bias", "self"):
-        yield Match(node, f"If `{ast.unparse(tensor)}` is a scalar, read it with `.item()`.")
+    if value.rank is not None or last_name(tensor) in ("weight", "bias", "self"):
+        return
+    if not (value.is_tensor or file.is_about_torch):
+        return
+    message = f"If `{ast.unparse(tensor)}` is a scalar, read it with `.item()`."
+    if not file.torch.is_old:
+        yield Match(node, message)
+    elif is_converted:  # right for a scalar and for a vector, and nothing else could be converted
+        yield Match(node, message, file.replace_steps(tensor, node, ".flatten()[0]"))
+    elif _may_be_batch(file, node, tensor):
+        yield Match(node, message)
+    else:
+        yield Match(node, message, file.replace_steps(tensor, node, ".item()"), unsafe=True)
+
+
+def _may_be_batch(file: File, node: ast.Subscript, tensor: ast.expr) -> bool:
+    """Whether the element is used as a tensor, or comes from what gives a row for each sample."""
+    module = file.module
+    for read in file.reads_of(node):
+        callee = getattr(module.parent(read), "func", None)
+        if module.step_from(read) or (callee and file.name(callee).startswith("torch")):
+            return True
+    sources = (
+        getattr(o, "value", o) if isinstance(o, ast.Subscript) else o
+        for o in origins(module, tensor)
+    )
+    return bool(_BATCH.search(last_name(tensor))) or any(
+        _PER_SAMPLE.search(last_name(getattr(source, "func", None)))
+        or isinstance(getattr(source, "op", None), ast.Pow | ast.Sub)
+        for source in sources
+    )

@@ -7,6 +7,7 @@ from migrate.codemods.context import File
 from migrate.codemods.editing.editor import is_plain
 from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
+from migrate.codemods.index.module import is_same
 from migrate.codemods.registry import Example, if_old, rule
 
 _RESHAPES = ("resize_", "resize_as_", "set_", "squeeze_", "unsqueeze_", "t_", "transpose_")
@@ -19,7 +20,7 @@ _RESHAPES = ("resize_", "resize_as_", "set_", "squeeze_", "unsqueeze_", "t_", "t
         "holder.data = holder.data.resize_(batch.size()).copy_(batch)",
     ),
     when=if_old,
-    prefilter=(".data.",),
+    prefilter=("data",),
 )
 def check(file: File) -> Iterator[Match]:
     """`x.data.resize_(...)`, which no longer resizes `x`.
@@ -42,13 +43,13 @@ def check(file: File) -> Iterator[Match]:
         ):
             chain = outer
         target = module.target_of(chain)
-        if (target and file.code(target) == file.code(data)) or not is_plain(data):
+        if (target and is_same(target, data)) or not is_plain(data):
             continue
         message = (
             f"`.data.{method.attr}` no longer changes the shape of `{ast.unparse(data.value)}`."
         )
         if isinstance(module.parent(chain), ast.Expr):
             start = module.span(module.parent(chain))[0]
-            yield Match(call, message, [Edit(start, start, f"{file.code(data)} = ")])
+            yield Match(call, message, [Edit(start, start, f"{ast.unparse(data)} = ")])
         else:
             yield Match(call, f"{message} If it should, assign the result to `.data`.")

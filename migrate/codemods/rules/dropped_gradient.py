@@ -37,7 +37,7 @@ _LOSS = """
         f"{_LOSS}        grad = criterion.backward()\n        depth.backward(grad)",
     ),
     when=always,
-    prefilter=(".backward(",),
+    prefilter=("backward",),
 )
 def check(file: File) -> Iterator[Match]:
     """A gradient from a `backward()` called by hand that never reaches the model.
@@ -54,7 +54,7 @@ def check(file: File) -> Iterator[Match]:
         if _is_passed_on(file, call) or (forward and _is_backed(file, forward)):
             continue
         statement = file.module.statement(call)
-        name = file.code(method.value)
+        name = ast.unparse(method.value)
         message = f"The gradient from `{name}.backward()` goes nowhere, so the model never gets it."
         edits = _send(file, statement, call, forward) if forward else []
         advice = "It belongs in forward's input: `input.backward(gradient)`."
@@ -75,19 +75,19 @@ def _classes(file: File, criterion: ast.expr, forward: ast.Call | None) -> list[
 def _is_lua_loss(project: Project, criterion: Definition) -> bool:
     """Whether it is a Function with such a backward, or the class that FN001 made of one."""
     call = project.method(criterion, "__call__")
-    is_ported = call and re.search(r"Function_*\.apply\(self", call.module.code(call.node))
+    is_ported = call and re.search(r"Function_*\.apply\(self", ast.unparse(call.node))
     has_such_backward = any(map(is_lua_style, ancestry(project, criterion)))
     return has_such_backward and bool(is_ported or is_function(project, criterion))
 
 
 def _forward_before(file: File, criterion: ast.expr, backward: ast.Call) -> ast.Call | None:
-    module, name = file.module, file.code(criterion)
+    module, name = file.module, ast.unparse(criterion)
     calls = [
         call
         for call in module.nodes(ast.Call)
         if module.scope(call) is module.scope(backward)
         and module.span(call) < module.span(backward)
-        and file.code(call.func) in (name, f"{name}.forward")
+        and ast.unparse(call.func) in (name, f"{name}.forward")
         and call.args
     ]
     return max(calls, key=module.span, default=None)
@@ -138,7 +138,7 @@ def _send(file: File, statement: ast.stmt, call: ast.Call, forward: ast.Call) ->
         if hasattr(first, "body"):
             return []
         edits = [
-            file.insert_before(first, f"{name} = {file.code(source)}"),
+            file.insert_before(first, f"{name} = {file.whole(source)}"),
             file.replace(source, name),
         ]
     elif _is_rebound(file, source, call):

@@ -25,7 +25,7 @@ _FLOAT_BEFORE = {"torch.arange": "0.4.1", "torch.full": "1.5"}
         """,
     ),
     when=if_old,
-    prefilter=("range(", "full("),
+    prefilter=("range", "full"),
 )
 def check(file: File) -> Iterator[Match]:
     """`torch.arange` and `torch.full` on integers, which gave floats.

@@ -14,7 +14,7 @@ from migrate.codemods.registry import Example, if_old, rule
     "API016",
     Example("log(float(F.mse_loss(a, b)))", "log(float(F.mse_loss(a, b).detach()))"),
     when=if_old,
-    prefilter=("float(",),
+    prefilter=("float",),
 )
 def check(file: File) -> Iterator[Match]:
     """`float(x)` of a tensor that may need a gradient, which warns."""

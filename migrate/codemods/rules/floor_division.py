@@ -50,8 +50,11 @@ def check(file: File) -> Iterator[Match]:
         if any(side.is_float or side.is_tensor for side in sides):
             continue
         are_whole = all(side.kind == "int" or side.dtype == "int" for side in sides)
-        if (are_whole and file.floors) or _must_be_integer(file, node):
-            at = file.operator_start(division.dividend, division.divisor)
+        # In a file that is ported already, a division of integers may well be a new one.
+        if (are_whole and file.floors and not file.is_python_ported) or _must_be_integer(
+            file, node
+        ):
+            at = file.operator_start(division.dividend)
             yield Match(node, "`/` rounded down in Python 2.", [Edit(at, at, "/")])
         elif are_whole or (file.floors and all(side.kind != "instance" for side in sides)):
             yield Match(node, "If both sides are integers, Python 2 rounded down: write `//`.")

@@ -43,5 +43,5 @@ def check(file: File) -> Iterator[Match]:
         bases = getattr(call.args[1], "elts", ()) if len(call.args) == 3 else ()
         if FUNCTION in map(file.name, bases):
             maker = module.enclosing(call, ast.FunctionDef) or call
-            if "staticmethod" not in file.code(maker):
+            if "staticmethod" not in ast.unparse(maker):
                 yield Match(call, f"This may make an old-style Function at run time. {_ADVICE}")

@@ -48,9 +48,8 @@ def check(file: File) -> Iterator[Match]:
 
 
 def _relative(file: File, statement: ast.Import | ast.ImportFrom, dotted: str) -> list[Edit]:
-    start = file.module.span(statement)[0]
     if isinstance(statement, ast.ImportFrom):
-        at = file.module.text.index(dotted, start + len("from"))
+        at = file.after_token(statement, "from")
         return [Edit(at, at, ".")]
     alias = next(alias for alias in statement.names if alias.name == dotted)
     package, _, name = dotted.rpartition(".")

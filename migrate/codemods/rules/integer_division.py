@@ -8,8 +8,9 @@ from dataclasses import replace
 from migrate.codemods.context import Division, File, keyword
 from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
+from migrate.codemods.index.callers import is_argument_of
 from migrate.codemods.index.flow import definitions, uses
-from migrate.codemods.index.module import last_name, literal
+from migrate.codemods.index.module import is_same, last_name, literal
 from migrate.codemods.registry import Example, if_old, rule
 from migrate.codemods.versions import ASK_FOR_VERSION
 
@@ -24,6 +25,7 @@ _CAST = (
     "The float was cast to an integer here, and the result stayed an integer tensor. "
     "Use `.float()` or an integer to say which you want."
 )
+_SETTING = re.compile(r"(?i)(^|_)(lr|rate|norm|dim|size|scale|epoch|iter|step|time|sec)")
 _INDEX = re.compile(r"(?i)idx|index|indices|(^|_)(ids?|inds?|pos|flat|best|labels?|tokens?)(_|$)")
 
 
@@ -40,7 +42,7 @@ _INDEX = re.compile(r"(?i)idx|index|indices|(^|_)(ids?|inds?|pos|flat|best|label
         """,
     ),
     when=if_old,
-    prefilter=("/", "div", "long", "Long", ".sum("),
+    prefilter=("/", "div", "long", "Long", "sum"),
 )
 def check(file: File) -> Iterator[Match]:
     """`/`, `//` and `div` on integer tensors.
@@ -112,15 +114,24 @@ def _is_doubtful(file: File, division: Division) -> bool:
     if not left.may_be_tensor or left.is_float or right.is_float or file.floors:
         return False
     module = file.module
-    remainders = (node for node in module.nodes(ast.BinOp) if isinstance(node.op, ast.Mod))
+    if not (left.is_tensor or file.is_about_torch) or is_argument_of(module, division.node, "int"):
+        return False
+    scope = module.scope(first)
+    has_remainder = any(
+        isinstance(parent := module.parent(other), ast.BinOp)
+        and isinstance(parent.op, ast.Mod)
+        and is_same(parent.left, first)
+        for other in module.named_in(scope, last_name(first))
+    )
     bindings = definitions(module, first) if isinstance(first, ast.Name) else []
     is_parameter = any(isinstance(binding, ast.arg) for binding in bindings)
-    is_in_pass = getattr(module.scope(first), "name", "") in ("forward", "backward")
+    is_in_pass = getattr(scope, "name", "") in ("forward", "backward")
+    is_setting = bool(_SETTING.search(last_name(first)))
     return (
         bool(_INDEX.search(last_name(first)))
         or _is_used_as_index(file, division.node)
-        or any(file.code(remainder.left) == file.code(first) for remainder in remainders)
-        or (is_parameter and not is_in_pass and not right.is_tensor and "torch" in module.text)
+        or has_remainder
+        or (is_parameter and not (is_in_pass or right.is_tensor or is_setting))
     )
 
 

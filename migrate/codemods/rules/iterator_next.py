@@ -17,7 +17,7 @@ from migrate.codemods.versions import Python
     "PY007",
     Example("images = iter(loader).next()", "images = next(iter(loader))"),
     when=always,
-    prefilter=(".next(", "def next("),
+    prefilter=("next",),
 )
 def check(file: File) -> Iterator[Match]:
     """`iterator.next()`.
@@ -31,8 +31,7 @@ def check(file: File) -> Iterator[Match]:
     for cls in file.module.nodes(ast.ClassDef) if file.python is not Python.THREE else ():
         old, new, start = (file.module.bindings(cls, n) for n in ("next", "__next__", "__iter__"))
         if old and start and not new:
-            indent, end = file.indent_of(cls.body[-1]), file.module.span(cls)[1]
-            end += len(re.split("[\r\n]", file.module.text[end:], maxsplit=1)[0])
+            indent, end = file.indent_of(cls.body[-1]), file.line_end(cls)
             edit = Edit(end, end, f"\n\n{indent}__next__ = next")
             yield Match(old[0], "Python 3 calls `__next__`.", [edit])
 
@@ -44,7 +43,7 @@ def _is_iterator(file: File, node: ast.expr) -> bool:
     if any(isinstance(origin, ast.GeneratorExp) for origin in origins(file.module, node)):
         return True
     is_old = file.torch.is_old or file.python is Python.TWO
-    is_named_so = bool(re.search("iter|gen|cycle|reader", file.code(node), re.IGNORECASE))
+    is_named_so = bool(re.search("iter|gen|cycle|reader", ast.unparse(node), re.IGNORECASE))
     return (
         is_old
         and is_named_so

@@ -23,7 +23,7 @@ _MESSAGE = "A reduction kept its axis in PyTorch 0.1, and drops it since."
         from_torch="0.1.12",
     ),
     when=if_old,
-    prefilter=[f"{name}(" for name in REDUCTIONS],
+    prefilter=REDUCTIONS,
 )
 def check(file: File) -> Iterator[Match]:
     """Reductions over an axis, which kept it in 0.1.

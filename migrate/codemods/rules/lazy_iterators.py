@@ -6,10 +6,12 @@ from collections.abc import Iterator
 
 from migrate.codemods.context import File
 from migrate.codemods.findings import Match
-from migrate.codemods.index.flow import uses
-from migrate.codemods.index.module import last_name
+from migrate.codemods.index.callers import is_argument_of
+from migrate.codemods.index.flow import definitions, uses
+from migrate.codemods.index.module import is_same, last_name
 from migrate.codemods.index.tensors import words
-from migrate.codemods.registry import Example, if_python_2, rule
+from migrate.codemods.registry import Example, rule, unless_current
+from migrate.codemods.versions import Python
 
 _ONE_PASS = words(
     "list tuple set frozenset dict sorted sum min max any all enumerate zip map filter iter next "
@@ -17,6 +19,7 @@ _ONE_PASS = words(
 )
 _LAZY = {"range": "xrange", "zip": "izip", "map": "imap", "filter": "ifilter"}
 _VIEWS = ("keys", "values", "items")
+_LIST_METHODS = words("append extend insert remove reverse sort")
 _LIKE_A_RANGE = words("len reversed choice sample array asarray LongTensor Tensor tqdm")
 
 
@@ -34,35 +37,79 @@ _LIKE_A_RANGE = words("len reversed choice sample array asarray LongTensor Tenso
         first = list(table.keys())[0]
         """,
     ),
-    when=if_python_2,
-    prefilter=("map(", "filter(", "zip(", "range(", ".keys(", ".values(", ".items("),
+    when=unless_current,
+    prefilter=(*_LAZY, *_VIEWS),
 )
 def check(file: File) -> Iterator[Match]:
     """`map`, `filter`, `zip`, `range` and dict views that are used as lists.
 
     One that is only looped over once, unpacked or passed to something like `sum` stays as it is.
+    In a project that is not taken for Python 2, only what fails is changed, as `filter(...)[0]`.
     """
-    calls = [
-        call
-        for call, _ in file.calls(*(f"builtins.{n}" for n in ("map", "filter", "zip", "range")))
-    ]
-    calls += [
-        call
-        for call, m in file.method_calls(*_VIEWS)
-        if not call.args and not file.value(m.value).is_tensor
-    ]
+    calls = [call for call, _ in file.calls(*(f"builtins.{name}" for name in _LAZY))]
+    calls += [call for call, _ in file.method_calls(*_VIEWS) if not call.args]
+    is_python_2 = file.python is not Python.THREE and not file.is_python_ported
+    was_lazy = _written_lazy(file) if is_python_2 else set()
     for call in calls:
-        if _needs_list(file, call, last_name(call.func)) and not _was_lazy(file, call):
-            message = f"`{last_name(call.func)}` gave a list in Python 2."
-            yield Match(call, message, file.wrap(call, "list(", ")"))
+        name = last_name(call.func)
+        is_needed = any(_fails(file, read, name) for read in _only_reads(file, call))
+        if is_python_2 and not is_needed:
+            is_needed = _needs_list(file, call, name) and _outline(name, call) not in was_lazy
+        if is_needed and (name in _LAZY or _is_dict_view(file, call, is_python_2)):
+            yield Match(call, f"`{name}` gave a list in Python 2.", file.wrap(call, "list(", ")"))
 
 
-def _was_lazy(file: File, call: ast.Call) -> bool:
-    """Whether another rule made this of `xrange` or `izip`. It may well never end."""
-    name = last_name(call.func)
-    start = re.match(r"\w+\((\W*\w*)", file.code(call))
-    before = file.project.texts[file.module.path]
-    return bool(start and name in _LAZY and f"{_LAZY[name]}({start[1]}" in before)
+def _is_dict_view(file: File, call: ast.Call, is_python_2: bool) -> bool:
+    """Sparse tensors and much else have a `values` too."""
+    owner = file.value(getattr(call.func, "value", call.func))
+    is_likely = last_name(call.func) != "values" and not file.project.has_method(
+        last_name(call.func)
+    )
+    return not owner.is_tensor and (
+        is_python_2 or owner.is_dict or (is_likely and file.torch.is_old)
+    )
+
+
+def _only_reads(file: File, call: ast.Call) -> list[ast.AST]:
+    """The uses of the result that nothing else can reach."""
+    reads = file.reads_of(call)
+    return [
+        r for r in reads if not isinstance(r, ast.Name) or len(definitions(file.module, r)) == 1
+    ]
+
+
+def _fails(file: File, node: ast.AST, maker: str) -> bool:
+    module, step = file.module, file.module.step_from(node)
+    if module.attribute_of(node) in _LIST_METHODS or (step and isinstance(step.ctx, ast.Store)):
+        return True
+    if last_name(getattr(module.parent(node), "func", None)) == "shuffle":
+        return True
+    if isinstance(getattr(module.parent(node), "op", None), ast.Add | ast.Mult):
+        other = (side for side in ast.iter_child_nodes(module.parent(node)) if side is not node)
+        return any(
+            isinstance(side, ast.List | ast.Constant)
+            or last_name(getattr(side, "func", None)) in (*_LAZY, *_VIEWS, "list")
+            for side in other
+        )
+    has_no_length = maker in ("map", "filter", "zip") and is_argument_of(module, node, "len")
+    return has_no_length or (isinstance(step, ast.Subscript) and maker != "range")
+
+
+def _written_lazy(file: File) -> set[tuple[str, ...]]:
+    """The calls that another rule makes of `xrange` or `izip`. They may well never end."""
+    before = file.project.as_read(file.module.path)
+    return {
+        _outline(new, call)
+        for new, old in _LAZY.items()
+        for node in before.named(old)
+        if (call := before.call_of(node))
+    }
+
+
+def _outline(name: str, call: ast.Call) -> tuple[str, ...]:
+    """What stays of a call when other rules change its arguments."""
+    names = re.findall(r"\w+", " ".join(map(ast.unparse, call.args)))
+    return name, *names[:1]
 
 
 def _needs_list(file: File, node: ast.expr, maker: str) -> bool:
@@ -91,15 +138,15 @@ def _needs_list(file: File, node: ast.expr, maker: str) -> bool:
 
 def _changes_dict(file: File, loop: ast.For) -> bool:
     """Whether the loop may add keys to the dict that it runs over, or take some away."""
-    table = file.code(loop.iter).rpartition(".")[0]
+    table = getattr(getattr(loop.iter, "func", None), "value", loop.iter)
     key = loop.target.elts[0] if isinstance(loop.target, ast.Tuple) else loop.target
     for node in ast.walk(loop):
-        if isinstance(node, ast.Attribute | ast.Subscript) and file.code(node.value) == table:
+        if isinstance(node, ast.Attribute | ast.Subscript) and is_same(node.value, table):
             if isinstance(node, ast.Attribute):
                 if node.attr in ("pop", "update", "setdefault"):
                     return True
             elif isinstance(node.ctx, ast.Del) or (
-                isinstance(node.ctx, ast.Store) and file.code(node.slice) != file.code(key)
+                isinstance(node.ctx, ast.Store) and not is_same(node.slice, key)
             ):
                 return True
     return False

@@ -6,6 +6,9 @@ from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.registry import Example, always, rule
 
+# Today's package of this name has `config`.
+_GONE = tuple(f"torch.utils.serialization.{name}" for name in ("read_lua_file", "T7Reader"))
+
 
 @rule(
     "EXT004",
@@ -23,5 +26,5 @@ def check(file: File) -> Iterator[Match]:
         if f"{name}.".startswith("torch.legacy."):
             advice = "Rebuild the model with `torch.nn`; `migrate convert` does so from a .t7 file."
             yield Match(node, f"`torch.legacy` is gone. {advice}")
-        elif name.startswith("torch.utils.serialization") and not name.endswith("load_lua"):
+        elif name.startswith(_GONE) and not name.endswith("load_lua"):
             yield Match(node, f"`{name}` is gone. Read .t7 files with `migrate.load_lua`.")

@@ -57,7 +57,7 @@ def _lu_solve(b, factors, pivots):
         """,
     ),
     when=unless_current,
-    prefilter=("gesv", "solve(", "potr", "cholesky(", "trtrs", "symeig", "btri", "qr("),
+    prefilter=("gesv", "solve", "potr", "cholesky", "trtrs", "symeig", "btri", "qr"),
 )
 def check(file: File) -> Iterator[Match]:
     """`gesv`, `potrf`, `potrs`, `potri`, `trtrs`, `symeig`, `btrifact` and `btrisolve`.
@@ -125,7 +125,7 @@ class _Rewrite:
         return f"{self.file.imports.spell(f'torch.{function}', self.call)}({', '.join(arguments)})"
 
     def _option(self, name: str, default: str) -> str:
-        return self.file.code(self.given[name]) if name in self.given else default
+        return ast.unparse(self.given[name]) if name in self.given else default
 
     def _columns(self) -> str:
         rank = self.file.value(self.first).rank
@@ -147,7 +147,7 @@ class _Rewrite:
             options = [f"upper={upper}"]
             if "unitriangular" in self.given:
                 options.append(f"unitriangular={self._option('unitriangular', '')}")
-        if re.search(r"rand|normal|next\(|pop\(", b) and not is_plain(matrix):
+        if re.search(r"rand|normal|next\(|pop\(", ast.unparse(self.first)) and not is_plain(matrix):
             return []  # the arguments swap places, and with them the numbers that they draw
         solution = self._call(
             "linalg.solve_triangular" if name == "trtrs" else "linalg.solve", a, b, *options

@@ -1,8 +1,10 @@
 """PyTorch 1.0 removed `torch.utils.serialization`."""
 
+import ast
 from collections.abc import Iterator
 
 from migrate.codemods.context import File
+from migrate.codemods.editing.imports import is_passed_on, is_used
 from migrate.codemods.findings import Match
 from migrate.codemods.registry import Example, always, rule
 from migrate.codemods.rules.renamed import renames
@@ -31,3 +33,13 @@ def check(file: File) -> Iterator[Match]:
     The project then needs `t7-migrate` installed when it runs.
     """
     yield from renames(file, dict.fromkeys(_NAMES, "migrate.load_lua"))
+    for statement in file.module.nodes(ast.ImportFrom):
+        (alias, *others) = statement.names
+        is_only = not others and f"{statement.module}.{alias.name}" in _NAMES
+        if (
+            is_only
+            and not is_used(file.module, alias)
+            and is_passed_on(file.project, file.module, alias)
+        ):
+            edit = file.replace(statement, f"from migrate import {ast.unparse(alias)}")
+            yield Match(statement, "`load_lua` is `migrate.load_lua` now.", [edit])

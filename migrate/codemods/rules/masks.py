@@ -17,6 +17,7 @@ _TAKE_A_MASK = [
     for suffix in ("", "_")
 ]
 _MASKS = {"mask", "mask or byte"}
+_ASK = ("astype", "sum", "any", "all", "mean", "nonzero")  # the same for either type
 _NAMED_MASK = re.compile(r"(?i)mask(?!ed)")
 _COUNTED = "Masks were uint8, so adding them counted; on bool it is a logical or."
 
@@ -36,14 +37,14 @@ _COUNTED = "Masks were uint8, so adding them counted; on bool it is a logical or
         """,
     ),
     when=unless_current,
-    prefilter=("torch", "mask", ".eq(", ".gt(", ".lt(", ".ne(", ".ge(", ".le("),
+    prefilter=("torch", "mask", "numpy", "eq", "gt", "lt", "ne", "ge", "le"),
 )
 def check(file: File) -> Iterator[Match]:
     """Byte masks, and arithmetic on the result of a comparison.
 
     `1 - mask` becomes `~mask`, masks that are added or subtracted become uint8 again, and a uint8
-    tensor that serves as a mask gets `.bool()`. Only values known to be masks are changed; one that
-    is merely named like a mask is reported.
+    tensor that serves as a mask gets `.bool()`. One that goes to NumPy becomes uint8 again. Only
+    values known to be masks are changed; one that is merely named like a mask is reported.
     """
     was_byte = file.torch.before("1.2")
     if was_byte is False:
@@ -60,6 +61,13 @@ def check(file: File) -> Iterator[Match]:
     for update in module.nodes(ast.AugAssign):
         yield from _update(file, update)
     yield from _bytes_as_masks(file)
+    for call, method in file.method_calls("numpy"):
+        if file.value(method.value).dtype == "mask" and file.module.attribute_of(call) not in _ASK:
+            message = "A mask became a uint8 array, which counts when added; now it is a bool one."
+            if was_byte:
+                yield Match(call, message, file.append(method.value, ".byte()"))
+            else:
+                yield Match(call, f"{message} {ASK_FOR_VERSION}")
 
 
 def _is_mask(file: File, node: ast.expr, whole: ast.AST) -> bool:
@@ -73,14 +81,24 @@ def _is_mask(file: File, node: ast.expr, whole: ast.AST) -> bool:
 def _may_be_mask(file: File, node: ast.expr) -> bool:
     value = file.value(node)
     is_named_so = value.dtype is None and bool(_NAMED_MASK.search(last_name(node)))
-    is_among_tensors = value.is_tensor or (value.may_be_tensor and "torch" in file.module.text)
+    is_among_tensors = value.is_tensor or (value.may_be_tensor and file.is_about_torch)
     return is_among_tensors and (is_named_so or value.dtype in _MASKS)
+
+
+def _is_inversion(file: File, node: ast.expr) -> bool:
+    return (
+        isinstance(node, ast.BinOp)
+        and isinstance(node.op, ast.Sub)
+        and literal(node.left) == 1
+        and file.value(node.right).dtype == "mask"
+        and _is_mask(file, node.right, node)
+    )
 
 
 def _sum(file: File, node: ast.expr, left: ast.expr, right: ast.expr) -> Iterator[Match]:
     is_difference = isinstance(getattr(node, "op", None), ast.Sub)
     if is_difference and literal(left) == 1 and file.value(right).dtype != "mask or byte":
-        if _is_mask(file, right, node):
+        if _is_inversion(file, node):
             edit = file.replace_by_operation(node, f"~{file.atom(right)}")
             yield Match(node, "A mask is bool now, and is inverted with `~`.", [edit])
         elif file.torch.is_old and _may_be_mask(file, right):
@@ -140,7 +158,7 @@ def _bytes_as_masks(file: File) -> Iterator[Match]:
     ]
     for mask, if_unknown in places:
         value = file.value(mask)
-        is_inverted = isinstance(mask, ast.UnaryOp)
+        is_inverted = isinstance(mask, ast.UnaryOp) or _is_inversion(file, mask)
         is_byte = value.is_tensor and value.dtype in ("byte", "mask or byte") and value.rank != 0
         if not is_inverted and (is_byte or (if_unknown and value.dtype is None)):
             yield Match(mask, "A mask has to be bool now.", file.append(mask, ".bool()"))

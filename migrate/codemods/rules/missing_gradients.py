@@ -24,7 +24,7 @@ _EXAMPLE = """
                 return grad * ctx.gain"""
 
 
-@rule("FN003", Example(_EXAMPLE, f"{_EXAMPLE}, None"), when=always, prefilter=("def backward(",))
+@rule("FN003", Example(_EXAMPLE, f"{_EXAMPLE}, None"), when=always, prefilter=("backward",))
 def check(file: File) -> Iterator[Match]:
     """A static backward that returns too few gradients.
 

@@ -46,7 +46,7 @@ def check(file: File) -> Iterator[Match]:
     """
     for cls in function_classes(file.project, file.module):
         for method in filter(None, (cls.method("forward"), cls.method("backward"))):
-            code = "".join(map(file.code, [*method.decorator_list, method]))
+            code = ast.unparse(method)
             if _BUILDS_GRAPH.search(code) and not _ENABLES_IT.search(code):
                 message = f"`{method.name}` builds a graph, which needs `torch.enable_grad()` now."
                 yield Match(

@@ -24,7 +24,7 @@ from migrate.codemods.registry import Example, rule, unless_current
         """,
     ),
     when=unless_current,
-    prefilter=(*python2.BUILTINS, *python2.DICT_METHODS, "has_key", "cmp="),
+    prefilter=(*python2.BUILTINS, *python2.DICT_METHODS, "has_key", "cmp"),
 )
 def check(file: File) -> Iterator[Match]:
     """Builtins and dict methods of Python 2.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from migrate.codemods import python2
 from migrate.codemods.context import File
+from migrate.codemods.editing.imports import without
 from migrate.codemods.editing.spans import Edit, between
 from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import definitions, uses
@@ -13,11 +14,16 @@ from migrate.codemods.registry import Example, if_python_2, rule
 
 _MESSAGE = "Python 3 has this under another name."
 _URLLIB = ("urlretrieve", "urlopen", "urlencode", "quote", "unquote")
-_ITERTOOLS = ("izip", "izip_longest", "imap", "ifilter", "ifilterfalse")
+_RENAMED = {
+    "itertools.izip": "builtins.zip",
+    "itertools.imap": "builtins.map",
+    "itertools.ifilter": "builtins.filter",
+    "itertools.izip_longest": "itertools.zip_longest",
+    "itertools.ifilterfalse": "itertools.filterfalse",
+    "sys.maxint": "sys.maxsize",
+}
 # fissix's fixers, each with the words that call for it.
 _FIXERS = {
-    ("itertools", "itertools_imports"): _ITERTOOLS,
-    ("renames",): ("maxint",),
     ("metaclass",): ("__metaclass__",),
     ("nonzero",): ("__nonzero__",),
     ("execfile",): ("execfile",),
@@ -37,7 +43,12 @@ _FIXERS = {
         """,
     ),
     when=if_python_2,
-    prefilter=(*python2.MODULES, "urllib", *(word for names in _FIXERS.values() for word in names)),
+    prefilter=(
+        *python2.MODULES,
+        "urllib",
+        *(name.partition(".")[2] for name in _RENAMED),
+        *(word for names in _FIXERS.values() for word in names),
+    ),
 )
 def check(file: File) -> Iterator[Match]:
     """Modules that Python 3 renamed.
@@ -46,6 +57,13 @@ def check(file: File) -> Iterator[Match]:
     Python 2 wrote may also need `encoding="latin1"` when it is loaded.
     """
     module = file.module
+    for node, old in file.references(*_RENAMED):
+        if file.is_imported_name(node) and not python2.is_guarded(module, node):
+            yield Match(node, _MESSAGE, file.respell(node, _RENAMED[old]))
+    for alias in module.nodes(ast.alias):
+        is_old = file.project.bound_by(module, alias) in _RENAMED
+        if is_old and not python2.is_guarded(module, alias) and not module.named(bound_name(alias)):
+            yield Match(alias, _MESSAGE, without(file, module.statement(alias), [alias]))
     left: dict[ast.AST, tuple[str, ...]] = {}
     for alias in python2.old_module_imports(file):
         if edits := _renamed(file, alias):
@@ -71,7 +89,7 @@ def _renamed(file: File, alias: ast.alias) -> list[Edit]:
     if not (new := python2.RENAMED_MODULES.get(old)):
         return []
     if isinstance(statement, ast.ImportFrom):
-        start = module.text.index(old, module.span(statement)[0])
+        start = file.after_token(statement, "from")
         return [Edit(start, start + len(old), new)]
     if alias.asname == new:
         return [file.replace(alias, new)]
@@ -96,9 +114,8 @@ def _old_names(file: File) -> Iterator[tuple[ast.AST, tuple[str, ...]]]:
 
 
 def _is_old(file: File, node: ast.Name | ast.Attribute) -> bool:
-    name = file.name(node)
     if last_name(node) == "__metaclass__":
         return isinstance(file.module.scope(node), ast.ClassDef)
-    if last_name(node) == "execfile":
-        return isinstance(node, ast.Name) and not definitions(file.module, node)
-    return name == "sys.maxint" or name.startswith("itertools.")
+    return (
+        isinstance(node, ast.Name) and node.id == "execfile" and not definitions(file.module, node)
+    )

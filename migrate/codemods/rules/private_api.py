@@ -18,6 +18,10 @@ _ADVICE = {
     "torch._C._functions": "Call the matching function of `torch.nn.functional`.",
     "torch._six": "The standard library has its names.",
     "torch._utils._accumulate": "Use `itertools.accumulate`.",
+    **dict.fromkeys(
+        (f"torch.utils.data.dataloader.{name}DataLoaderIter" for name in ("", "_")),
+        "Call `iter(loader)`.",
+    ),
     "torch.backends.cudnn.lib": "Use the layers of `torch.nn`.",
 }
 _PRIVATE_MODULE = re.compile(r"torch(\.\w+)*\._[A-Za-z]\w*\.|torch\._[A-Za-z]\w*$")
@@ -27,7 +31,7 @@ _PRIVATE_MODULE = re.compile(r"torch(\.\w+)*\._[A-Za-z]\w*\.|torch\._[A-Za-z]\w*
     "EXT003",
     Example("from torch._thnn import type2backend"),
     when=unless_current,
-    prefilter=("._", "torch.nn.backends", "import _"),
+    prefilter=("_", "backends"),
 )
 def check(file: File) -> Iterator[Match]:
     """Torch's private modules: `torch._thnn`, `Module._backend`, `torch._C._cudnn_*` and others."""
@@ -40,7 +44,7 @@ def check(file: File) -> Iterator[Match]:
         elif file.torch.is_old and _PRIVATE_MODULE.match(name):
             yield Match(node, f"`{name}` is private to torch. Check that it still exists.")
     for node in file.module.named("_backend"):
-        if isinstance(node, ast.Attribute) and "torch" in file.module.text and not _is_own(file):
+        if isinstance(node, ast.Attribute) and file.is_about_torch and not _is_own(file):
             yield Match(node, f"Modules have no `_backend` now. {_ADVICE['torch._thnn']}")
 
 

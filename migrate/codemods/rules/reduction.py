@@ -1,12 +1,12 @@
 """PyTorch 0.4.1 replaced `size_average` and `reduce` by `reduction`."""
 
 import ast
-import re
 from collections.abc import Iterator
 
 from migrate.codemods.context import File
 from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
+from migrate.codemods.index.callers import defaults
 from migrate.codemods.index.flow import assigned_value
 from migrate.codemods.index.module import is_name, last_name, literal
 from migrate.codemods.registry import Example, rule, unless_current
@@ -116,14 +116,18 @@ def _choice(file: File, flag: ast.expr | None, if_true: str, if_false: str) -> s
         return if_true
     if literal(flag) is not ...:
         return if_true if literal(flag) else if_false
-    test = file.code(flag) if isinstance(flag, ast.UnaryOp | ast.Compare) else file.atom(flag)
+    test = file.whole(flag) if isinstance(flag, ast.UnaryOp | ast.Compare) else file.atom(flag)
     if _may_be_none(file, flag):
         test = f"{test} is None or {test}"
     return f"{f'({if_true})' if ' if ' in if_true else if_true} if {test} else {if_false}"
 
 
 def _may_be_none(file: File, flag: ast.expr) -> bool:
-    return bool(last_name(flag) and re.search(rf"\b{last_name(flag)}\s*=\s*None", file.module.text))
+    module, name = file.module, last_name(flag)
+    values = [assigned_value(module, node) for node in module.named(name)]
+    values += [defaults(function).get(name) for function in module.nodes(ast.FunctionDef)]
+    values += [option.value for option in module.nodes(ast.keyword) if option.arg == name]
+    return any(value and literal(value) is None for value in values)
 
 
 def _attribute(file: File, node: ast.Attribute) -> Match:

@@ -23,7 +23,7 @@ from migrate.codemods.registry import Example, if_old, rule
         """,
     ),
     when=if_old,
-    prefilter=("max(", "min(", "sum("),
+    prefilter=("max", "min", "sum"),
 )
 def check(file: File) -> Iterator[Match]:
     """The `max`, `min` or `sum` of an integer tensor, passed to a constructor as a size.

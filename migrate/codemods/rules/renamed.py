@@ -1,7 +1,6 @@
 """Names that changed and nothing else. A new one is a row in a table."""
 
 import ast
-import re
 from collections.abc import Iterator
 
 from migrate.codemods import python2
@@ -26,6 +25,10 @@ _GONE = {
     "numpy.unicode": "builtins.str",
     "numpy.Inf": "numpy.inf",
     "numpy.NaN": "numpy.nan",
+    **{f"scipy.misc.{n}": f"scipy.special.{n}" for n in ("comb", "factorial", "logsumexp")},
+    "numpy.product": "numpy.prod",
+    "numpy.string_": "numpy.bytes_",
+    "numpy.infty": "numpy.inf",
     "time.clock": "time.perf_counter",
     "torch.btriunpack": "torch.lu_unpack",
     "torchvision.transforms.Scale": "torchvision.transforms.Resize",
@@ -63,12 +66,13 @@ _KEYWORDS = {"retain_variables": "retain_graph", "grad_variables": "grad_tensors
     when=unless_current,
     prefilter=(
         "torch",
-        "np.",
+        "np",
         "numpy",
         "collections",
         "clock",
-        "init.",
-        "F.",
+        "scipy",
+        "init",
+        "F",
         *_METHODS,
         *_KEYWORDS,
     ),
@@ -99,9 +103,11 @@ def check(file: File) -> Iterator[Match]:
 
 
 def _is_parameter(file: File, name: str) -> bool:
+    functions = (node for _, node in file.project.functions("backward"))
     return any(
-        re.search(rf"def backward\([^)]*{name}", file.project.texts[p])
-        for p in file.project.mentions(name)
+        getattr(part, "arg", None) == name and isinstance(part, ast.arg)
+        for node in functions
+        for part in ast.walk(node)
     )
 
 

@@ -40,5 +40,5 @@ def check(file: File) -> Iterator[Match]:
                 yield Match(access, "`saved_variables` is `saved_tensors` now.", [edit])
             elif access.attr == "mark_shared_storage":
                 statement = file.module.statement(access)
-                edits = [file.remove(statement)] if isinstance(statement, ast.Expr) else []
+                edits = file.remove(statement) if isinstance(statement, ast.Expr) else []
                 yield Match(access, "Autograd sees shared storage by itself now.", edits)

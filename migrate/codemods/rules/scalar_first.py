@@ -36,7 +36,7 @@ _NAMES = sorted({name + suffix for name, _ in _METHODS for suffix in ("", "_")})
         """,
     ),
     when=unless_current,
-    prefilter=(".add", ".sub"),
+    prefilter=("add", "sub"),
 )
 def check(file: File) -> Iterator[Match]:
     """`add_(alpha, t)`, `addcmul_(value, a, b)` and `addmm(beta, alpha, a, b)`.

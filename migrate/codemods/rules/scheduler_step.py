@@ -39,7 +39,7 @@ _TRAINS = re.compile(r"step|backward|train|fit|epoch")
         """,
     ),
     when=if_old,
-    prefilter=(".step(", ".get_lr("),
+    prefilter=("step", "get_lr"),
 )
 def check(file: File) -> Iterator[Match]:
     """`scheduler.step()`, which now runs one step ahead.
@@ -86,7 +86,7 @@ def _skips_first_step(file: File, statement: ast.stmt, scheduler: ast.expr) -> b
     around = file.module.parent(statement)
     if not isinstance(around, ast.If):
         return False
-    return file.code(around.test) == _after_first_step(file, around, scheduler)
+    return ast.unparse(around.test) == _after_first_step(file, around, scheduler)
 
 
 def _comes_first(file: File, statement: ast.stmt) -> bool:
@@ -94,7 +94,7 @@ def _comes_first(file: File, statement: ast.stmt) -> bool:
     module = file.module
     around = [up for up in module.ancestors(statement) if isinstance(up, (*LOOPS, *FUNCTIONS))]
     return bool(around) and not any(
-        _TRAINS.search(last_name(call.func)) and not file.code(call).endswith(".train()")
+        _TRAINS.search(last_name(call.func)) and not ast.unparse(call).endswith(".train()")
         for call in ast.walk(around[0])
         if isinstance(call, ast.Call) and module.span(call) < module.span(statement)
     )
@@ -102,8 +102,8 @@ def _comes_first(file: File, statement: ast.stmt) -> bool:
 
 def _after_first_step(file: File, statement: ast.stmt, scheduler: ast.expr) -> str | None:
     """A test that fails the first time that the statement is reached, and only then."""
-    module, name = file.module, file.code(scheduler)
-    if sum(file.code(method.value) == name for _, method in file.method_calls("step")) > 1:
+    module, name = file.module, ast.unparse(scheduler)
+    if sum(ast.unparse(method.value) == name for _, method in file.method_calls("step")) > 1:
         return None
     made = definitions(module, scheduler) if isinstance(scheduler, ast.Name) else []
     tests: list[str] = []
@@ -113,7 +113,7 @@ def _after_first_step(file: File, statement: ast.stmt, scheduler: ast.expr) -> s
         if isinstance(around, ast.FunctionDef):
             outer = _in_caller(file, around)
             return None if outer is None else " or ".join([*outer, *tests]) or None
-        asks_for_it = isinstance(around, ast.If) and file.code(around.test) in (
+        asks_for_it = isinstance(around, ast.If) and ast.unparse(around.test) in (
             name,
             f"{name} is not None",
         )
@@ -169,4 +169,4 @@ def _counter(file: File, loop: ast.AST) -> tuple[str, str] | None:
     is_changed = not set(map(last_name, stores)).isdisjoint(
         filter(None, map(last_name, ast.walk(start)))
     )
-    return (counter.id, file.code(start)) if is_plain(start) and not is_changed else None
+    return (counter.id, ast.unparse(start)) if is_plain(start) and not is_changed else None

@@ -3,10 +3,11 @@
 import ast
 from collections.abc import Iterator
 
+from migrate.codemods.analysis.layer_inputs import input_of
 from migrate.codemods.context import File
 from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
-from migrate.codemods.index.flow import uses
+from migrate.codemods.index.values import Value
 from migrate.codemods.registry import Example, rule, unless_current
 
 _FUNCTIONS = [f"torch.nn.functional.{name}" for name in ("softmax", "log_softmax", "softmin")]
@@ -46,20 +47,18 @@ def check(file: File) -> Iterator[Match]:
             yield Match(call, _MESSAGE if edits else f"{_MESSAGE} {_ADVICE}", edits)
     for call, _ in file.calls(*_LAYERS):
         if not call.args and not call.keywords:
-            axes = {_axis(file, node) for node in _inputs(file, call)}
-            if len(axes) == 1 and None not in axes:
-                yield Match(call, _MESSAGE, [file.add_argument(call, f"dim={axes.pop()}")])
+            if (axis := _axis(input_of(file, call))) is not None:
+                yield Match(call, _MESSAGE, [file.add_argument(call, f"dim={axis}")])
             else:
                 yield Match(call, f"{_MESSAGE} {_ADVICE}")
 
 
-def _axis(file: File, node: ast.expr | None) -> int | None:
-    rank = file.value(node).rank if node else None
-    return None if rank is None else int(rank not in (0, 1, 3))
+def _axis(x: Value) -> int | None:
+    return None if x.rank is None else int(x.rank not in (0, 1, 3))
 
 
 def _with_dim(file: File, call: ast.Call, x: ast.expr) -> list[Edit]:
-    if (axis := _axis(file, x)) is not None:
+    if (axis := _axis(file.value(x))) is not None:
         return [file.add_argument(call, f"dim={axis}")]
     edits, name = [], file.atom(x)
     if not isinstance(x, ast.Name | ast.Attribute):
@@ -67,7 +66,7 @@ def _with_dim(file: File, call: ast.Call, x: ast.expr) -> list[Edit]:
         if not _runs_first(file, call, statement):
             return []
         name = file.imports.fresh_name("logits")
-        code = file.atom(x) if "\n" in file.code(x) else file.code(x)
+        code = file.whole(x)
         edits = [file.insert_before(statement, f"{name} = {code}"), file.replace(x, name)]
     return [*edits, file.add_argument(call, f"dim=0 if {name}.dim() in (0, 1, 3) else 1")]
 
@@ -79,16 +78,3 @@ def _runs_first(file: File, call: ast.Call, statement: ast.stmt) -> bool:
     is_certain = all(isinstance(node, _ALWAYS_EVALUATED) for node in between)
     others = (node for node in ast.walk(statement) if isinstance(node, ast.Call))
     return is_certain and all(module.span(node)[1] > module.span(call)[0] for node in others)
-
-
-def _inputs(file: File, layer: ast.Call) -> list[ast.expr | None]:
-    """What the layer is called on; None for a use that cannot be followed."""
-    module = file.module
-    target = module.target_of(layer)
-    reads: list[ast.expr] = [layer]
-    if isinstance(target, ast.Name):
-        reads = list(uses(module, target, target.id))
-    elif isinstance(target, ast.Attribute) and len(file.project.mentions(target.attr)) == 1:
-        reads = [n for n in module.named(target.attr) if n is not target and not file.name(n)]
-    calls = map(module.call_of, reads)
-    return [call.args[0] if call and call.args else None for call in calls]

@@ -1,5 +1,6 @@
 """PyTorch 2.1 deprecated the sparse tensor types as constructors."""
 
+import ast
 from collections.abc import Iterator
 
 from migrate.codemods.context import File
@@ -38,7 +39,7 @@ def check(file: File) -> Iterator[Match]:
             size = ", ".join(map(file.code, call.args))
             options = [f"size={size}" if kinds == ["sequence"] else f"size=[{size}]"]
             options.append(f"dtype={file.imports.spell(f'torch.{names[name]}', call)}")
-            options += ["device='cuda'"] if "cuda" in file.code(call.func) else []
+            options += ["device='cuda'"] if "cuda" in ast.unparse(call.func) else []
             yield Match(call, message, [*edits, file.set_arguments(call, options)])
         elif len(kinds) == 3 or (len(kinds) == 2 and "tensor" in kinds):
             yield Match(call, message, [*edits, file.add_argument(call, "check_invariants=True")])

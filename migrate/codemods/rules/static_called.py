@@ -59,7 +59,7 @@ def _static(file: File, target: Definition) -> Class | None:
 
 
 def _check(file: File, cls: Class, construction: ast.Call) -> Iterator[Match]:
-    module, name = file.module, file.code(construction.func)
+    module, name = file.module, ast.unparse(construction.func)
     holders = [construction, *module.named(last_name(module.target_of(construction)))]
     is_applied = "apply" in map(module.attribute_of, holders)
     if not (is_applied and file.torch.is_current):  # `Fn().apply(x)` only warns
@@ -68,7 +68,7 @@ def _check(file: File, cls: Class, construction: ast.Call) -> Iterator[Match]:
 
 
 def _edits(file: File, cls: Class, construction: ast.Call, is_applied: bool) -> list[Edit]:
-    name = file.code(construction.func)
+    name = ast.unparse(construction.func)
     if call := file.module.call_of(construction):
         built = Instantiation(file.module, construction, call)
         extra = _extra(cls, built, len(call.args))

@@ -11,7 +11,7 @@ from migrate.codemods.registry import Example, if_old, rule
     "NUM012",
     Example("out = type(x.double())(2, 3)", "out = x.double().new(2, 3)"),
     when=if_old,
-    prefilter=("type(",),
+    prefilter=("type",),
 )
 def check(file: File) -> Iterator[Match]:
     """`type(x)(...)`, which made a tensor like `x` and now makes a float tensor on the CPU."""

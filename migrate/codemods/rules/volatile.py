@@ -1,19 +1,22 @@
 """`volatile` has had no effect since PyTorch 0.4, which brought `torch.no_grad`."""
 
 import ast
-import re
+from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from migrate.codemods.analysis.volatility import Flow, follow
 from migrate.codemods.context import File, keyword
 from migrate.codemods.editing.editor import is_plain
 from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
-from migrate.codemods.index.module import is_name, last_name, literal
-from migrate.codemods.index.project import Definition
+from migrate.codemods.index.module import is_name, literal
+from migrate.codemods.index.project import Project
 from migrate.codemods.registry import Example, rule, unless_current
 from migrate.codemods.rules.variable import VARIABLE
 
-_MODEL = re.compile(r"(?i)model|net|encoder|decoder|generator|critic|policy")
+_MESSAGE = "`volatile` has no effect now."
+_TODO = "# TODO: this was volatile"
 _COSTS_MEMORY = "Put the inference that follows under `torch.no_grad()` to save memory."
 
 
@@ -36,26 +39,84 @@ _COSTS_MEMORY = "Put the inference that follows under `torch.no_grad()` to save 
 def check(file: File) -> Iterator[Match]:
     """`volatile=` and `.volatile`.
 
-    The flag goes, and the calls of a model that directly take the variable move under
-    `torch.no_grad()`. Where there is none the numbers stay, but a graph may be kept in memory.
-    `y.volatile = False` cut `y` off from its history, so it becomes `y = y.detach()`.
+    The flag goes, and the statements that would now build a graph from the variable move under
+    `torch.no_grad()`. Where the variable cannot be followed, as when it is returned, the numbers
+    stay but a graph may be kept in memory: a `TODO` comment marks the place, and the finding is
+    open until that is removed. `y.volatile = False` cut `y` off from its history, so it becomes
+    `y = y.detach()`.
     """
-    for call, _ in file.calls(VARIABLE):
-        if flag := keyword(call, "volatile"):
-            holder = _holder(file, call)
-            yield _dropped(file, call, holder, flag, file.remove_argument(call, flag))
-    for node in file.module.named("volatile"):
-        if isinstance(node, ast.Attribute) and _is_on_tensor(file, node):
-            yield _assigned(file, node) if isinstance(node.ctx, ast.Store) else _read(file, node)
+    module = file.module
+    flags = [
+        _Flag(call, call, flag, [file.remove_argument(call, flag)])
+        for call, _ in file.calls(VARIABLE)
+        if (flag := keyword(call, "volatile"))
+    ]
+    for node in module.named("volatile"):
+        if not (isinstance(node, ast.Attribute) and _is_on_tensor(file, node)):
+            continue
+        statement = module.statement(node)
+        if not isinstance(node.ctx, ast.Store):
+            yield _read(file, node)
+        elif not isinstance(statement, ast.Assign) or statement.targets != [node]:
+            yield Match(node, f"`volatile` has no effect now, so remove it. {_COSTS_MEMORY}")
+        elif detached := _detached(file, node, statement):
+            yield detached
+        else:
+            flags.append(_Flag(node, node.value, statement.value, file.remove(statement)))
+    groups = defaultdict(list)
+    for found in flags:
+        is_passed_on = isinstance(found.value, ast.Attribute) and found.value.attr == "volatile"
+        if literal(found.value) is False or is_passed_on or file.torch.before("0.4") is False:
+            yield Match(found.node, _MESSAGE, found.removal)
+        else:
+            groups[module.scope(found.node), ast.unparse(found.value)].append(found)
+    for group in groups.values():
+        yield from _guarded(file, group)
+    yield from _reminders(file)
+
+
+class _Flag(NamedTuple):
+    node: ast.expr
+    source: ast.expr
+    value: ast.expr
+    removal: list[Edit]
+
+
+def _guarded(file: File, flags: list[_Flag]) -> Iterator[Match]:
+    value = flags[0].value
+    flow = follow(file, [flag.source for flag in flags])
+    if not is_plain(value):
+        flow = Flow(escaped={flag.source for flag in flags})
+    shared, guarded, header = [], set(flow.to_guard), _header(file, value)
+    for statement in flow.to_guard:
+        before = file.module.sibling(statement, -1)
+        is_next = before in guarded and before and statement.lineno == (before.end_lineno or 0) + 1
+        shared += file.nest(statement, None if is_next else header)
+    condition = "" if literal(value) is True else f" if `{ast.unparse(value)}`"
+    escaped = (file.module.statement(flag.node) for flag in flags if flag.source in flow.escaped)
+    for statement in dict.fromkeys(escaped):
+        start = file.module.line_start(statement.lineno)
+        note = f"{_TODO}{condition}; run what uses it under torch.no_grad()."
+        shared.insert(0, Edit(start, start, f"{file.indent_of(statement)}{note}\n"))
+    for flag in flags:
+        mends = flag.source not in flow.escaped
+        yield Match(flag.node, _MESSAGE, flag.removal, shared=shared, mends=mends)
+
+
+def _reminders(file: File) -> Iterator[Match]:
+    module = file.module
+    for start, end in module.tokens.comments if _TODO in module.text else ():
+        if module.text.startswith(_TODO, start):
+            line = module.line_of(min(module.tokens.next_start(end), len(module.text) - 1))
+            place = ast.Pass(lineno=line, end_lineno=line, col_offset=0, end_col_offset=0)
+            yield Match(place, f"{_MESSAGE} {_COSTS_MEMORY} Then remove the TODO comment.")
 
 
 def _is_on_tensor(file: File, node: ast.Attribute) -> bool:
     value = file.value(node.value)
     if value.is_tensor:
         return True
-    has_own = any(
-        "self.volatile" in file.project.texts[p] for p in file.project.mentions("volatile")
-    )
+    has_own = file.project.remembered(_has_own_flag)
     return (
         value.may_be_tensor
         and file.torch.is_old
@@ -64,31 +125,10 @@ def _is_on_tensor(file: File, node: ast.Attribute) -> bool:
     )
 
 
-def _holder(file: File, node: ast.expr) -> ast.expr:
-    """The name that the variable gets, perhaps after `.cuda()` and the like."""
-    module = file.module
-    while module.attribute_of(node) and (call := module.call_of(module.parent(node))):
-        node = call
-    return module.target_of(node) or node
-
-
-def _dropped(file: File, node: ast.AST, holder: ast.expr, flag: ast.expr, edit: Edit) -> Match:
-    message = "`volatile` has no effect now."
-    is_passed_on = isinstance(flag, ast.Attribute) and flag.attr == "volatile"
-    if literal(flag) is False or is_passed_on or file.torch.before("0.4") is False:
-        return Match(node, message, [edit])
-    users = _model_calls(file, file.module.statement(node), holder) if is_plain(flag) else []
-    if not users:
-        return Match(node, f"{message} {_COSTS_MEMORY}", [edit], notable=True)
-    header, edits = _header(file, flag), [edit]
-    for user in (user for user in users if not _is_guarded(file, user)):
-        block = file.module.block(user)
-        before = block[block.index(user) - 1] if user is not block[0] else None
-        continues = before in users or (before and file.code(before).startswith(header))
-        # The empty edit defers wrapping the next statement by a pass, so it can share this block.
-        end = file.lines_of(user)[1]
-        edits += [*file.nest(user, None if continues else header), Edit(end, end, "")]
-    return Match(node, message, edits)
+def _has_own_flag(project: Project) -> bool:
+    return any(
+        is_name(getattr(other, "value", None), "self") for _, other in project.named("volatile")
+    )
 
 
 def _header(file: File, flag: ast.expr) -> str:
@@ -100,65 +140,13 @@ def _header(file: File, flag: ast.expr) -> str:
     return f"with {file.imports.spell('torch.set_grad_enabled', flag)}({wanted}):"
 
 
-def _is_guarded(file: File, statement: ast.stmt) -> bool:
-    around = file.module.enclosing(statement, ast.With)
-    return bool(
-        around and re.search("no_grad|grad_enabled", file.code(around.items[0].context_expr))
-    )
-
-
-def _model_calls(file: File, start: ast.stmt, holder: ast.expr) -> list[ast.stmt]:
-    """The statements from `start` on whose whole result was volatile because of the holder."""
-    block, name = file.module.block(start), file.code(holder)
-    found: list[ast.stmt] = []
-    for statement in block[block.index(start) :]:
-        if statement is not start and f"{name}.volatile" in file.code(statement):
-            break
-        if isinstance(statement, ast.Assign | ast.Return) and file.has_own_lines(statement):
-            call = _innermost_call(statement.value)
-            if call and _is_model(file, call.func) and name in map(file.code, call.args):
-                found.append(statement)
-        stores = (n for n in ast.walk(statement) if isinstance(getattr(n, "ctx", None), ast.Store))
-        if statement is not start and name in map(file.code, stores):
-            break
-    return found
-
-
-def _innermost_call(node: ast.expr | None) -> ast.Call | None:
-    """`model(x)`, from `model(x).max(1)[0].data`."""
-    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
-        inner = node.func if isinstance(node, ast.Call) else node.value
-        if isinstance(node, ast.Call) and not any(isinstance(n, ast.Call) for n in ast.walk(inner)):
-            return node
-        node = inner
-    return None
-
-
-def _is_model(file: File, callee: ast.expr) -> bool:
-    value = file.value(callee)
-    if isinstance(value.cls, Definition):
-        return "torch.nn.Module" in file.project.lineage(value.cls)
-    if (
-        value.kind in ("unknown", "instance")
-        and not value.cls
-        and not file.project.resolve(file.module, callee)
-    ):
-        return bool(_MODEL.search(last_name(callee))) and not file.project.has_method(
-            last_name(callee)
-        )
-    return value.kind == "instance" and value.is_instance_of("torch.nn.")
-
-
-def _assigned(file: File, node: ast.Attribute) -> Match:
-    statement = file.module.statement(node)
-    if not isinstance(statement, ast.Assign) or statement.targets != [node]:
-        return Match(node, f"`volatile` has no effect now, so remove it. {_COSTS_MEMORY}")
+def _detached(file: File, node: ast.Attribute, statement: ast.Assign) -> Match | None:
     name = file.code(node.value)
     is_result = file.value(node.value).needs_grad is None and isinstance(node.value, ast.Name)
     if literal(statement.value) is False and is_result and file.torch.before("0.4") is not False:
         message = "A volatile result had no history, so this is `detach()` now."
         return Match(node, message, [file.replace(statement, f"{name} = {name}.detach()")])
-    return _dropped(file, node, node.value, statement.value, file.remove(statement))
+    return None
 
 
 def _read(file: File, node: ast.Attribute) -> Match:
@@ -166,7 +154,7 @@ def _read(file: File, node: ast.Attribute) -> Match:
     is_negated = isinstance(parent, ast.UnaryOp) and isinstance(parent.op, ast.Not)
     whole = parent if is_negated else node
     test = file.module.parent(whole)
-    if is_negated and isinstance(test, ast.If) and "register_hook" in file.code(test.body[0]):
+    if is_negated and isinstance(test, ast.If) and "register_hook" in ast.unparse(test.body[0]):
         edit = file.replace(whole, f"{file.atom(node.value)}.requires_grad")
         return Match(node, "`volatile` is always False now; a hook needs `requires_grad`.", [edit])
     enabled = f"{file.imports.spell('torch.is_grad_enabled', node)}()"

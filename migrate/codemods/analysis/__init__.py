@@ -1,0 +1,1 @@
+"""Questions about the user's code that take more than one rule's file to answer."""

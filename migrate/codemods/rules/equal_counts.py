@@ -1,0 +1,72 @@
+"""Before PyTorch 0.2, two tensors could be added if they had equally many elements."""
+
+import ast
+from collections.abc import Iterator
+
+from migrate.codemods.context import File
+from migrate.codemods.findings import Match
+from migrate.codemods.index.flow import origins
+from migrate.codemods.index.module import is_same, literal
+from migrate.codemods.registry import Example, if_old, rule
+
+_OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div)
+_MESSAGE = (
+    "These two seem to differ in shape. PyTorch 0.1 paired their elements, and later releases "
+    "broadcast them. If they have equally many, write `b.view_as(a)`."
+)
+
+
+@rule(
+    "NUM016",
+    Example("error = nn.Linear(8, 1)(x) - torch.ones(4)", from_torch="0.1"),
+    when=if_old,
+    prefilter=("torch",),
+)
+def check(file: File) -> Iterator[Match]:
+    """Arithmetic on two shapes that 0.1 paired element by element.
+
+    Reported where the source shows it: a column against a vector, and a batch that is repeated on
+    one side only. `migrate audit` finds the others.
+    """
+    if file.torch.before("0.2") is False:
+        return
+    pairs: list[tuple[ast.expr, ast.expr, ast.expr]] = [
+        (node, node.left, node.right)
+        for node in file.module.nodes(ast.BinOp)
+        if isinstance(node.op, _OPERATORS)
+    ]
+    for operation in file.operations("add", "sub", "mul", "div", "eq"):
+        pairs += [(operation.call, operation.tensor, other) for other in operation.arguments[:1]]
+    for node, a, b in pairs:
+        has_number = isinstance(a, ast.Constant) or isinstance(b, ast.Constant)
+        if not has_number and (_differs(file, a, b) or _differs(file, b, a)):
+            yield Match(node, _MESSAGE)
+
+
+def _differs(file: File, a: ast.expr, b: ast.expr) -> bool:
+    x, y = file.value(a), file.value(b)
+    if not (x.is_tensor and y.is_tensor):
+        return False
+    if x.is_column and x.rank != 1 and y.rank == 1:
+        return bool(file.torch.before("0.2")) or not _adds_axis(file, a)
+    return _repeats_batch(file, a) and not _joins(file, b)
+
+
+def _adds_axis(file: File, node: ast.expr) -> bool:
+    """Then broadcasting is meant."""
+    callees = (getattr(origin, "func", None) for origin in origins(file.module, node))
+    return any(getattr(callee, "attr", "") in ("view", "unsqueeze") for callee in callees)
+
+
+def _joins(file: File, node: ast.expr) -> list[ast.Call]:
+    calls = (origin for origin in origins(file.module, node) if isinstance(origin, ast.Call))
+    return [call for call in calls if file.name(call.func) == "torch.cat" and call.args]
+
+
+def _repeats_batch(file: File, node: ast.expr) -> bool:
+    for call in _joins(file, node):
+        parts = getattr(call.args[0], "elts", [])
+        axis = [*map(literal, call.args[1:]), *(literal(k.value) for k in call.keywords), 0][0]
+        if axis == 0 and len(parts) > 1 and all(is_same(part, parts[0]) for part in parts):
+            return True
+    return False

@@ -1,0 +1,73 @@
+"""Up to PyTorch 0.3, an element or a full reduction of a plain tensor was a Python number."""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from migrate.codemods.context import File
+from migrate.codemods.findings import Match
+from migrate.codemods.index.callers import is_argument_of
+from migrate.codemods.index.module import last_name
+from migrate.codemods.index.tensors import REDUCTIONS
+from migrate.codemods.registry import Example, if_old, rule
+
+_NAMED_TABLE = re.compile(r"(?i)dict|vocab|_map$|^map_|[a-z]2[a-z]|_to_|^itos$")
+_TAKE_A_KEY = ("get", "setdefault", "add", "pop", "discard", "has_key")
+
+
+@rule(
+    "NUM014",
+    Example(
+        """
+        correct += output.data.max(1)[1].eq(target).sum()
+        names = {0: "cat", 1: "dog"}
+        print([names[label] for label in torch.LongTensor([1, 0])])
+        """,
+        """
+        correct += output.data.max(1)[1].eq(target).sum().item()
+        names = {0: "cat", 1: "dog"}
+        print([names[label.item()] for label in torch.LongTensor([1, 0])])
+        """,
+    ),
+    when=if_old,
+    prefilter=("torch", "data"),
+)
+def check(file: File) -> Iterator[Match]:
+    """Sums that were Python numbers, and elements that serve as keys.
+
+    Both get `.item()`. A sum counts if it comes from `.data` and can have no gradient. A tensor is
+    hashed by identity, so as the key of a dict or set it is never found.
+    """
+    if file.torch.before("0.4") is False:
+        return
+    for operation in file.operations(*REDUCTIONS):
+        if file.value(operation.call).is_number:
+            edits = file.append(operation.call, ".item()")
+            yield Match(operation.call, "This was a Python number.", edits)
+    for table, key in _lookups(file) if file.is_about_torch else ():
+        if not isinstance(key, ast.Name | ast.Subscript | ast.Call) or not _is_table(file, table):
+            continue
+        value = file.value(key)
+        is_element = value.rank == 0 or (value.rank is None and value.is_integer_tensor)
+        if value.is_tensor and is_element and not is_argument_of(file.module, key, "int"):
+            message = "An element was a Python number, and as a key it has to be one."
+            yield Match(key, message, file.append(key, ".item()"), unsafe=value.rank is None)
+
+
+def _lookups(file: File) -> Iterator[tuple[ast.expr, ast.expr]]:
+    for node in file.module.nodes(ast.Subscript):
+        yield node.value, node.slice
+    for test in file.module.nodes(ast.Compare):
+        if isinstance(test.ops[0], ast.In | ast.NotIn):
+            yield test.comparators[0], test.left
+    for call, method in file.method_calls(*_TAKE_A_KEY):
+        if call.args:
+            yield method.value, call.args[0]
+
+
+def _is_table(file: File, node: ast.expr) -> bool:
+    value = file.value(node)
+    is_named_so = value.kind == "unknown" and _NAMED_TABLE.search(last_name(node))
+    return (
+        value.is_dict or value.cls in ("builtins.set", "collections.Counter") or bool(is_named_so)
+    )
