@@ -4,6 +4,6 @@
   entry: migrate codemod
   args: [--write]
   language: python
-  types: [python]
+  types_or: [python, jupyter]
   # One process for all files, since a class and its callers change together.
   require_serial: true

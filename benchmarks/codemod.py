@@ -1,4 +1,4 @@
-"""Times `migrate codemod` against TorchFix on one repo, and against itself on ten copies of it.
+"""Times `migrate codemod` against TorchFix on one repo, and against itself on longer input.
 
     python benchmarks/codemod.py TORCHFIX REPO [--runs 3]
 
@@ -17,6 +17,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 COPIES = 10
+# Every statement of this needs a rewrite.
+FUNCTION = """
+
+def run{}(x, model):
+    x = Variable(x, volatile=True)
+    y = model(F.upsample(x, scale_factor=2, mode='bilinear'))
+    print y.sum().data[0]
+    return F.sigmoid(y)
+"""
 
 
 class Timing(NamedTuple):
@@ -49,6 +58,14 @@ def copy_sources(repo: Path, to: Path) -> int:
     return sum(path.read_bytes().count(b"\n") for path in to.rglob("*.py"))
 
 
+def long_file(folder: Path, lines: int) -> Path:
+    folder.mkdir()
+    head = "import torch.nn.functional as F\nfrom torch.autograd import Variable\n"
+    functions = map(FUNCTION.format, range(lines // FUNCTION.count("\n")))
+    (folder / "long.py").write_text(head + "".join(functions))
+    return folder
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("torchfix", type=Path)
@@ -70,7 +87,16 @@ def main() -> None:
             ("`migrate codemod`", lines, ours, one),
             (f"`migrate codemod`, {COPIES} copies", lines * COPIES, ours, many),
         ]
-        # Taking turns spreads any other load over all three.
+        rows += [
+            (
+                "`migrate codemod`, one file",
+                count,
+                ours,
+                long_file(Path(scratch, str(count)), count),
+            )
+            for count in (2_000, 20_000)
+        ]
+        # Taking turns spreads any other load over all of them.
         rounds = [
             [timed(command, folder) for *_, command, folder in rows] for _ in range(args.runs)
         ]

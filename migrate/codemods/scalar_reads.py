@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from migrate.codemods.context import File, keyword
 from migrate.codemods.index.flow import definitions, origins
-from migrate.codemods.index.module import is_same, last_name, literal
+from migrate.codemods.index.module import is_name, is_same, last_name, literal
 
 _LOSS = re.compile(r"(?i)(^|_)(loss|err|cost|criterion|crit)(?!es|s$|ors)|(loss|criterion)$")
 _HAS_SCALAR = re.compile(r"(?i)loss|err|cost|crit|^(sum|mean|norm)$")
@@ -18,6 +18,8 @@ def first_element_reads(file: File) -> Iterator[tuple[ast.Subscript, ast.expr, b
         if literal(node.slice) != 0 or not isinstance(node.ctx, ast.Load):
             continue
         tensor, has_data = node.value, False
+        if isinstance(tensor, ast.Call) and is_name(tensor.func, "list") and len(tensor.args) == 1:
+            continue
         while isinstance(step := getattr(tensor, "func", tensor), ast.Attribute):
             if step.attr not in (("data",) if step is tensor else ("cpu", "numpy", "tolist")):
                 break

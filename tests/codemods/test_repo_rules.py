@@ -117,7 +117,15 @@ CHANGES = {
             f"x = a\nif test:\n    {TODO}    x = Variable(b)\ny = net(x)",
         ),
     ],
+    "NUM016": [
+        edit("0.3", "c = x.t().view(-1, 1)\nm = y.t().gt(0)\nc[m] = 0", "[m]", "[m.reshape_as(c)]"),
+    ],
     "API004": [
+        (
+            "0.3",
+            "e = x.t().mean()\nf(list(1 - e.data)[0])",
+            "e = x.t().mean()\nf((1 - e.data).item())",
+        ),
         edit("0.3", "d = {'a': x.t().sum()}\nlog(d['a'].data[0])", ".data[0]", ".item()"),
         edit(
             "0.3",
@@ -279,7 +287,17 @@ NEAR_MISSES = {
     "PY008": [("0.3", "import json\njson.load(open(p))")],
 }
 REPORTED = {
-    "API004": [("0.3", "a = scores.max(1)[1]\nb = a.data[0]  # here")],
+    "API004": [
+        ("0.3", "a = scores.max(1)[1]\nb = a.data[0]  # here"),
+        ("0.3", "error = f().data\nprint(error[0])  # here"),
+    ],
+    "API022": [
+        (
+            "0.3",
+            "o = torch.optim.SGD(g.parameters(), 1)\na, b = d(g(z))\n"
+            "a.backward(retain_graph=True)\no.step()\ncost(b).backward()  # here",
+        )
+    ],
     "API009": [("0.4", "y = x.t() * 2\ny.view(-1)[0] = 1  # here")],
     "FN001": [
         (

@@ -133,6 +133,8 @@ class _Tracer:
     def _is_arithmetic(self, call: ast.Call) -> bool:
         """Whether a call has no weights of its own."""
         file, callee = self._file, call.func
+        if last_name(callee) == "apply":  # a Function is a layer, and may hold any
+            return False
         if (dotted := file.name(callee)) and file.value(callee).kind != "instance":
             return dotted.startswith(("torch.", "builtins."))
         cls = file.value(callee).cls
@@ -151,7 +153,7 @@ class _Tracer:
         cls = file.value(call.func).cls
         if file.value(call.func).kind == "instance" and cls:
             bases = file.project.lineage(cls) if isinstance(cls, Definition) else [cls]
-            return any(str(base).startswith("torch.nn.") for base in bases)
+            return any(str(base).startswith(("torch.nn.", "torch.autograd.")) for base in bases)
         if _TRAINS.search(name) or name in file.project.remembered(_trainers):
             return False
         is_model = bool(_MODEL.search(name)) and not file.project.functions(name)

@@ -223,6 +223,8 @@ def _is_column(name: str, x: Value, arguments: Arguments) -> bool:
     last = literal(arguments.nodes[-1]) if arguments.nodes else None
     if name == "unsqueeze":
         return last == -1 or (last == x.rank and x.rank is not None)
+    if name == "gather":
+        return arguments.value(1, "index").is_column
     return last == 1 if name in ("view", "reshape") else name in _MOVES and x.is_column
 
 

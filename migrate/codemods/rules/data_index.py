@@ -8,7 +8,7 @@ from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import is_argument_of
 from migrate.codemods.index.flow import origins
-from migrate.codemods.index.module import last_name
+from migrate.codemods.index.module import last_name, literal
 from migrate.codemods.registry import Example, rule, unless_current
 from migrate.codemods.scalar_reads import first_element_reads, scalar_reads
 
@@ -46,6 +46,28 @@ def check(file: File) -> Iterator[Match]:
             yield Match(node, "A scalar is read with `.item()` now.", edits)
         elif last_name(node.value) == "data" and node.value is not tensor and may_be_old:
             yield from _element(file, node, tensor)
+        elif may_be_old and file.torch.is_old and _is_unwrapped_number(file, node):
+            yield Match(node, f"If `{ast.unparse(tensor)}` is a scalar, read it with `.item()`.")
+    for call, _ in file.calls("builtins.list") if file.torch.is_old else ():
+        first = file.module.parent(call)
+        if isinstance(first, ast.Subscript) and literal(first.slice) == 0 and len(call.args) == 1:
+            value = file.value(call.args[0])
+            is_likely = value.rank is None and value.is_data and _is_used_as_number(file, first)
+            if is_likely or (value.rank == 0 and (value.is_tensor or value.is_data)):
+                edit = file.replace(first, f"{file.atom(call.args[0])}.item()")
+                yield Match(first, "A scalar is read with `.item()` now.", [edit], unsafe=is_likely)
+
+
+def _is_unwrapped_number(file: File, node: ast.Subscript) -> bool:
+    """As in `error = f().data`, and later `error[0] > 0`."""
+    value = file.value(node.value)
+    is_open = value.is_data and value.rank is None and value.may_be_tensor
+    return isinstance(node.value, ast.Name) and is_open and _is_used_as_number(file, node)
+
+
+def _is_used_as_number(file: File, node: ast.expr) -> bool:
+    is_compared = isinstance(file.module.parent(node), ast.Compare)
+    return is_compared or is_argument_of(file.module, node, "print", "format")
 
 
 def _element(file: File, node: ast.Subscript, tensor: ast.expr) -> Iterator[Match]:

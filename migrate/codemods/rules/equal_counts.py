@@ -26,8 +26,10 @@ def check(file: File) -> Iterator[Match]:
     """Arithmetic on two shapes that 0.1 paired element by element.
 
     Reported where the source shows it: a column against a vector, and a batch that is repeated on
-    one side only. `migrate audit` finds the others.
+    one side only. `migrate audit` finds the others. Up to 0.3 a mask could have any shape too, so
+    one that fills a column is given the column's shape.
     """
+    yield from _masks_on_columns(file)
     if file.torch.before("0.2") is False:
         return
     pairs: list[tuple[ast.expr, ast.expr, ast.expr]] = [
@@ -41,6 +43,24 @@ def check(file: File) -> Iterator[Match]:
         has_number = isinstance(a, ast.Constant) or isinstance(b, ast.Constant)
         if not has_number and (_differs(file, a, b) or _differs(file, b, a)):
             yield Match(node, _MESSAGE)
+
+
+def _masks_on_columns(file: File) -> Iterator[Match]:
+    for node in file.module.nodes(ast.Subscript) if file.torch.before("0.4") is not False else ():
+        if not (isinstance(node.ctx, ast.Store) and isinstance(node.slice, ast.Name)):
+            continue
+        mask, filler = file.value(node.slice), getattr(file.module.parent(node), "value", node)
+        if mask.dtype != "mask" or mask.is_column or not file.value(filler).is_number:
+            continue
+        parts = [
+            part
+            for origin in origins(file.module, node.value)
+            for part in ([origin.left, origin.right] if isinstance(origin, ast.BinOp) else [origin])
+        ]
+        if isinstance(node.value, ast.Name) and any(file.value(p).is_column for p in parts):
+            edits = file.append(node.slice, f".reshape_as({node.value.id})")
+            is_sure = file.value(node.value).is_column
+            yield Match(node, "A mask needs the tensor's shape now.", edits, unsafe=not is_sure)
 
 
 def _differs(file: File, a: ast.expr, b: ast.expr) -> bool:

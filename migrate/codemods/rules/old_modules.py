@@ -62,8 +62,12 @@ def check(file: File) -> Iterator[Match]:
             yield Match(node, _MESSAGE, file.respell(node, _RENAMED[old]))
     for alias in module.nodes(ast.alias):
         is_old = file.project.bound_by(module, alias) in _RENAMED
-        if is_old and not python2.is_guarded(module, alias) and not module.named(bound_name(alias)):
-            yield Match(alias, _MESSAGE, without(file, module.statement(alias), [alias]))
+        is_dead = is_old and not (
+            module.named(bound_name(alias)) or python2.is_guarded(module, alias)
+        )
+        statement = module.statement(alias)
+        if is_dead and isinstance(statement, ast.ImportFrom):
+            yield Match(alias, _MESSAGE, without(file, statement, [alias]))
     left: dict[ast.AST, tuple[str, ...]] = {}
     for alias in python2.old_module_imports(file):
         if edits := _renamed(file, alias):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from migrate.codemods.context import File, keyword
 from migrate.codemods.findings import Match
-from migrate.codemods.index.flow import origins
+from migrate.codemods.index.flow import definitions
 from migrate.codemods.index.module import last_name, literal
 from migrate.codemods.registry import Example, if_old, rule
 
@@ -65,7 +65,10 @@ def _is_stale(file: File, loss: ast.expr, step: ast.Attribute) -> bool:
         is_early = module.span(part) < module.span(step)
         if is_early and isinstance(part, ast.Call) and last_name(part.func) in models:
             return True
-        inner = origins(module, part) if isinstance(part, ast.Name) else ast.iter_child_nodes(part)
+        inner = [*ast.iter_child_nodes(part)]
+        if isinstance(part, ast.Name):  # also one of several results
+            bound = map(module.statement, definitions(module, part))
+            inner = [s.value for s in bound if isinstance(s, ast.Assign | ast.AugAssign)]
         new = [node for node in inner if isinstance(node, ast.expr) and node not in seen]
         seen.update(new)
         parts += new
