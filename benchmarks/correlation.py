@@ -1,18 +1,18 @@
 """Correlation at FlowNetC's size, forward and backward, beside a plain loop with autograd.
 
-Usage: python benchmarks/correlation.py [--device cuda] [--repeats 3]
+Usage: python -m benchmarks.correlation [--device cuda] [--repeats 3]
 """
 
 import argparse
 import time
 from collections.abc import Callable
-from itertools import accumulate
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.profiler import ProfilerActivity, profile
 
+from benchmarks.memory import peak_tensor_bytes
 from migrate.shims import Correlation
 
 FEATURES = (1, 256, 48, 64)
@@ -48,14 +48,6 @@ def seconds(layer: Layer, device: str) -> float:
     return time.perf_counter() - start
 
 
-def peak_bytes(layer: Layer, device: str) -> int:
-    """The most memory that tensors held at once, from the allocator's own events."""
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
-        both_passes(layer, device)
-    events = [e for e in trace.profiler.kineto_results.events() if e.name() == "[memory]"]
-    return max(accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
@@ -77,7 +69,7 @@ def main() -> None:
     )
     print("| --- | ---: | ---: | ---: |")
     for (name, layer), taken in zip(layers.items(), best, strict=True):
-        memory = peak_bytes(layer, options.device) / floor
+        memory = peak_tensor_bytes(partial(both_passes, layer, options.device)) / floor
         print(f"| {name} | {taken:.3f} | {best[0] / taken:.1f}x | {memory:.1f}x |")
 
 

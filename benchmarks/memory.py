@@ -1,9 +1,11 @@
-"""Private memory, read from /proc, which needs Linux."""
+"""Memory: that of tensors, and that of a process, which is read from /proc and so needs Linux."""
 
 import re
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from itertools import accumulate
 from pathlib import Path
 
 
@@ -22,3 +24,13 @@ def peak_private_mb(*words: object) -> float:
     if process.returncode:
         sys.exit(1)
     return peak
+
+
+def peak_tensor_bytes(action: Callable[[], object]) -> int:
+    """The most memory that new tensors held at once, from the allocator's own events."""
+    from torch.profiler import ProfilerActivity, profile
+
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
+        action()
+    events = [e for e in trace.profiler.kineto_results.events() if e.name() == "[memory]"]
+    return max(accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))

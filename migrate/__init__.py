@@ -1,6 +1,6 @@
 """Move Torch7 models and early PyTorch code to today's PyTorch, with the same numbers.
 
-The names in `__all__`, and those in `migrate.shims.__all__`, are the public interface.
+The names in `__all__`, and those of `migrate.ops` and `migrate.shims`, are the public interface.
 """
 
 from importlib import import_module
@@ -56,8 +56,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> Any:
-        if name == "shims":
-            return import_module("migrate.shims")
+        if name in ("ops", "shims"):
+            return import_module(f"migrate.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'migrate' has no attribute {name!r}")
         return getattr(import_module(_HOMES[name]), name)

@@ -1,8 +1,8 @@
 """What a rule has to say about a place, and what the user is told in the end."""
 
 import ast
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from migrate.codemods.editing.spans import Edit
@@ -20,6 +20,7 @@ class Match:
     # Edits that several matches need. Those that hold the same list make them once.
     shared: Sequence[Edit] = ()
     mends: bool = True  # if not, the edits leave something for the next pass to report
+    creates: Mapping[Path, str] = field(default_factory=dict)  # new files, in place of edits
 
 
 @dataclass(frozen=True)

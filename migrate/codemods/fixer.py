@@ -78,8 +78,12 @@ class Fixer:
             start = file.module.span(match.node)[0]
             if any(edit.start <= start < edit.end for edit in orphans):
                 continue
-            if match.edits:
-                is_held_back = match.unsafe and not self.unsafe_fixes
+            is_held_back = match.unsafe and not self.unsafe_fixes
+            if match.creates and not is_held_back:
+                source.created |= match.creates
+                record(source, file.module, rule, match, fixed=True)
+                continue
+            if match.edits or match.creates:
                 hint = UNSAFE_HINT if is_held_back else " Make this change by hand."
                 match = replace(match, message=match.message + hint)
             record(source, file.module, rule, match, fixed=False)

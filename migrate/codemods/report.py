@@ -41,12 +41,15 @@ class CodemodReport:
     files: int = 0
     changed: list[Source] = field(default_factory=list)
     records: list[Rewrite] = field(default_factory=list)  # of what was assumed, for later runs
+    created: dict[Path, str] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     torch: Counter[TorchVersion] = field(default_factory=Counter)
     python: Counter[Python] = field(default_factory=Counter)
 
     def add(self, sources: list[Source], ages: list[Age]) -> None:
         self.changed += [source for source in sources if source.is_changed]
+        for source in sources:
+            self.created |= source.created
         self.findings = sorted(
             {*self.findings, *(f for source in sources for f in source.findings)}
         )
@@ -56,7 +59,12 @@ class CodemodReport:
     @property
     def rewrites(self) -> list[Rewrite]:
         code = (Rewrite(s.path, s.data, s.new_data, s.encoding) for s in self.changed)
-        return [*code, *self.records]
+        added = (Rewrite(path, None, text.encode()) for path, text in sorted(self.created.items()))
+        return [*code, *added, *self.records]
+
+    @property
+    def _paths(self) -> list[Path]:
+        return [*(source.path for source in self.changed), *sorted(self.created)]
 
     @property
     def open_findings(self) -> list[Finding]:
@@ -64,7 +72,7 @@ class CodemodReport:
 
     @property
     def exit_status(self) -> int:
-        return int(bool(self.open_findings or (self.mode is Mode.CHECK and self.changed)))
+        return int(bool(self.open_findings or (self.mode is Mode.CHECK and self._paths)))
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -73,7 +81,7 @@ class CodemodReport:
             "written": self.mode is Mode.WRITE,
             "assumed": self._assumptions(),
             "files": self.files,
-            "changed": [_relative(source.path) for source in self.changed],
+            "changed": list(map(_relative, self._paths)),
             "settings": [_relative(record.path) for record in self.records],
             "findings": [
                 {
@@ -148,8 +156,9 @@ class CodemodReport:
         left = len(self.open_findings)
         fixes = counted(len(self.findings) - left, "rewrite")
         verb = "Made" if self.mode is Mode.WRITE else "Would make"
-        lines = [f"{verb} {fixes} in {len(self.changed)} of {counted(self.files, 'file')}."]
-        if self.changed and self.mode is Mode.DIFF:
+        files = counted(self.files + len(self.created), "file")
+        lines = [f"{verb} {fixes} in {len(self._paths)} of {files}."]
+        if self._paths and self.mode is Mode.DIFF:
             lines[0] += " Apply them with --write."
         if left:
             lines.append(

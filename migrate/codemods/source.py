@@ -25,6 +25,7 @@ class Source:
     was_python_2: bool = False  # by its syntax
     history: list[Change] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    created: dict[Path, str] = field(default_factory=dict)  # files that its fixes add
     notebook: Notebook | None = None  # the text is its cells then
 
     def __post_init__(self) -> None:

@@ -53,7 +53,9 @@ class LayerNormalization(Sequential):
     """A chain of ordinary layers. On a batch they mix up the means, so it is not `LayerNorm`."""
 
 
-@register("nn.SpatialCrossMapLRN", "cudnn.SpatialCrossMapLRN")
+@register(
+    "nn.SpatialCrossMapLRN", "cudnn.SpatialCrossMapLRN", "inn.SpatialCrossResponseNormalization"
+)
 class SpatialCrossMapLRN(Shim):
     """`x / (k + alpha * mean(x ** 2)) ** beta`, with the mean over `size` neighbouring channels.
 

@@ -32,8 +32,13 @@ def _may_keep_empty_window(lua: Fields) -> bool:
     return any(pad + step > (kernel - 1) * gap + 1 for kernel, step, pad, gap in axes)
 
 
+def _ceil_mode(lua: Fields) -> bool:
+    """imagine-nn rounds up, whatever the field says."""
+    return lua.flag("ceil_mode") or lua.typename.startswith("inn.")
+
+
 def _max_ceil_mode(lua: Fields) -> bool:
-    ceil_mode = lua.flag("ceil_mode")
+    ceil_mode = _ceil_mode(lua)
     if ceil_mode and lua.typename.startswith("nn.Volumetric") and lua.version < 2:
         lua.warn("the file asks for ceil mode, which Torch7 forgot on loading. So it is off here.")
         return False
@@ -47,6 +52,7 @@ def _max_ceil_mode(lua: Fields) -> bool:
     "nn.VolumetricDilatedMaxPooling",
     "cudnn.SpatialMaxPooling",
     "cudnn.VolumetricMaxPooling",
+    "inn.SpatialMaxPooling",
 )
 class MaxPooling(Shim):
     """`nn.MaxPool2d`, or `nn.MaxPool3d` if the kernel has three sizes."""
@@ -220,6 +226,7 @@ class MaxUnpooling(Shim):
     "nn.VolumetricAveragePooling",
     "cudnn.SpatialAveragePooling",
     "cudnn.VolumetricAveragePooling",
+    "inn.SpatialAveragePooling",
 )
 class AveragePooling(Shim):
     """`nn.AvgPool2d` or `nn.AvgPool3d`. Without `divide`, that times the size of the kernel."""
@@ -249,10 +256,10 @@ class AveragePooling(Shim):
             if lua.flag("ceil_mode") or any(_pool_padding(lua)):
                 lua.warn("Torch7 ignored the padding and ceil mode of this class, as is done here.")
             return cls(*window, no_padding)
-        divide = lua.flag("divide", is_cudnn(lua))
-        if "ceil_mode" not in lua and not is_cudnn(lua):
+        divide = lua.flag("divide", not lua.typename.startswith("nn."))
+        if "ceil_mode" not in lua and lua.typename.startswith("nn."):
             return cls(*window, no_padding, divide=divide)
-        padding, ceil_mode = _pool_padding(lua), lua.flag("ceil_mode")
+        padding, ceil_mode = _pool_padding(lua), _ceil_mode(lua)
         if ceil_mode and _may_keep_empty_window(lua):
             lua.warn(
                 "at some input sizes Torch7 averaged a last, empty window past the edge. "

@@ -13,15 +13,6 @@ from migrate.errors import MigrateError
 TILE_WIDTH = 64
 
 
-def _require_unit_kernel(layer: str, kernel_size: int) -> None:
-    if kernel_size != 1:
-        raise MigrateError(
-            f"{layer}: kernel_size={kernel_size} is not supported. The original CUDA kernel reads "
-            "out of bounds above 1 and computes nothing useful below, so there is no result to "
-            "match. Pass kernel_size=1, as FlowNet2 and PWC-Net do."
-        )
-
-
 def _at_least_float32(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
@@ -65,7 +56,15 @@ def _pixels(image: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     height, width = image.shape[2:]
     index = rows.long().clamp(0, height - 1) * width + columns.long().clamp(0, width - 1)
     index = index.flatten(1).unsqueeze(1).expand(-1, image.size(1), -1)
-    return image.flatten(2).gather(2, index).view(image.shape)
+    return torch.unflatten(image.flatten(2).gather(2, index), 2, rows.shape[1:])
+
+
+def _interpolated(image: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    left, top = x.detach().floor(), y.detach().floor()
+    across, down = ((part.unsqueeze(1).to(image.dtype)) for part in (x - left, y - top))
+    upper = _pixels(image, top, left).lerp(_pixels(image, top, left + 1), across)
+    lower = _pixels(image, top + 1, left).lerp(_pixels(image, top + 1, left + 1), across)
+    return upper.lerp(lower, down)
 
 
 class Resample2d(nn.Module):
@@ -74,29 +73,40 @@ class Resample2d(nn.Module):
     The values are those of `grid_sample` with border padding and aligned corners. At a whole
     position, as for zero flow, the slope is always towards the next pixel, which `grid_sample`
     leaves to rounding. Without `bilinear` it takes the nearest pixel but keeps the same gradient.
+
+    As in the original, a larger image is read only as far as the flow reaches in size, though its
+    gradient goes to the pixels that the flow points at.
     """
 
     def __init__(self, kernel_size: int = 1, bilinear: bool = True) -> None:
         super().__init__()
-        _require_unit_kernel("Resample2d", kernel_size)
+        if kernel_size != 1:
+            raise MigrateError(
+                f"Resample2d: kernel_size={kernel_size} is not supported. The original CUDA kernel "
+                "reads out of bounds above 1 and computes nothing useful below, so there is no "
+                "result to match. Pass kernel_size=1, as FlowNet2 does."
+            )
         self.kernel_size = kernel_size
         self.bilinear = bilinear
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
-        if input1.dim() != 4 or input2.shape != (input1.size(0), 2, *input1.shape[2:]):
+        fits = input1.dim() == input2.dim() == 4 and input2.shape[:2] == (input1.size(0), 2)
+        if not fits or input1.size(2) < input2.size(2) or input1.size(3) < input2.size(3):
             raise ValueError(
-                "Resample2d takes an (N, C, H, W) image and an (N, 2, H, W) flow, "
-                f"not {list(input1.shape)} and {list(input2.shape)}"
+                "Resample2d takes an (N, C, H, W) image and an (N, 2, H, W) flow that is no "
+                f"larger, not {list(input1.shape)} and {list(input2.shape)}"
             )
-        image, flow = _at_least_float32(input1), _at_least_float32(input2)
+        whole, flow = _at_least_float32(input1), _at_least_float32(input2)
         x = flow[:, 0] + torch.arange(flow.size(3), device=flow.device)
         y = flow[:, 1] + torch.arange(flow.size(2), device=flow.device).unsqueeze(1)
-        left, top = x.detach().floor(), y.detach().floor()
-        across, down = ((part.unsqueeze(1).to(image.dtype)) for part in (x - left, y - top))
-        upper = _pixels(image, top, left).lerp(_pixels(image, top, left + 1), across)
-        lower = _pixels(image, top + 1, left).lerp(_pixels(image, top + 1, left + 1), across)
-        warped = upper.lerp(lower, down)
+        if whole.shape[2:] == flow.shape[2:]:
+            image, warped = whole, _interpolated(whole, y, x)
+        else:
+            image = whole.detach()[..., : flow.size(2), : flow.size(3)]
+            for_gradient = _interpolated(whole, y.detach(), x.detach())
+            warped = _interpolated(image, y, x) + (for_gradient - for_gradient.detach())
         if not self.bilinear:
+            left, top = x.detach().floor(), y.detach().floor()
             nearest = _pixels(image, top + (y - top >= 0.5), left + (x - left >= 0.5))
             warped = nearest.detach() + (warped - warped.detach())
         return warped.to(input1.dtype)
@@ -200,9 +210,10 @@ class Correlation(nn.Module):
     """The cost volume of two (N, C, H, W) maps: the channel mean of one times the other, displaced.
 
     Both are padded with `pad_size` zeros. Positions start at `max_displacement` and step by
-    `stride1`. There is an output channel for each pair of multiples of `stride2` within
-    `max_displacement`, rows first. The original ignores `corr_multiply`, and its gradient is only
-    right for `stride1=1`; this one is always the true gradient.
+    `stride1`, and each is the mean of the `kernel_size` square that starts there. There is an
+    output channel for each pair of multiples of `stride2` within `max_displacement`, rows first.
+    The original ignores `corr_multiply`, and its gradient is only right for `stride1=1`; this one
+    is always the true gradient.
     """
 
     def __init__(
@@ -215,7 +226,11 @@ class Correlation(nn.Module):
         corr_multiply: int = 1,
     ) -> None:
         super().__init__()
-        _require_unit_kernel("Correlation", kernel_size)
+        if kernel_size < 1 or kernel_size % 2 == 0:
+            raise MigrateError(
+                f"Correlation: kernel_size={kernel_size} is not supported, since it must be odd. "
+                "FlowNet2 and PWC-Net pass kernel_size=1."
+            )
         if min(pad_size, max_displacement) < 0 or min(stride1, stride2) < 1:
             raise MigrateError(
                 "Correlation: pad_size and max_displacement must be at least 0, and the strides "
@@ -230,19 +245,23 @@ class Correlation(nn.Module):
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
         border = self.max_displacement - self.pad_size
-        if input1.dim() != 4 or input1.shape != input2.shape or min(input1.shape[2:]) <= 2 * border:
+        least = max(2 * border + self.kernel_size - 1, 0)
+        if input1.dim() != 4 or input1.shape != input2.shape or min(input1.shape[2:]) <= least:
             raise ValueError(
-                f"Correlation takes two (N, C, H, W) with H and W above {max(2 * border, 0)}, "
+                f"Correlation takes two (N, C, H, W) with H and W above {least}, "
                 f"not {list(input1.shape)} and {list(input2.shape)}"
             )
         a, b = _at_least_float32(input1), _at_least_float32(input2)
         if border:
             a = F.pad(a, [-border] * 4)
-        if self.stride1 > 1:
-            a = a[..., :: self.stride1, :: self.stride1]
+        stride = self.stride1 if self.kernel_size == 1 else 1
+        if stride > 1:
+            a = a[..., ::stride, ::stride]
         radius = self.max_displacement // self.stride2
         first, count = border - radius * self.stride2, 2 * radius + 1
-        costs: Tensor = _Correlation.apply(a, b, first, self.stride1, self.stride2, count)  # type: ignore[no-untyped-call]
+        costs: Tensor = _Correlation.apply(a, b, first, stride, self.stride2, count)  # type: ignore[no-untyped-call]
+        if self.kernel_size > 1:
+            costs = F.avg_pool2d(costs, self.kernel_size, self.stride1)
         return costs.to(input1.dtype)
 
     def extra_repr(self) -> str:
@@ -250,3 +269,16 @@ class Correlation(nn.Module):
             f"pad_size={self.pad_size}, max_displacement={self.max_displacement}, "
             f"stride1={self.stride1}, stride2={self.stride2}"
         )
+
+
+def correlation(
+    a: Tensor,
+    b: Tensor,
+    pad_size: int,
+    kernel_size: int,
+    max_displacement: int,
+    stride1: int,
+    stride2: int,
+) -> Tensor:
+    """PWC-Net's cost volume, which `Correlation` describes."""
+    return Correlation(pad_size, kernel_size, max_displacement, stride1, stride2).forward(a, b)

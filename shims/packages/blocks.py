@@ -1,11 +1,12 @@
-"""Ready-made blocks of dpnn and DenseNet, which wrap ordinary layers."""
+"""Ready-made blocks of dpnn, DenseNet and waifu2x."""
 
 import torch
+from torch import Tensor
 
 from migrate.shims.aliasing import Memory
-from migrate.shims.base import Shim
+from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields, Unsupported
-from migrate.shims.input_hints import InputHint
+from migrate.shims.input_hints import InputHint, freed
 from migrate.shims.layers.containers import Sequential, expected_by
 from migrate.shims.layers.decorators import decorated
 from migrate.shims.registry import register
@@ -44,3 +45,14 @@ class DenseConnectLayer(Sequential):
 
     def expects(self, after: InputHint) -> InputHint:
         return expected_by(self[0], expected_by(self[1], None))
+
+
+@register("w2nn.ScaleTable")
+class ScaleTable(Inline):
+    """Multiplies `[maps, scales]`, as in a squeeze-and-excitation block."""
+
+    def forward(self, inputs: list[Tensor]) -> Tensor:
+        return inputs[0] * inputs[1]
+
+    def expects(self, after: InputHint) -> InputHint:
+        return [after, freed(after, -2, -1)]

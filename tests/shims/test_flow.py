@@ -134,10 +134,10 @@ def test_an_in_place_activation_may_follow_correlation_as_in_flownetc():
 
 
 @pytest.mark.parametrize(
-    "build", [Correlation, lambda: Correlation(3, 3, 20), lambda: Resample2d(kernel_size=2)]
+    "build", [Correlation, lambda: Correlation(3, 2, 20), lambda: Resample2d(kernel_size=2)]
 )
 def test_unconfirmed_kernel_sizes_are_refused(build):
-    with pytest.raises(MigrateError, match="Pass kernel_size=1"):
+    with pytest.raises(MigrateError, match="(?i)pass kernel_size=1"):
         build()
 
 

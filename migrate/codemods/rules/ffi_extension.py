@@ -7,13 +7,22 @@ from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.registry import Example, always, rule
 
+# The first that matches counts.
 _CANDIDATES = {
-    "channelnorm|resample2d|correlation": "the layer of that name in `migrate.shims`",
-    "roi_?pool": "`torchvision.ops.roi_pool`",
-    "roi_?align|crop_(and_)?resize": "`torchvision.ops.roi_align`, whose sampling differs",
-    "roi_?crop|sampler|stn": "`F.grid_sample` with aligned corners; check the order of axes",
-    "nms": "`torchvision.ops.nms`; old code adds 1 to box sizes",
-    "deform": "`torchvision.ops.deform_conv2d`",
+    "channelnorm|resample2d": "the layer of that name in `migrate.shims`",
+    "corr": "`migrate.ops.correlation`",
+    "ps_?roi": "`migrate.ops.ps_roi_pool`",
+    "roi_?pool": "`migrate.ops.roi_pool`",
+    "crop_(and_)?resize": "`migrate.ops.crop_and_resize`",
+    "roi_?align": "`migrate.ops.roi_align`, `roi_align_corners` or `crop_and_resize`",
+    "roi_?crop": "`migrate.ops.roi_crop`",
+    "sampler|stn": "`F.grid_sample` with aligned corners; check the order of axes",
+    "nms": "`migrate.ops.nms` or `nms_by_score`",
+    "dcn_?v2": "`migrate.ops.modulated_deform_conv2d`",
+    "deform": "`migrate.ops.deform_conv2d`",
+    "ctc": "`migrate.ops.ctc_loss`",
+    "nndist|chamfer": "`migrate.ops.nn_distance`",
+    "reorg": "`migrate.ops.reorg`",
 }
 
 
@@ -21,24 +30,26 @@ _CANDIDATES = {
 def check(file: File) -> Iterator[Match]:
     """An extension built with `torch.utils.ffi`.
 
-    It cannot be built any more. Rewrite it in plain torch or with `torch.utils.cpp_extension`. A
-    candidate is named where the name suggests one; test it against the kernel's source.
+    It cannot be built any more. EXT007 replaces the well-known ones. Rewrite any other in plain
+    torch or with `torch.utils.cpp_extension`. A candidate is named where the name suggests one;
+    test it against the kernel's source.
     """
     imported = list(file.imported())
     builders = [
         (node, name) for node, name in imported if f"{name}.".startswith("torch.utils.ffi.")
     ]
     for node, name in builders[:1]:
-        yield Match(node, _message(name, file.module.path.parent.name))
+        message = f"`{name}` is gone. Delete this file once nothing imports the extension."
+        yield Match(node, f"{message} {_advice(file.module.path.parent.name)}")
     # `_ext` is where `create_extension` put its output, but a current project may have one too.
     for node, name in imported if not file.torch.is_current else ():
         if "_ext" in name.split("."):
-            yield Match(node, _message(name, name))
+            message = f"`{name}` needs torch's old C interface, which is gone."
+            yield Match(node, f"{message} {_advice(name)}")
 
 
-def _message(name: str, subject: str) -> str:
+def _advice(subject: str) -> str:
     found = (text for key, text in _CANDIDATES.items() if re.search(key, subject.lower()))
-    advice = "Rewrite it in plain torch, or with `torch.utils.cpp_extension`."
     if candidate := next(found, None):
-        advice = f"A candidate is {candidate}."
-    return f"`{name}` needs torch's old C interface, which is gone. {advice}"
+        return f"A candidate for it is {candidate}."
+    return "Rewrite it in plain torch, or with `torch.utils.cpp_extension`."

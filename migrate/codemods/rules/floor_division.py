@@ -76,7 +76,8 @@ def _must_be_integer(file: File, node: ast.AST, *, follow: bool = True) -> bool:
     if isinstance(parent, ast.Call) and node in parent.args:
         is_first_two = node in parent.args[:2] or "Norm" not in last_name(parent.func)
         is_layer = file.name(parent.func).startswith(_SIZED_LAYERS) and is_first_two
-        return is_layer or last_name(parent.func) in _TAKES_INTEGERS
+        is_shape = len(parent.args) > 1 and file.name(parent.func).endswith("Tensor")
+        return is_layer or is_shape or last_name(parent.func) in _TAKES_INTEGERS
     if isinstance(parent, ast.Subscript) and parent.slice is node:
         return file.value(parent.value).kind != "instance"
     return isinstance(parent, ast.Slice)

@@ -1,0 +1,1 @@
+"""Old compiled ops: which they are, and what takes their place."""

@@ -1,0 +1,67 @@
+"""warp-ctc's loss, and the distances that make up a Chamfer loss."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from migrate.shims.ops.sampling import STEP_ELEMENTS, require
+
+
+class _IgnoreGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, loss: Tensor) -> Tensor:
+        return loss.clone()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return torch.ones_like(grad)
+
+
+def ctc_loss(
+    activations: Tensor,
+    labels: Tensor,
+    activation_lengths: Tensor,
+    label_lengths: Tensor,
+    blank: int = 0,
+    size_average: bool = False,
+    length_average: bool = False,
+    ignore_grad_output: bool = False,
+) -> Tensor:
+    """The summed loss, of shape (1,), of (T, N, classes) scores from before the softmax.
+
+    An impossible sequence adds 0. Keep the lengths on the CPU, as warp-ctc required. With
+    `ignore_grad_output`, scaling the loss does not scale its gradient, as before August 2020.
+    """
+    fits = activations.dim() == 3 and labels.dim() == 1
+    fits = fits and activation_lengths.shape == label_lengths.shape == activations.shape[1:2]
+    wanted = "(T, N, classes) activations, flat labels and twice N lengths"
+    require("ctc_loss", fits, wanted, activations, labels, activation_lengths, label_lengths)
+    frames, lengths = activation_lengths.tolist(), label_lengths.tolist()
+    targets = labels[: sum(lengths)].to(activations.device, torch.long)
+    scores = activations.log_softmax(2, torch.promote_types(activations.dtype, torch.float32))
+    counts: Any = frames, lengths
+    loss = F.ctc_loss(scores, targets, *counts, blank, "sum", zero_infinity=True).view(1)
+    if length_average or size_average:
+        loss = loss / (sum(frames) if length_average else len(frames))
+    return _IgnoreGradient.apply(loss) if ignore_grad_output else loss  # type: ignore[no-untyped-call]
+
+
+def nn_distance(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """The squared distance from each point to the nearest of the other cloud, both ways."""
+    fits = a.dim() == b.dim() == 3 and a.size(0) == b.size(0) and a.size(2) == b.size(2) == 3
+    wanted = "(N, n, 3) and (N, m, 3) points, with n and m above 0"
+    require("nn_distance", fits and a.size(1) > 0 and b.size(1) > 0, wanted, a, b)
+    return _to_nearest(a, b), _to_nearest(b, a)
+
+
+def _to_nearest(points: Tensor, cloud: Tensor) -> Tensor:
+    """Differences come first, since expanding the square loses precision far from the origin."""
+    x, y, z = cloud.detach().permute(2, 0, 1).unsqueeze(2).contiguous()
+    nearest = []
+    for some in points.detach().split(max(STEP_ELEMENTS // max(x.numel(), 1), 1), 1):
+        px, py, pz = some.split(1, 2)
+        squares = (px - x).square_().add_((py - y).square_()).add_((pz - z).square_())
+        nearest.append(squares.argmin(2, keepdim=True))
+    return (points - cloud.gather(1, torch.cat(nearest, 1).expand_as(points))).square().sum(2)

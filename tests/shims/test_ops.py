@@ -1,0 +1,144 @@
+import json
+import math
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file
+
+from migrate import ops, shims
+from migrate.shims.ops import sampling
+from tests.pretend_gpu import pretend_gpu
+
+RECORDINGS = sorted((Path(__file__).parents[2] / "fixtures/ops").iterdir())
+each_recording = pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.stem)
+
+
+def replay(path, device):
+    """Pairs of what the op gives and what the kernel gave."""
+    with safe_open(path, "pt") as file:
+        meta = file.metadata()
+    values = load_file(path)
+
+    def named(prefix):
+        return {n[len(prefix) :]: v for n, v in sorted(values.items()) if n.startswith(prefix)}
+
+    on_cpu = ("2", "3") if meta["op"] == "ctc_loss" else ()  # the lengths
+    inputs = {i: v.to("cpu" if i in on_cpu else device) for i, v in named("input/").items()}
+    for i in named("grad_input/"):
+        inputs[i].requires_grad_()
+    outputs = getattr(ops, meta["op"])(*inputs.values(), **json.loads(meta["arguments"]))
+    outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+    pairs = list(zip(outputs, named("output").values(), strict=True))
+    pairs += [(inputs[i], after) for i, after in named("input_after/").items()]
+    if named("grad_input/"):
+        torch.autograd.backward(outputs, [g.to(device) for g in named("grad_output").values()])
+    for i, wanted in named("grad_input/").items():
+        pairs.append(
+            (torch.zeros_like(wanted) if inputs[i].grad is None else inputs[i].grad, wanted)
+        )
+    return pairs
+
+
+def assert_same(pairs):
+    for got, wanted in pairs:
+        torch.testing.assert_close(got.cpu(), wanted, rtol=1e-4, atol=2e-5)
+
+
+@each_recording
+def test_matches_the_original_kernel(path, device):
+    assert_same(replay(path, device))
+
+
+@each_recording
+def test_the_size_of_a_step_does_not_count(path, monkeypatch):
+    monkeypatch.setattr(sampling, "STEP_ELEMENTS", 1)
+    monkeypatch.setattr("migrate.shims.ops.losses.STEP_ELEMENTS", 1)
+    monkeypatch.setattr("migrate.shims.ops.nms._BLOCK", 3)
+    assert_same(replay(path, "cpu"))
+
+
+@each_recording
+def test_only_nms_waits_for_the_device(path):
+    with pretend_gpu() as log:
+        replay(path, "cuda")
+    assert bool(log) == path.stem.startswith("nms")
+
+
+def test_every_op_has_a_recording():
+    assert {path.name.partition(".")[0] for path in RECORDINGS} == set(ops.__all__)
+
+
+ROI_OPS = {
+    "roi_pool": lambda x, rois: ops.roi_pool(x, rois, 2, 1),
+    "ps_roi_pool": lambda x, rois: ops.ps_roi_pool(x, rois, 2, 1, 2, 1),
+    "roi_align": lambda x, rois: ops.roi_align(x, rois, 2, 1, 2),
+    "adaptive": lambda x, rois: ops.roi_align(x, rois, 2, 1, 0),
+    "roi_align_corners": lambda x, rois: ops.roi_align_corners(x, rois, 2, 1),
+    "crop_and_resize": lambda x, rois: ops.crop_and_resize(x, rois[..., 1:], rois.long(), 2),
+}
+
+
+@pytest.mark.parametrize("name", ROI_OPS)
+@pytest.mark.parametrize("shape", [(0,), (0, 5)])
+def test_no_boxes_give_no_rows(name, shape, device):
+    x = torch.ones(1, 4, 5, 5, device=device).requires_grad_()
+    output = ROI_OPS[name](x, torch.zeros(shape, device=device))
+    output.sum().backward()
+    assert (output.size(0), output.shape[2:], x.grad.abs().sum().item()) == (0, (2, 2), 0)
+
+
+def test_no_boxes_elsewhere():
+    none = torch.zeros(0)
+    assert ops.nms(none, 0.5).tolist() == ops.nms_by_score(none, 0.5).tolist() == []
+    assert ops.bbox_overlaps(none, torch.ones(3, 4)).shape == (0, 3)
+    assert ops.roi_crop(torch.ones(1, 3, 4, 4), torch.zeros(0, 2, 2, 2)).shape == (0, 3, 2, 2)
+
+
+@pytest.mark.parametrize("name", ROI_OPS)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_the_output_is_contiguous_and_of_the_features_type(name, dtype):
+    output = ROI_OPS[name](torch.ones(1, 4, 5, 5, dtype=dtype), torch.tensor([[0.0, 0, 0, 1, 1]]))
+    assert (output.dtype, output.is_contiguous(), output.unique().tolist()) == (dtype, True, [1])
+
+
+IMAGE, ROW = torch.ones(1, 4, 6, 6), torch.ones(4)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: ops.roi_pool(IMAGE, torch.ones(2, 4), 2, 1), r"\(R, 5\) rois, not .*\[2, 4\]"),
+        (lambda: ops.roi_pool(IMAGE, torch.ones(2, 5), 2, 1), "one of the 1 images"),
+        (lambda: ops.roi_align_corners(IMAGE, torch.zeros(1, 5), 1, 1), "at least 2"),
+        (lambda: ops.ps_roi_pool(IMAGE, torch.zeros(1, 5), 2, 1, 2, 3), "12 channels"),
+        (lambda: ops.crop_and_resize(IMAGE, torch.ones(2, 4), torch.zeros(1), 2), "R indices"),
+        (lambda: ops.roi_crop(IMAGE, torch.ones(1, 2, 2, 3)), "grid"),
+        (lambda: ops.deform_conv2d(IMAGE, IMAGE, torch.ones(2, 4, 3, 3)), r"\[1, 18, 4, 4\]"),
+        (lambda: ops.nms_by_score(torch.ones(2, 4), 0.5), "at least 5 columns"),
+        (lambda: ops.nn_distance(torch.ones(1, 3, 5), torch.ones(1, 3, 5)), "points"),
+        (lambda: ops.ctc_loss(IMAGE, ROW, ROW, ROW), "flat labels"),
+        (lambda: ops.activated_batch_norm(IMAGE, ROW, ROW, ROW, ROW, activation="relu"), "elu or"),
+        (lambda: ops.reorg(IMAGE, 4), "multiples of 4"),
+    ],
+)
+def test_wrong_shapes_are_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+@pytest.mark.parametrize("side", [3.0, 7.9, 8.1, 30.0, 200.0])
+def test_adaptive_sampling_is_that_many_even_samples(side, device):
+    x, rois = torch.randn(1, 2, 20, 20), torch.tensor([[0, -4, -4, side - 4, side - 4]])
+    got = ops.roi_align(x.to(device), rois.to(device), 2, 1, 0)
+    torch.testing.assert_close(got.cpu(), ops.roi_align(x, rois, 2, 1, math.ceil(side / 2)))
+
+
+def test_a_larger_image_is_read_within_the_size_of_the_flow():
+    image = torch.arange(6.0).view(1, 1, 2, 3).requires_grad_()
+    flow = torch.tensor([1.0, 1, 0, 0]).view(1, 2, 1, 2)
+    warped = shims.Resample2d()(image, flow)
+    warped.sum().backward()
+    assert warped.flatten().tolist() == [1, 1]
+    assert image.grad.flatten().tolist() == [0, 1, 1, 0, 0, 0]
