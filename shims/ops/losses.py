@@ -38,11 +38,11 @@ def ctc_loss(
     fits = fits and activation_lengths.shape == label_lengths.shape == activations.shape[1:2]
     wanted = "(T, N, classes) activations, flat labels and twice N lengths"
     require("ctc_loss", fits, wanted, activations, labels, activation_lengths, label_lengths)
-    frames, lengths = activation_lengths.tolist(), label_lengths.tolist()
+    frames: Any = activation_lengths.tolist()
+    lengths: Any = label_lengths.tolist()
     targets = labels[: sum(lengths)].to(activations.device, torch.long)
     scores = activations.log_softmax(2, torch.promote_types(activations.dtype, torch.float32))
-    counts: Any = frames, lengths
-    loss = F.ctc_loss(scores, targets, *counts, blank, "sum", zero_infinity=True).view(1)
+    loss = F.ctc_loss(scores, targets, frames, lengths, blank, "sum", zero_infinity=True).view(1)
     if length_average or size_average:
         loss = loss / (sum(frames) if length_average else len(frames))
     return _IgnoreGradient.apply(loss) if ignore_grad_output else loss  # type: ignore[no-untyped-call]

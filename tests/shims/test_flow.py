@@ -137,7 +137,7 @@ def test_an_in_place_activation_may_follow_correlation_as_in_flownetc():
     "build", [Correlation, lambda: Correlation(3, 2, 20), lambda: Resample2d(kernel_size=2)]
 )
 def test_unconfirmed_kernel_sizes_are_refused(build):
-    with pytest.raises(MigrateError, match="(?i)pass kernel_size=1"):
+    with pytest.raises(MigrateError, match=r"(?i)pass kernel_size=1"):
         build()
 
 

@@ -80,7 +80,7 @@ def digest(tokens: Iterable[str]) -> str:
 def fingerprint(text: str) -> str:
     """Of the tokens of each device function, so that comments and layout do not count."""
     text, tokens = _COMMENT.sub(" ", text), []
-    for start in re.finditer("__global__|__device__", text):
+    for start in re.finditer(r"(?:__global__|__device__)(?=[^;{]*\{)", text):  # no prototypes
         depth, end = 0, len(text)
         for brace in _BRACE.finditer(text, start.start()):
             depth, end = depth + (1 if brace[0] == "{" else -1), brace.end()

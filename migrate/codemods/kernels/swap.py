@@ -134,6 +134,7 @@ def _remarks(file: File, spans: list[tuple[int, int]]) -> list[str]:
         and (
             text[module.line_start(module.line_of(start)) : start].strip()
             or text[module.tokens.previous_end(start) - 1] in "([,"
+            or text.startswith(tuple(".)]"), module.tokens.next_start(end))
         )
     ]
 
