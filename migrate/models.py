@@ -1,35 +1,76 @@
-"""From a path, or what a reader gave, to the shims of the model inside."""
+"""From a path, a script, or what a reader gave, to the shims of the model inside."""
 
 import os
 import warnings
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
-from migrate.errors import MigrateWarning
+from migrate.errors import MigrateError, MigrateWarning
 from migrate.loaders.load import LoadedFile, load_file
 from migrate.loaders.t7.torchfile import adopt
+from migrate.lua.hosting import Host, hosting, roots_of, using_lua
 from migrate.shims.base import Shim
 from migrate.shims.builder import Built, build
 from migrate.shims.legacy_nn import as_lua
 from migrate.shims.lookup import find_model
+from migrate.support.files import StrPath
 
 
-def load_module(source: Any, key: str | None = None) -> Shim:
+def load_module(
+    source: Any,
+    key: str | None = None,
+    *,
+    lua: StrPath | Iterable[StrPath] = (),
+    weights: Any = None,
+) -> Shim:
     """Return a Torch7 model as a trainable `nn.Module` in evaluation mode.
 
     `source` is a path, or what `migrate.load` or `torchfile.load` gave. `key` is the dotted path
-    to the model in a table that holds several.
+    to the model in a table that holds several. The classes that the folders in `lua` define run as
+    Lua. A .lua script is run, and then `weights` may be a flat `getParameters()` vector.
     """
-    built = load_built(source, key)
+    built = load_built(source, key, roots_of(lua), weights)
     for note in built.notes:
         warnings.warn(f"{label_of(source)}: {note}", MigrateWarning, stacklevel=2)
     return built.model
 
 
-def load_built(source: Any, key: str | None) -> Built:
+def is_script(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) and Path(source).suffix == ".lua"
+
+
+def check_weights_are_for_a_script(source: Any, weights: Any) -> None:
+    if weights is not None and not is_script(source):
+        raise MigrateError(
+            f"{label_of(source)}: it has weights of its own. A flat vector goes with a .lua script."
+        )
+
+
+def load_built(
+    source: Any,
+    key: str | None,
+    lua: Iterable[Path] = (),
+    weights: Any = None,
+    *,
+    yields_to_plugins: bool = True,
+) -> Built:
     """The shims of the model at `key`, with what was learnt in building them."""
+    check_weights_are_for_a_script(source, weights)
     is_path, file = isinstance(source, str | os.PathLike), label_of(source)
-    root = lua_value(load_file(source)) if is_path else as_lua(adopt(source))
-    return build(find_model(root, key, file).source, file, warn=False)
+    if not is_script(source):
+        root = lua_value(load_file(source)) if is_path else as_lua(adopt(source))
+        with using_lua(lua, yields_to_plugins=yields_to_plugins):
+            return build(find_model(root, key, file).source, file, warn=False)
+    from migrate.lua.scripts import run_script
+
+    script = run_script(Path(source), list(lua), key, weights)
+    if script.model is None:
+        raise MigrateError(f"{file}: it returns a function. `migrate convert` translates those.")
+    with hosting(Host(script.repo, yields_to_plugins=yields_to_plugins)):
+        built = build(script.model, file, warn=False)
+    built.notes[:0] = script.notes
+    return built
 
 
 def lua_value(loaded: LoadedFile) -> Any:

@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -50,8 +51,8 @@ class Problem:
 
 
 class UnsupportedModel(MigrateError):
-    def __init__(self, file: str, problems: list[Problem]) -> None:
-        self.problems = problems
+    def __init__(self, file: str, problems: list[Problem], lua_folder: Path | None = None) -> None:
+        self.file, self.problems = file, problems
         places = defaultdict(list)
         for problem in problems:
             what = problem.origin.typename, problem.reason or "there is no shim for this class"
@@ -62,12 +63,18 @@ class UnsupportedModel(MigrateError):
             line = f"  {typename} at {listed(paths, PLACES_SHOWN)}: {reason}"
             lines.append(line.replace("\n", "\\n"))
         lines.append(
-            f"Run `migrate skeleton {file} -o layers.py`, write each `forward`, "
-            "and pass `--plugin layers.py`."
+            f"{_lua_advice(lua_folder)} Or run `migrate skeleton {file} -o layers.py`, write each "
+            "`forward`, and pass `--plugin layers.py`."
             if any(problem.reason is None for problem in problems)
             else f"Run `migrate inspect {file}` to see them. A `--plugin` can replace a shim."
         )
         super().__init__("\n".join(lines))
+
+
+def _lua_advice(folder: Path | None) -> str:
+    if folder is None:
+        return "Pass `--lua DIR` with the repo that defines them."
+    return f"Their Lua is in {folder}, so pass `--lua {folder}`."
 
 
 class Placeholder(Shim):
@@ -149,17 +156,21 @@ class Builder:
         fields = Fields(source, origin.path, self)
         shim_class = registry.find(source)
         reason = None
-        if shim_class is not None:
-            try:
-                self._check_methods(source, fields)
-                with self.weights.reading(str(origin)):
+        try:
+            with self.weights.reading(str(origin)):
+                hosts, above = registry.hosts, self._open[:-1]
+                shim = hosts[-1].shim_for(source, fields, above) if hosts else None
+                if shim is not None or shim_class is not None:
+                    self._check_methods(source, fields)
+                if shim is None and shim_class is not None:
                     shim = shim_class.from_lua(fields)
+            if shim is not None:
                 self._check_filled(shim)
                 return shim
-            except Unsupported as error:
-                reason = str(error)
-            except _FIELD_ERRORS as error:
-                reason = f"its fields make no sense ({type(error).__name__}: {error})"
+        except Unsupported as error:
+            reason = str(error)
+        except _FIELD_ERRORS as error:
+            reason = f"its fields make no sense ({type(error).__name__}: {error})"
         self.problems.append(Problem(origin, reason))
         for step, child in modules_within(source):
             if child not in self._open:

@@ -6,11 +6,14 @@ import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from migrate.errors import MigrateError
 from migrate.loaders.objects import TorchObject
 from migrate.shims.base import Shim
+
+if TYPE_CHECKING:
+    from migrate.shims.fields import Fields
 
 ShimClass = TypeVar("ShimClass", bound=type[Shim])
 
@@ -28,7 +31,16 @@ class Entry:
         return self.shim.__module__.startswith("migrate.shims.")
 
 
+class Host(Protocol):
+    """Supplies the layers that the author's Lua defines."""
+
+    def shim_for(self, source: TorchObject, lua: "Fields", above: list[TorchObject]) -> Shim | None:
+        """None leaves the layer to the registered shims. `above` is its containers."""
+
+
 _entries: dict[str, list[Entry]] = {}
+# The last one is asked.
+hosts: list[Host] = []
 
 
 def register(*typenames: str, having: tuple[str, ...] = ()) -> Callable[[ShimClass], ShimClass]:
@@ -74,6 +86,14 @@ def _import_families() -> None:
         package = importlib.import_module(f"migrate.shims.{family}")
         for module in pkgutil.iter_modules(package.__path__):
             importlib.import_module(f"{package.__name__}.{module.name}")
+
+
+def keep_only_built_in() -> None:
+    """For the sandbox, whose stock layers must not be the user's."""
+    _import_families()
+    hosts.clear()
+    for rivals in _entries.values():
+        rivals[:] = [entry for entry in rivals if entry.built_in]
 
 
 @contextmanager

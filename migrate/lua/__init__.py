@@ -1,0 +1,1 @@
+"""The author's own Lua: found, run in a sandbox, and translated."""

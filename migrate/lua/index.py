@@ -1,0 +1,141 @@
+"""Which file defines which class or global. Nothing is run or parsed, so a large repo is quick."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from migrate.errors import MigrateError
+
+_STRING = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
+_COMMENT = re.compile(rf"--\[(=*)\[.*?\]\1\]|--[^\n]*|({_STRING}|\[(=*)\[.*?\]\3\])", re.DOTALL)
+_CLASS = re.compile(r"""\btorch\s*\.\s*class\s*\(?\s*(?:["']|\[\[)([\w.]+)""")
+_FUNCTION = re.compile(r"(?m)^[ \t]*function +([\w.:]+)")
+_ASSIGNED = re.compile(r"(?m)^(?:_G\.)?([\w.]+) *=(?!=) *(.*)")
+_ALIAS = re.compile(r"""(?m)^local +(\w+) *= *(?:torch\.getmetatable\W+)?((?:nn|cudnn)\.\w+)['")]* *$""")
+# A global that is worth loading on demand. Any other is a setting, which only a whole run knows.
+_DEFINITION = re.compile(r"(\w+ or )?\{|require\b|function\b|(paths\.)?dofile\b|-?[\d.e]+ *$")
+
+
+def code_of(path: Path) -> str:
+    """A file's text without its comments. Lines keep their numbers."""
+    text = path.read_text("latin-1").removeprefix("\xef\xbb\xbf")
+    return _COMMENT.sub(lambda found: found[2] or "\n" * found[0].count("\n"), text)
+
+
+@dataclass
+class Index:
+    folders: list[Path]
+    # For each kind (class, global, module) and name, the files.
+    names: dict[str, dict[str, list[Path]]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, roots: Iterable[Path]) -> "Index":
+        """A root may be a file, whose classes then win over those of the folders."""
+        roots = [Path(os.path.realpath(root)) if root.exists() else _missing(root) for root in roots]
+        index = cls([root for root in dict.fromkeys(roots) if root.is_dir()])
+        index.names = {kind: defaultdict(list) for kind in ("class", "global", "module")}
+        named = [root for root in roots if root.is_file()]
+        for path in dict.fromkeys([*named, *(p for f in index.folders for p in _lua_files(f))]):
+            index._add(path)
+        for paths in index.names["class"].values():
+            paths[:] = [path for path in paths if path in named] or paths
+        return index
+
+    def _add(self, path: Path) -> None:
+        code = code_of(path)
+        self.names["module"][path.parent.name if path.stem == "init" else path.stem].append(path)
+        for name in dict.fromkeys(_CLASS.findall(code)):
+            self.names["class"][name].append(path)
+        aliases = dict(_ALIAS.findall(code))
+        assigned = [name for name, value in _ASSIGNED.findall(code) if _DEFINITION.match(value)]
+        for name in dict.fromkeys([*_FUNCTION.findall(code), *assigned]):
+            owner, dot, rest = name.replace(":", ".").partition(".")
+            self.names["global"][aliases.get(owner, owner) + dot + rest].append(path)
+
+    def holds(self, path: Path) -> bool:
+        in_folder = any(map(path.is_relative_to, self.folders))
+        return in_folder or path in self.names["module"].get(path.stem, ())
+
+    def find(self, kind: str, name: str, near: Path | None = None) -> list[Path]:
+        """The files, those closest to `near` first. A module's name is dotted or a path."""
+        if kind == "module":
+            parts = tuple(re.split("[./]+", name.strip("./")))
+            paths = [
+                path
+                for path in self.names[kind].get(parts[-1], ())
+                if (path.parent if path.stem == "init" else path.with_suffix("")).parts[-len(parts) :] == parts
+            ]
+        else:
+            paths = self.names[kind].get(name, [])
+        if near is None or not near.is_absolute():
+            return list(paths)
+        return sorted(paths, key=lambda p: (-len(os.path.commonpath([p, near])), len(p.parts)))
+
+    def place(self, name: str, path: Path) -> tuple[str, int]:
+        """A class's file as the user would name it, and its line."""
+        code = code_of(path)
+        start = next((found.start() for found in _CLASS.finditer(code) if found[1] == name), 0)
+        return self.shown(path), code.count("\n", 0, start) + 1
+
+    def shown(self, path: Path) -> str:
+        folder = next((f for f in self.folders if path.is_relative_to(f)), path.parent)
+        return path.relative_to(folder).as_posix()
+
+    def to_plain(self, classes: dict[str, Path]) -> dict[str, Any]:
+        """For the sandbox, with these choices among the files that define one class."""
+        names = {**self.names, "class": self.names["class"] | {n: [p] for n, p in classes.items()}}
+        return {
+            "folders": list(map(str, self.folders)),
+            "names": {
+                kind: {name: "\0".join(map(str, paths)) for name, paths in table.items()}
+                for kind, table in names.items()
+            },
+        }
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Index":
+        names: dict[str, Any] = {kind: _Paths(table) for kind, table in plain["names"].items()}
+        return cls(list(map(Path, plain["folders"])), names)
+
+
+class _Paths:
+    """Makes paths only of the names that are asked for."""
+
+    def __init__(self, table: dict[str, str]) -> None:
+        self._table = table
+
+    def get(self, name: str, default: Any = None) -> Any:
+        joined = self._table.get(name)
+        return list(map(Path, joined.split("\0"))) if joined else default
+
+
+def _missing(root: Path) -> Path:
+    raise MigrateError(f"{root}: no such folder. Give --lua the folder that holds the Lua source.")
+
+
+def _lua_files(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(name for name in names if name.endswith(".lua")):
+            path = Path(os.path.realpath(Path(parent, name)))
+            if path.is_relative_to(folder) and path.is_file() and os.access(path, os.R_OK):
+                yield path
+
+
+def folder_defining(typenames: Iterable[str], file: Path, most: int = 2000) -> Path | None:
+    """The folder of a file or one of the two above it, if its Lua defines one of the classes."""
+    wanted = set(typenames)
+    for folder in file.resolve().parents[:3]:
+        if folder in (Path.home(), *Path.home().parents) or len(folder.parts) < 3:
+            break
+        patterns = ("*.lua", "*/*.lua", "*/*/*.lua")
+        paths = (path for pattern in patterns for path in folder.glob(pattern))
+        for _, path in zip(range(most), paths, strict=False):
+            is_readable = path.is_file() and os.access(path, os.R_OK)
+            if is_readable and wanted.intersection(_CLASS.findall(code_of(path))):
+                return folder
+    return None

@@ -1,0 +1,105 @@
+"""One saved object, alive in the sandbox."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from migrate.loaders.objects import IdentityKey, TorchObject
+from migrate.lua.contents import contents
+from migrate.lua.repo import Choice, Repo
+from migrate.lua.sandbox.process import LuaError
+from migrate.shims.values import Value, leaves, mapped
+
+# Files of one class count as alike if they agree this closely.
+_ALIKE = 1e-5
+
+
+def as_list(table: Any) -> list[Any]:
+    """An empty Lua table comes back as a dict."""
+    return list(table) if isinstance(table, list) else []
+
+
+def is_loss(source: TorchObject) -> bool:
+    has_number = isinstance(source.get("output"), int | float) and "_type" not in source
+    return "Criterion" in source.typename or (has_number and "modules" not in source)
+
+
+class Remote:
+    """If several files may define its classes, all run, and must agree.
+
+    `manner` is how its container called it: `top`, `chain` (with `backward`) or `graph` (without).
+    """
+
+    def __init__(
+        self, repo: Repo, source: TorchObject, manner: str, dtype: torch.dtype, precise: bool = False
+    ) -> None:
+        self.repo, self.source, self.manner = repo, source, manner
+        self.dtype, self.precise, self.is_loss = dtype, precise, is_loss(source)
+        parts = list(contents(source))
+        self.paths = [path for path, value in parts if isinstance(value, Tensor)]
+        self.tensors = [value for _, value in parts if isinstance(value, Tensor)]
+        self.choices = repo.choices(value for _, value in parts if isinstance(value, TorchObject))
+        self._process: Any = None
+        self._copies: list[tuple[Choice, int, int]] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_process": None, "_copies": []}
+
+    def __deepcopy__(self, memo: Any) -> "Remote":
+        return Remote(self.repo, self.source, self.manner, self.dtype, self.precise)
+
+    @property
+    def is_started(self) -> bool:
+        return self._process is not None and bool(self._process.is_usable)
+
+    def start(self) -> dict[str, Any]:
+        """Load the object afresh, and say which of its tensors are parameters and statistics."""
+        self._process, self._copies = self.repo.process, []
+        for choice in self.choices:
+            machine = self.repo.machine(choice, self.dtype, self.precise)
+            self._copies.append((choice, machine, self.repo.number()))
+        summary: dict[str, Any] = self.ask("host", self.source, self.tensors, self.is_loss, self.manner)
+        return summary
+
+    def ask(self, action: str, *arguments: Any) -> Any:
+        if not self.is_started:
+            self.start()
+        paths = [os.fspath(x) for x in leaves(arguments[-1:]) if isinstance(x, str | os.PathLike)]
+        if action == "forward" and paths:  # a target that the criterion reads itself
+            given = mapped(lambda x: os.path.abspath(x) if isinstance(x, str | os.PathLike) and os.path.isfile(x) else x, arguments[-1])
+            arguments = (*arguments[:-1], given)
+        state, answers, errors = torch.get_rng_state(), [], []
+        for copy in self._copies:
+            _, machine, number = copy
+            try:
+                if action == "forward" and paths:
+                    self._process.request("Lua", "allow", machine, *filter(os.path.isfile, paths))
+                request = "seeded", machine, state, action, number, *arguments
+                answers.append((copy, *self._process.request(self.source.typename, *request)))
+            except LuaError as error:
+                if not self._process.is_usable:
+                    raise
+                errors.append(error)
+        if not answers:
+            raise errors[0]
+        self._copies = [copy for copy, _, _ in answers]
+        if not all(_alike(answers[0][1], other) for _, other, _ in answers[1:]):
+            options = {name: [c[name] for c, _, _ in self._copies] for name in self._copies[0][0]}
+            raise LuaError(f"{self.repo.ambiguity(options)}.")
+        torch.set_rng_state(answers[0][2])
+        return answers[0][1]
+
+
+def _alike(a: Value, b: Value) -> bool:
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(_alike(a[key], b[key]) for key in a)
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(_alike, a, b))
+    if isinstance(a, Tensor | float) and isinstance(b, Tensor | float):
+        x, y = torch.as_tensor(a).double(), torch.as_tensor(b).double()
+        scale = float(x.nan_to_num().abs().max()) if x.numel() else 0
+        return x.shape == y.shape and torch.allclose(x, y, _ALIKE, _ALIKE * scale, equal_nan=True)
+    return type(a) is type(b) and bool(a == b)

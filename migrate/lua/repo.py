@@ -1,0 +1,122 @@
+"""The user's Lua folders, and the sandbox in which their classes run."""
+
+import itertools
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from migrate.loaders.objects import TorchObject
+from migrate.lua.index import Index, code_of
+from migrate.shims import registry
+from migrate.shims.fields import Unsupported
+
+if TYPE_CHECKING:
+    from migrate.lua.sandbox.process import Process
+
+PASSES = ("forward", "updateOutput", "backward", "updateGradInput", "accGradParameters")
+# Ways of choosing among files of one class that are tried side by side.
+_MOST_CHOICES = 8
+_NATIVE = re.compile(r"\.nn\.\w+_update|\.THNN\.|:cdata\(\)|\bffi\.|\b(C|adcensus)\.\w+\(|\blib\w+\.")
+
+Choice = dict[str, Path]
+
+
+class Repo:
+    """`classes` is set for a script, whose own run has shown which classes are in play."""
+
+    def __init__(self, roots: Iterable[Path], classes: Choice | None = None) -> None:
+        self.index, self.classes = Index.of(roots), classes
+        self._process: Process | None = None
+        self._machines: dict[Any, int] = {}
+        self._numbers = itertools.count(1)
+        self._codes: dict[Path, str] = {}
+
+    def __deepcopy__(self, memo: Any) -> "Repo":
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_process": None, "_machines": {}, "_numbers": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _numbers=itertools.count(1))
+
+    def number(self) -> int:
+        return next(self._numbers)
+
+    @property
+    def process(self) -> "Process":
+        """Started on first use, and again after a crash or a fork."""
+        if self._process is None or not self._process.is_usable:
+            from migrate.lua.sandbox.process import Process
+
+            self._process, self._machines = Process(), {}
+        return self._process
+
+    def open(self, choice: Choice, dtype: torch.dtype, precise: bool, seed: int | None = None) -> int:
+        """The number of a new Lua state."""
+        number, default = self.number(), "Double" if dtype == torch.float64 else "Float"
+        index = self.index.to_plain(choice)
+        self.process.request("Lua", "open", number, index, default, precise, seed)
+        return number
+
+    def machine(self, choice: Choice, dtype: torch.dtype, precise: bool) -> int:
+        """The state that all layers with these choices share."""
+        process, key = self.process, (tuple(sorted(choice.items())), dtype, precise)
+        if key not in self._machines:
+            number = self.open((self.classes or {}) | choice, dtype, precise)
+            process.request("Lua", "patch", number, self.patches())
+            self._machines[key] = number
+        return self._machines[key]
+
+    def code(self, path: Path) -> str:
+        if path not in self._codes:
+            self._codes[path] = code_of(path)
+        return self._codes[path]
+
+    def patches(self, typename: str | None = None) -> list[str]:
+        """The passes of stock classes that the repo redefines, such as `nn.Linear.updateOutput`."""
+        stock = {entry.typename for entry in registry.entries() if entry.built_in}
+        names = (name.rpartition(".") for name in self.index.names["global"] if "." in name)
+        return [
+            f"{owner}.{method}"
+            for owner, _, method in names
+            if method in PASSES and owner in stock and typename in (None, owner)
+            if not self.index.find("class", owner)
+        ]
+
+    def files(self, source: TorchObject) -> list[Path]:
+        """The files that may define an object's class: one of each text, that know its fields."""
+        if self.classes is not None:
+            return [self.classes[source.typename]] if source.typename in self.classes else []
+        paths = self.index.find("class", source.typename)
+        distinct = {" ".join(self.code(path).split()): path for path in reversed(paths)}
+        paths = [path for path in paths if path in distinct.values()]
+        if len(paths) < 2:
+            return paths
+        fields = source.fields.keys() - {"output", "gradInput", "train", "_type"}
+        known = [len(fields & set(re.findall(r"\w+", self.code(path)))) for path in paths]
+        return [path for path, count in zip(paths, known, strict=True) if count == max(known)]
+
+    def is_native(self, path: Path) -> bool:
+        return bool(_NATIVE.search(self.code(path)))
+
+    def choices(self, objects: Iterable[TorchObject]) -> list[Choice]:
+        """Each way to pick a file for the classes that several files define."""
+        options = {
+            source.typename: self.files(source)
+            for source in objects
+            if len(self.index.find("class", source.typename)) > 1
+        }
+        options = {name: paths for name, paths in options.items() if paths}
+        ways = list(itertools.islice(itertools.product(*options.values()), _MOST_CHOICES + 1))
+        if len(ways) > _MOST_CHOICES:
+            raise Unsupported(self.ambiguity(options))
+        return [dict(zip(options, way, strict=True)) for way in ways]
+
+    def ambiguity(self, options: dict[str, list[Path]]) -> str:
+        name, paths = max(options.items(), key=lambda option: len(set(option[1])))
+        shown = ", ".join(map(str, dict.fromkeys(paths)))
+        return f"{name} is defined in different ways in {shown}. Add the right file with --lua FILE"

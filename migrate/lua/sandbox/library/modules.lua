@@ -1,0 +1,283 @@
+-- nn.Module and nn.Criterion, and the passes that stock classes get from the shims.
+local core = ...
+local host = core.host
+nn = core.on_demand({}, 'nn.')
+local function nothing() end
+
+local Module = core.stock_class('nn.Module')
+function Module:__init()
+   self.output, self.gradInput = torch.Tensor(), torch.Tensor()
+   self._type = self.output:type()
+end
+function Module:updateOutput() return self.output end
+function Module:updateGradInput() return self.gradInput end
+Module.accGradParameters, Module.reset = nothing, nothing
+function Module:forward(input) return self:updateOutput(input) end
+function Module:backward(input, gradOutput, scale)
+   self:updateGradInput(input, gradOutput)
+   self:accGradParameters(input, gradOutput, scale or 1)
+   return self.gradInput
+end
+function Module:parameters()
+   local values, gradients = {}, {}
+   for name, gradient in ('weight=gradWeight bias=gradBias'):gmatch('(%a+)=(%a+)') do
+      if self[name] then
+         values[#values + 1] = self[name]
+         gradients[#values] = self[gradient]
+      end
+   end
+   if values[1] then return values, gradients end
+end
+function Module:zeroGradParameters()
+   for _, gradient in pairs(select(2, self:parameters()) or {}) do gradient:zero() end
+end
+function Module:updateParameters(rate)
+   local values, gradients = self:parameters()
+   for i, value in ipairs(values or {}) do value:add(-rate, gradients[i]) end
+end
+function Module.flatten(tensors) return host('flatten', false, tensors or {}) end
+function Module:getParameters()
+   local values, gradients = self:parameters()
+   return Module.flatten(values), Module.flatten(gradients)
+end
+function Module:training() self.train = true end
+function Module:evaluate() self.train = false end
+function Module:share(other, ...)
+   for _, name in ipairs{...} do
+      if self[name] ~= nil then self[name]:set(other[name]) end
+   end
+   return self
+end
+function Module:clone(...)
+   local copy = core.deep_copy(self)
+   if ... then copy:share(self, ...) end
+   return copy
+end
+function Module:sharedClone()
+   return self:clone('weight', 'bias', 'gradWeight', 'gradBias')
+end
+Module.stepClone = Module.sharedClone
+function Module:read(file)
+   for key, value in pairs(file:readObject()) do self[key] = value end
+end
+function Module:clearState() return nn.utils.clear(self, 'output', 'gradInput') end
+function Module:apply(action)
+   action(self)
+   for _, child in ipairs(self.modules or {}) do child:apply(action) end
+end
+function Module:replace(choose)
+   local chosen = choose(self)
+   for i, child in ipairs(self.modules or {}) do self.modules[i] = child:replace(choose) end
+   return chosen
+end
+function Module:listModules()
+   local found = {}
+   Module.apply(self, function(module) found[#found + 1] = module end)
+   return found
+end
+function Module:findModules(name, container)
+   local found, containers = {}, {}
+   local function visit(module, holder)
+      if torch.typename(module) == name then
+         found[#found + 1], containers[#containers + 1] = module, holder
+      end
+      for _, child in ipairs(module.modules or {}) do visit(child, module) end
+   end
+   visit(self, container or self)
+   return found, containers
+end
+for name in ('forget remember'):gmatch('%S+') do
+   Module[name] = function(self, ...)
+      for _, child in ipairs(self.modules or {}) do
+         if child[name] then child[name](child, ...) end
+      end
+      return self
+   end
+end
+
+local Criterion = core.stock_class('nn.Criterion')
+function Criterion:__init() self.output, self.gradInput = 0, torch.Tensor() end
+Criterion.updateOutput, Criterion.updateGradInput, Criterion.clone = nothing, nothing, Module.clone
+function Criterion:forward(...)
+   if core.on_loss then core.on_loss('forward') end
+   return self:updateOutput(...)
+end
+function Criterion:backward(...)
+   if core.on_loss then core.on_loss('backward') end
+   return self:updateGradInput(...)
+end
+function Criterion:__call__(input, target)
+   self.output, self.gradInput = self:forward(input, target), self:backward(input, target)
+   return self.output, self.gradInput
+end
+
+-- Casting. One cast keeps all sharing, also where a class's own `type` has a part in it.
+nn.utils = {}
+local function is_layer(value) return torch.isTypeOf(value, 'nn.Module') or torch.isTypeOf(value, 'nn.Criterion') end
+function nn.utils.recursiveType(value, name, cache)
+   cache = cache or {}
+   local kind = name:match('^torch%.(%a+)Tensor$') or error('unknown type ' .. name, 0)
+   if not cache[cache] then
+      cache[cache] = true
+      local tensors = {}
+      for _, x in ipairs(select(2, core.reachable(value))) do
+         if torch.isTensor(x) then tensors[#tensors + 1] = x end
+      end
+      for i, cast in ipairs(host('recast', false, tensors, kind)) do cache[tensors[i]] = cast end
+   end
+   if torch.isTensor(value) then return cache[value] or value:type(name) end
+   if type(value) ~= 'table' or cache[value] or core.libraries[value] then return value end
+   if is_layer(value) then
+      value:type(name, cache)
+      return value
+   end
+   local pending = {value}
+   cache[value] = true
+   for _, holder in ipairs(pending) do
+      for key, item in next, holder do
+         if type(item) == 'table' and not (is_layer(item) or cache[item] or core.libraries[item]) then
+            cache[item], pending[#pending + 1] = true, item
+         else
+            holder[key] = nn.utils.recursiveType(item, name, cache)
+         end
+      end
+   end
+   return value
+end
+for _, class in ipairs{Module, Criterion} do
+   function class:type(name, cache)
+      if not name then return self._type end
+      cache = cache or {}
+      if cache[self] then return self end
+      cache[self] = true
+      local fields = {}
+      for key, value in next, self do fields[key] = value end
+      for key, value in next, nn.utils.recursiveType(fields, name, cache) do self[key] = value end
+      self._type = name
+      return self
+   end
+   for method, kind in pairs{float = 'Float', double = 'Double', cuda = 'Cuda', cudaHalf = 'CudaHalf'} do
+      class[method] = function(self, ...) return self:type('torch.' .. kind .. 'Tensor', ...) end
+   end
+end
+
+local function nested(leaf)
+   local function walk(into, from, ...)
+      if type(from) ~= 'table' then
+         return leaf(torch.isTensor(into) and into or from.new(), from, ...), from
+      end
+      into = type(into) == 'table' and into or {into}
+      for key, item in pairs(from) do into[key] = walk(into[key], item, ...) end
+      for key in pairs(into) do
+         if from[key] == nil then into[key] = nil end
+      end
+      return into, from
+   end
+   return walk
+end
+nn.utils.recursiveResizeAs = nested(function(into, from) return into:resizeAs(from) end)
+nn.utils.recursiveCopy = nested(function(into, from) return into:resizeAs(from):copy(from) end)
+function nn.utils.recursiveFill(into, value)
+   if type(into) ~= 'table' then return into:fill(value) end
+   for _, item in pairs(into) do nn.utils.recursiveFill(item, value) end
+   return into
+end
+function nn.utils.recursiveAdd(into, scale, from)
+   if from == nil then scale, from = 1, scale end
+   if type(from) ~= 'table' then return into:add(scale, from), from end
+   for key, item in pairs(from) do nn.utils.recursiveAdd(into[key], scale, item) end
+   return into, from
+end
+function nn.utils.addSingletonDimension(...)
+   local view, x, dimension = ...
+   if not torch.isTensor(x) then view, x, dimension = view.new(), view, x end
+   local sizes, strides = x:size():totable(), x:stride():totable()
+   table.insert(sizes, dimension or 1, 1)
+   table.insert(strides, dimension or 1, 1)
+   return view:set(x:storage(), x:storageOffset(), torch.LongStorage(sizes), torch.LongStorage(strides))
+end
+function nn.utils.contiguousView(view, x, ...) return (view or x.new()):view(x:contiguous(), ...) end
+function nn.utils.clear(self, first, ...)
+   for _, name in ipairs(type(first) == 'table' and first or {first, ...}) do
+      local value = self[name]
+      self[name] = torch.isTensor(value) and value.new() or type(value) == 'table' and {} or nil
+   end
+   return self
+end
+
+-- Gives a class the passes of the shim for `name`.
+local passes = setmetatable({}, {__mode = 'k'})
+function core.serve(class, name)
+   local is_loss = torch.isTypeOf(class.__factory(), 'nn.Criterion')
+   function class:updateOutput(input, target)
+      -- The shims do not leave these, and old ones must not be read.
+      self.indices, self.noise, self.save_mean, self.save_std = nil, nil, nil, nil
+      if is_loss then
+         self.output, passes[self] = host('stock', 'forward', name, self, nil, input, target)
+      else
+         self.output, passes[self] = host('stock', 'forward', name, self, self.output, input)
+      end
+      return self.output
+   end
+   function class:updateGradInput(input, second)
+      self.gradInput = host('stock', 'grad', name, self, self.gradInput, passes[self], input, second)
+      return self.gradInput
+   end
+   function class:accGradParameters(input, gradOutput, scale)
+      if self.gradWeight or self.gradBias or self.modules then
+         host('stock', 'add', name, self, passes[self], input, gradOutput, scale or 1)
+      end
+   end
+   class.backward = not is_loss and Module.backward or nil
+   core.stock_passes[name] = {class.updateOutput, class.updateGradInput, class.accGradParameters}
+   return class
+end
+core.stock_passes = {}
+
+local function native(name)
+   return function() core.refuse(('it calls %s, which is C or CUDA code'):format(name)) end
+end
+function core.old_kernel(name)
+   local class, method = name:match('^(%w+)_(%a+)$')
+   local served = core.stock_passes['nn.' .. tostring(class)]
+   local step = ({updateOutput = 1, updateGradInput = 2, accGradParameters = 3})[method]
+   return served and served[step] or native(name)
+end
+
+-- The few kernels of THNN that authors called themselves.
+local kernels = {}
+local function into(buffer, result) buffer:resizeAs(result):copy(result) end
+local function pass(name, step, fields, ...) return core.stock_passes['nn.' .. name][step](fields, ...) end
+for name in ('SoftMax LogSoftMax Tanh Sigmoid Abs'):gmatch('%S+') do
+   kernels[name .. '_updateOutput'] = function(input, output) into(output, pass(name, 1, {}, input)) end
+   kernels[name .. '_updateGradInput'] = function(input, gradOutput, gradInput)
+      into(gradInput, pass(name, 2, {}, input, gradOutput))
+   end
+end
+for name in ('MSECriterion AbsCriterion SmoothL1Criterion'):gmatch('%S+') do
+   kernels[name .. '_updateOutput'] = function(input, target, output, average)
+      output[1] = pass(name, 1, {sizeAverage = average}, input, target)
+   end
+   kernels[name .. '_updateGradInput'] = function(input, target, gradInput, average)
+      into(gradInput, pass(name, 2, {sizeAverage = average}, input, target))
+   end
+end
+local function convolution(weight, bias, kW, kH, dW, dH, padW, padH)
+   return {weight = weight, bias = bias, nOutputPlane = weight:size(1), kW = kW, kH = kH, dW = dW, dH = dH,
+      nInputPlane = weight[1]:nElement() / (kW * kH), padW = padW, padH = padH}
+end
+function kernels.SpatialConvolutionMM_updateOutput(input, output, weight, bias, _, _, ...)
+   into(output, pass('SpatialConvolutionMM', 1, convolution(weight, bias, ...), input))
+end
+function kernels.SpatialConvolutionMM_updateGradInput(input, gradOutput, gradInput, weight, _, _, ...)
+   into(gradInput, pass('SpatialConvolutionMM', 2, convolution(weight, nil, ...), input, gradOutput))
+end
+function kernels.SpatialConvolutionMM_accGradParameters(input, gradOutput, gradWeight, gradBias, _, _, ...)
+   local fields = convolution(gradWeight:clone(), gradBias and gradBias:clone(), ...)
+   fields.gradWeight, fields.gradBias = gradWeight, gradBias
+   pass('SpatialConvolutionMM', 3, fields, input, gradOutput, (select(7, ...)))
+end
+function core.kernel(name) return kernels[name] or native('THNN.' .. name) end
+
+core.served.nn, core.served.cunn = nn, nn
+core.served['nn.THNN'] = core.partly('THNN', {optionalTensor = function(x) return x end})

@@ -1,0 +1,164 @@
+"""One Lua state, and the single function through which its code reaches Python."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from lupa import lua51
+
+from migrate.errors import MigrateError
+from migrate.loaders.load import load_file
+from migrate.lua.index import Index
+from migrate.lua.sandbox import chance, maths, stock, structure
+from migrate.lua.sandbox.marshalling import Marshal, from_lua_text, to_lua_text
+from migrate.lua.sandbox.preparation import prepared
+from migrate.lua.sandbox.tensors import DTYPES, FORMS, LuaTensor, Refused, Types
+from migrate.shims import registry
+
+__all__ = ["Failure", "Machine", "maths", "structure"]  # those two register their functions
+
+_LIBRARY = Path(__file__).with_name("library")
+_OUT_OF_MEMORY = ("not enough memory", "can't allocate memory", "Storage size calculation overflow")
+# Lua's collector does not see the size of a tensor, so it is run after this many new bytes.
+_BYTES_BETWEEN_COLLECTIONS = 1 << 28
+
+
+class Failure(Exception):
+    def __init__(self, place: str, cause: str, is_in_pass: bool) -> None:
+        self.place, self.is_in_pass = f"{place}: " if place else "", is_in_pass
+        self.is_out_of_memory = any(words in cause for words in _OUT_OF_MEMORY)
+        super().__init__(f"{self.place}{cause.rstrip('.')}.")
+
+
+def _no_attributes(*_: Any) -> None:
+    """Otherwise Lua could reach `__globals__` of any Python function."""
+    raise AttributeError("access denied")
+
+
+@functools.cache
+def _library(name: str) -> str:
+    return (_LIBRARY / f"{name}.lua").read_text("ascii")
+
+
+class Machine:
+    def __init__(self, index: dict[str, Any], default: str, precise: bool, seed: int | None) -> None:
+        """With a seed it is for a script, and draws Torch7's own random numbers."""
+        self._index, self._readable = Index.from_plain(index), set[Path]()
+        self._types, self._allocated = Types(default, precise), 0
+        self._stream = chance.Stream() if seed is None else chance.Twister(seed)
+        self._lua = lua51.LuaRuntime(
+            encoding="latin-1",
+            register_eval=False,
+            register_builtins=False,
+            attribute_filter=_no_attributes,
+            unpack_returned_tuples=True,
+        )
+        self._boot = self._lua.execute(_library("boot"), self._host)
+        self._marshal = Marshal(self._lua, self._boot, self._types)
+        self._checked(self._boot.start())
+
+    def request(self, action: str, *arguments: Any) -> Any:
+        chance.streams[0] = self._stream
+        if action == "allow":
+            self._readable.update(Path(path).resolve() for path in arguments)
+            return None
+        if action == "seeded":  # the parent's generator goes in, and comes back advanced
+            torch.set_rng_state(arguments[0])
+            return [self.request(*arguments[1:]), torch.get_rng_state()]
+        try:
+            found = self._boot.request(action, self._marshal.to_lua(list(arguments)), len(arguments))
+            return self._marshal.to_python(self._checked(found, action in ("forward", "backward", "call")))
+        except (Refused, lua51.LuaError) as error:
+            raise Failure("", str(error) or "not enough memory", False) from None
+
+    def _checked(self, outcome: Any, is_in_pass: bool = False) -> Any:
+        if not outcome.ok:
+            place, cause = (str(from_lua_text(t or "")) for t in (outcome.place, outcome.cause))
+            raise Failure(place, cause.partition("\n")[0][:500], is_in_pass and not outcome.refused)
+        return outcome.value
+
+    def _host(self, name: str, *arguments: Any) -> tuple[Any, ...]:
+        """Gives `true` and the results, or `false` and a message. No exception reaches Lua."""
+        try:
+            if name in FORMS:
+                given = list(map(self._marshal.argument, arguments[1:]))
+                found = self._types.call(name, arguments[0], given)
+                self._count(found, given)
+            else:
+                found = self._services[name](self, *arguments)
+                found = found if isinstance(found, tuple) else (found,)
+            return True, *map(self._marshal.result, found)
+        except MemoryError:
+            return False, _OUT_OF_MEMORY[0]
+        except Exception as error:
+            is_ours = isinstance(error, Refused | MigrateError | RuntimeError | ValueError)
+            return False, to_lua_text(str(error) if is_ours else f"{name}: {error!r}")
+
+    def _count(self, found: tuple[Any, ...], given: list[Any]) -> None:
+        if found and isinstance(found[0], LuaTensor) and not any(found[0] is x for x in given):
+            self._allocated += found[0].value.nbytes
+            if self._allocated > _BYTES_BETWEEN_COLLECTIONS:
+                self._allocated = 0
+                self._lua.gccollect()
+
+    def _names(self) -> tuple[list[str], list[str]]:
+        return list(FORMS), list(DTYPES)
+
+    def _default(self, kind: str | None = None) -> str:
+        if kind in DTYPES:
+            self._types.default = kind
+        return self._types.default
+
+    def _find(self, name: str, *folders: str) -> str | None:
+        """The path of a file or folder that may be read, for a name relative to any of these."""
+        name = str(from_lua_text(name))
+        bases = [*(Path(str(from_lua_text(f))) for f in folders if f), *self._index.folders]
+        for path in (Path(os.path.realpath(base / name)) for base in bases):
+            is_allowed = path in self._readable or self._index.holds(path)
+            if is_allowed and (os.path.isfile(path) or os.path.isdir(path)):
+                return to_lua_text(str(path))
+        return None
+
+    def _path(self, name: str) -> Path:
+        if (found := self._find(name)) is None:
+            raise Refused(f"cannot open {from_lua_text(name)}: it is not below the --lua folders")
+        return Path(str(from_lua_text(found)))
+
+    def _read(self, name: str) -> str:
+        return self._path(name).read_bytes().decode("latin-1")
+
+    def _list(self, name: str) -> list[str] | None:
+        path = self._path(name)
+        return sorted(to_lua_text(entry.name) for entry in path.iterdir()) if path.is_dir() else None
+
+    def _source(self, name: str, manner: str, wanted: str | None = None) -> str:
+        return prepared(self._path(name).read_bytes(), manner, wanted).decode("latin-1")
+
+    def _load(self, name: str) -> Any:
+        return self._marshal.to_lua([load_file(self._path(name)).value])[1]
+
+    def _look_up(self, kind: str, name: str, near: str | None = None) -> list[str]:
+        found = self._index.find(kind, name, Path(str(from_lua_text(near or "."))))
+        return [to_lua_text(str(path)) for path in found]
+
+    def _stock(self, step: str, typename: str, module: Any, *arguments: Any) -> Any:
+        source = self._marshal.live(module, typename)
+        run = {"forward": stock.forward, "grad": stock.grad_input, "add": stock.accumulate}[step]
+        return run(self._types, source, *map(self._marshal.argument, arguments))  # type: ignore[operator]
+
+    _services: dict[str, Callable[..., Any]] = {  # noqa: RUF012
+        "library": lambda _, name: _library(name) if name.isalpha() else None,
+        "names": _names,
+        "has shim": lambda _, name: any(entry.typename == name for entry in registry.entries()),
+        "default": _default,
+        "find": _find,
+        "read": _read,
+        "list": _list,
+        "source": _source,
+        "load": _load,
+        "look up": _look_up,
+        "stock": _stock,
+    }

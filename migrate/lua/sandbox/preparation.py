@@ -1,0 +1,86 @@
+"""Rewrites a file for the sandbox. Every line keeps its number."""
+
+import re
+
+from tree_sitter import Node
+
+from migrate.lua.sandbox.tensors import Refused
+from migrate.lua.syntax import clean_source, descendants, parse_tree, top_level
+
+Insertion = tuple[int, int, bytes]
+
+# What a main script calls to do its work, which no class needs.
+_WORK = re.compile(rb"(?i)^(main|train|test|run|eval|demo)\w*$")
+
+
+def prepared(data: bytes, manner: str, wanted: str | None) -> bytes:
+    """The manner is `whole`, `watched`, `tolerant` or `definitions`.
+
+    watched: the top-level locals can be read from outside. tolerant: a top-level statement may
+    fail, and training is left out. definitions: so is all but locals, functions and `wanted`.
+    """
+    if data.startswith(b"\x1b"):
+        raise Refused("it is bytecode, which is never run")
+    source = clean_source(data)
+    root = parse_tree(source)
+    if root.has_error:
+        return source  # Lua says what is wrong
+    edits = _luajit(root) if re.search(rb"#|\dU?LL", source) else []
+    for node in top_level(root) if manner != "whole" else ():
+        edits += _watched(node) if manner == "watched" else _guarded(node, manner, wanted)
+    parts, done = [], 0
+    for start, end, text in sorted(edits, key=lambda edit: edit[0]):
+        parts += [source[done:start], text]
+        done = max(done, end)
+    return b"".join([*parts, source[done:]])
+
+
+def _around(node: Node, before: bytes, after: bytes) -> list[Insertion]:
+    return [(node.start_byte, node.start_byte, before), (node.end_byte, node.end_byte, after)]
+
+
+def _luajit(root: Node) -> list[Insertion]:
+    """Torch7's LuaJIT asked a table for its length, and had 64-bit literals."""
+    edits: list[Insertion] = []
+    for node in descendants(root):
+        if node.type == "unary_expression" and node.children[0].type == "#":
+            sign = node.children[0]
+            edits += [(sign.start_byte, sign.end_byte, b" __length("), _around(node, b"", b")")[1]]
+        elif node.type == "number" and (text := node.text or b"").upper().endswith(b"LL"):
+            edits.append((node.start_byte, node.end_byte, text.rstrip(b"uUlL")))
+    return edits
+
+
+def _declared(node: Node) -> tuple[list[bytes], Node | None]:
+    """The names of a `local` statement, and its values."""
+    inner = node.named_children[0]
+    names = inner.named_children[0] if inner.type == "assignment_statement" else inner
+    values = inner.named_children[-1] if inner.type == "assignment_statement" else None
+    return [name.text or b"" for name in names.named_children if name.type == "identifier"], values
+
+
+def _watched(node: Node) -> list[Insertion]:
+    names = _declared(node)[0] if node.type == "variable_declaration" else []
+    calls = b"".join(b" __watch('%s', function() return %s end)" % (name, name) for name in names)
+    return _around(node, b"", calls + b" do end") if names else []
+
+
+def _guarded(node: Node, manner: str, wanted: str | None) -> list[Insertion]:
+    text = node.text or b""
+    if node.type == "variable_declaration":
+        names, values = _declared(node)
+        return _around(values, b" __try(%d, function(...) return " % len(names), b" end, ...)") if values else []
+    if node.type == "return_statement" or text.startswith(b"local"):
+        return []
+    callee = node.child_by_field_name("name") if node.type == "function_call" else None
+    is_left_out = node.type in ("while_statement", "repeat_statement")
+    is_left_out |= bool(callee and _WORK.match(callee.text or b""))
+    if manner == "definitions" and node.type != "function_declaration":
+        is_left_out = not re.match(rb"(_G\.)?%s\s*=" % re.escape((wanted or "").encode()), text)
+    if is_left_out:
+        return _around(node, b" if false then ", b" end ")
+    return _around(
+        node,
+        b" do local __left = __step(function(...) do ",
+        b" end return __step end, ...) if __left then return __unpack(__left) end end ",
+    )
