@@ -117,6 +117,9 @@ key_option = click.option(
 plugin_option = click.option(
     "--plugin", "plugins", multiple=True, type=PATH, help="A Python file with your own layers."
 )
+lua_option = click.option(
+    "--lua", multiple=True, type=PATH, metavar="DIR", help="A folder with the author's Lua classes."
+)
 input_option = click.option(
     "--input", "input_file", type=PATH, help="An input: .t7, .npy, .pt, .safetensors, PNG or JPEG."
 )
@@ -141,25 +144,40 @@ html_option = click.option("--html", type=PATH, help="Also write the report as o
 @click.argument("file", type=PATH)
 @key_option
 @plugin_option
+@lua_option
 @click.option("--all", "full", is_flag=True, help="Show every layer and entry.")
 @reporting
-def inspect(file: Path, key: str | None, plugins: tuple[Path, ...], full: bool) -> "Report":
+def inspect(file: Path, key: str | None, plugins: tuple[Path, ...], lua: tuple[Path, ...], full: bool) -> "Report":
     """Show a file's format, contents and layers."""
     from migrate.inspection import inspect_file
     from migrate.plugins.loader import using_plugins
 
     with using_plugins(plugins):
-        return inspect_file(file, key, full)
+        return inspect_file(file, key, full, lua)
 
 
-@main.command()
+class ScriptCommand(click.Command):
+    """After a .lua script, what follows `--` is the script's own."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        end = end if any(word.endswith(".lua") for word in args[:end]) else len(args)
+        rest = super().parse_args(ctx, args[:end])
+        ctx.params["script_arguments"] = tuple(args[end + 1 :])
+        return rest
+
+
+@main.command(cls=ScriptCommand)
 @click.argument("files", nargs=-1, required=True, type=PATH)
 @click.option("-o", "--out", type=PATH, help="The folder to write. [default: ./<stem>_pytorch]")
 @key_option
 @click.option("--all-models", is_flag=True, help="Convert every model in a checkpoint.")
 @input_shape_option
 @input_option
+@target_option
 @plugin_option
+@lua_option
+@click.option("--weights", type=PATH, help="For a script: a flat getParameters() vector.")
 @click.option("--force", is_flag=True, help="Replace the files that convert writes in the folder.")
 @click.option("--verify/--no-verify", default=True, help="Run the result and compare it.")
 @click.option("--zero-based", is_flag=True, help="Make the model take ids and labels from 0.")
@@ -176,7 +194,8 @@ def convert(files: tuple[Path, ...], out: Path | None, **options: Any) -> "Repor
     """Turn Torch7 models into standalone PyTorch code and weights.
 
     Early PyTorch checkpoints and data files become safetensors and JSON. With several files, each
-    gets its own folder inside the one given with -o.
+    gets its own folder inside the one given with -o. A .lua script is run, with the arguments that
+    follow `--`.
     """
     from migrate.conversion.batch import convert_files
     from migrate.conversion.options import ConvertOptions
@@ -186,20 +205,28 @@ def convert(files: tuple[Path, ...], out: Path | None, **options: Any) -> "Repor
         return convert_files(files, out, ConvertOptions(**options), progress)
 
 
-@main.command()
+@main.command(cls=ScriptCommand)
 @click.argument("file", type=PATH)
 @click.option("-o", "--out", type=PATH, default="layers.py", show_default=True)
 @key_option
+@lua_option
+@input_shape_option
+@input_option
+@target_option
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
 @reporting
-def skeleton(file: Path, out: Path, key: str | None, force: bool) -> "Report":
-    """Write a plug-in for a model's unknown layers, with only `forward` left to do."""
+def skeleton(file: Path, out: Path, **options: Any) -> "Report":
+    """Write a plug-in for a model's unknown layers, with only `forward` left to do.
+
+    With --lua, each `forward` that can be translated is written too.
+    """
+    from migrate.conversion.options import ConvertOptions
     from migrate.plugins.skeleton import write_skeleton
 
-    return write_skeleton(file, out, key, force)
+    return write_skeleton(file, out, ConvertOptions(**options))
 
 
-@main.command()
+@main.command(cls=ScriptCommand)
 @click.argument("old", type=PATH)
 @click.argument("new")
 @key_option
@@ -207,6 +234,7 @@ def skeleton(file: Path, out: Path, key: str | None, force: bool) -> "Report":
 @input_shape_option
 @target_option
 @plugin_option
+@lua_option
 @click.option("--weights", type=PATH, help="A state dict, .t7 or flat vector for the port.")
 @click.option(
     "--map", "pairs", multiple=True, type=pair, metavar="NEW=OLD", help="Pair two layers."
@@ -224,7 +252,7 @@ def check(
 ) -> "Report":
     """Compare a port with the old model, layer by layer, forward and backward.
 
-    OLD is a .t7 or a recording. NEW is a converted folder, file.py:factory or
+    OLD is a .t7, a script or a recording. NEW is a converted folder, file.py:factory or
     package.module:factory.
     """
     from migrate.parity.check import run_check

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,7 @@ def load_built(
     key: str | None,
     lua: Iterable[Path] = (),
     weights: Any = None,
+    script_arguments: Sequence[str] = (),
     *,
     yields_to_plugins: bool = True,
 ) -> Built:
@@ -64,11 +65,9 @@ def load_built(
             return build(find_model(root, key, file).source, file, warn=False)
     from migrate.lua.scripts import run_script
 
-    script = run_script(Path(source), list(lua), key, weights)
-    if script.model is None:
-        raise MigrateError(f"{file}: it returns a function. `migrate convert` translates those.")
+    script = run_script(Path(source), list(lua), key, weights, script_arguments)
     with hosting(Host(script.repo, yields_to_plugins=yields_to_plugins)):
-        built = build(script.model, file, warn=False)
+        built = build(script.layers(Path(source)), file, warn=False)
     built.notes[:0] = script.notes
     return built
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from migrate.loaders.keys import follow
 from migrate.loaders.objects import TorchObject
 from migrate.loaders.views import is_expanded
 
@@ -63,13 +64,18 @@ class Fields:
 
     def __contains__(self, name: str) -> bool:
         """Whether the field is set. An empty tensor, as `clearState` leaves, is not."""
-        value = self._source.get(name)
+        value = self._get(name)
         return value is not None and not (isinstance(value, Tensor) and value.numel() == 0)
+
+    def _get(self, name: str) -> Any:
+        """A dotted name leads into tables and objects, with lists counted from 1."""
+        is_path = isinstance(name, str) and "." in name and name not in self._source
+        return follow(self._source, name) if is_path else self._source.get(name)
 
     def raw(self, name: str, default: Any = _REQUIRED) -> Any:
         """The field as it was loaded."""
         if name in self:
-            return self._source[name]
+            return self._get(name)
         if default is _REQUIRED:
             raise Unsupported(f"it lacks the field {name!r}")
         return default
@@ -116,7 +122,11 @@ class Fields:
 
     def child(self, name: str) -> Shim:
         """The shim of the module in this field."""
-        return self.build(self.raw(name), name)
+        return self.build(self.raw(name), name.replace("modules.", ""))
+
+    def parent(self, typename: str) -> Shim:
+        """The shim that these fields give as the stock class that this one extends."""
+        return self.build(TorchObject(typename, self._source.fields, self.version), "parent")
 
     def children(self, name: str = "modules") -> list[Shim]:
         """The shims of the list of modules in this field."""

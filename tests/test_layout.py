@@ -15,7 +15,7 @@ REGISTRIES = {"migrate.codemods.rules", "migrate.shims.layers"}
 ORDERS = {
     "migrate": "__main__ cli audit codemods conversion parity inspection legacy compat plugins "
     "inputs upgrade weights models lua numerics ops shims loaders support errors",
-    "migrate.conversion": "batch jobs convert model output codegen frontend passes ir report "
+    "migrate.conversion": "batch jobs convert model lua output codegen frontend passes ir report "
     "options",
     "migrate.parity": "check probing comparison caveats record diff report replay results "
     "matching sources capture options",

@@ -4,7 +4,8 @@ import functools
 import json
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,12 @@ from migrate.conversion.output.folder import check_destination, staged
 from migrate.conversion.report import REPORT_FILE, Conversion, Written
 from migrate.errors import MigrateError, MigrateWarning
 from migrate.loaders.load import load_file
-from migrate.models import lua_value
+from migrate.lua.hosting import hosting, roots_of
+from migrate.lua.repo import Repo
+from migrate.models import check_weights_are_for_a_script, is_script, lua_value
 from migrate.plugins.loader import using_plugins
 from migrate.shims.lookup import find_modules
+from migrate.support.files import StrPath
 from migrate.support.terminal import Progress, silent
 
 
@@ -32,14 +36,20 @@ def convert(
     force: bool = False,
     verify: bool = True,
     zero_based: bool = False,
+    lua: StrPath | Iterable[StrPath] = (),
+    weights: Any = None,
+    target: Any = None,
 ) -> dict[str, Any]:
     """Write standalone PyTorch code and weights into the folder `out`, and return its report.
 
     `key` is the dotted path to the model in a table that holds several. `example` is an input: a
     tensor, or nested lists of tensors and numbers. A mismatch raises MigrateError, and a result
-    that could not be verified gives a MigrateWarning.
+    that could not be verified gives a MigrateWarning. The classes that the folders in `lua` define
+    are translated. `path` may be a .lua script, and then `weights` its flat vector. `target` is
+    an example of a criterion's second argument.
     """
     options = ConvertOptions(key, example, force=force, verify=verify, zero_based=zero_based)
+    options = replace(options, lua=tuple(roots_of(lua)), weights=weights, target=target)
     conversion = convert_file(Path(path), Path(out), options)
     for note in conversion.written.notes:
         warnings.warn(f"{path}: {note}", MigrateWarning, stacklevel=2)
@@ -59,8 +69,9 @@ def convert_file(
 ) -> Conversion:
     check_destination(folder, options.force)
     inputs = [path, *options.plugins, *options.other_inputs, *filter(None, [options.input_file])]
+    inputs += [Path(x) for x in (options.weights, options.target) if isinstance(x, str | os.PathLike)]
     try:
-        with using_plugins(options.plugins):
+        with using_plugins(options.plugins), hosting(None):
             progress(f"Reading {path}")
             write = _prepare(path, options, progress)
             with staged(folder, inputs) as scratch:
@@ -73,10 +84,21 @@ def convert_file(
 
 
 def _prepare(path: Path, options: ConvertOptions, progress: Progress) -> Callable[[Path], Written]:
+    check_weights_are_for_a_script(path, options.weights)
+    if is_script(path):
+        from migrate.lua.scripts import run_script
+
+        script = run_script(
+            path, options.lua, options.key, options.weights, options.script_arguments
+        )
+        return ModelConversion(
+            script.model, path, replace(options, key=None), progress, script.repo, script
+        ).write
     loaded = load_file(path)
     root = lua_value(loaded)
     if find_modules(root) or (options.key is not None and not loaded.is_pytorch):
-        return ModelConversion(root, path, options, progress).write
+        repo = Repo(options.lua) if options.lua else None
+        return ModelConversion(root, path, options, progress, repo).write
     if options.exports or options.zero_based:
         raise MigrateError(
             f"{path}: it holds no Torch7 model, so there is no code to export or to renumber. "

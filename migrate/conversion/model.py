@@ -1,10 +1,10 @@
 """Converts a Torch7 model: the code, the weights, the extras and the verification."""
 
 import textwrap
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from migrate.conversion.codegen.forward import function_form
 from migrate.conversion.codegen.module import ModelFile, render
@@ -12,6 +12,7 @@ from migrate.conversion.codegen.recurrence import step_methods
 from migrate.conversion.codegen.weights import WeightPlan, plan_weights
 from migrate.conversion.frontend.signature import (
     Interface,
+    name_arguments,
     spread_input,
     traced_call,
     untraced_call,
@@ -38,22 +39,29 @@ from migrate.conversion.passes.outline import as_block
 from migrate.conversion.passes.variations import find_variations
 from migrate.conversion.passes.zero_based import count_from_zero
 from migrate.conversion.report import Verification, Written
-from migrate.inputs.examples import ExampleInput, choose_example, nested_shapes, read_input
+from migrate.inputs.examples import ExampleInput, choose_example, given_input, nested_shapes, read_input, read_target
 from migrate.inputs.meta import on_meta
 from migrate.inputs.pictures import is_picture, picture_note
 from migrate.inputs.sizes import free_sizes
+from migrate.inputs.trial import trial_run
 from migrate.inputs.zero_based import input_hint
 from migrate.loaders.describe import type_name
+from migrate.lua.hosting import Host, hosting, lua_notes
+from migrate.lua.repo import Repo
+from migrate.lua.scripts import UNTRAINED
 from migrate.numerics.seeding import seeded
 from migrate.shims.aliasing import Container
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.builder import Built, build
 from migrate.shims.input_hints import has_ids
-from migrate.shims.lookup import find_model
+from migrate.shims.lookup import Found, find_model
 from migrate.shims.values import leaves
 from migrate.support.python_source import CONVERTED_FROM_TORCH7, identifier
 from migrate.support.terminal import Progress
 from migrate.support.text import listed
+
+if TYPE_CHECKING:
+    from migrate.conversion.lua import Ported
 
 _WHY_LONG = (
     "so model.py is long: it holds Torch7's containers, to take any input. Convert again with "
@@ -70,24 +78,54 @@ USAGE = [
 class ModelConversion:
     """Constructing it does all that can refuse the model, before `write` touches the disk."""
 
-    def __init__(self, root: Any, path: Path, options: ConvertOptions, progress: Progress) -> None:
-        self.root = root
+    def __init__(
+        self,
+        root: Any,
+        path: Path,
+        options: ConvertOptions,
+        progress: Progress,
+        repo: Repo | None = None,
+        script: Any = None,
+    ) -> None:
+        self.root, self.script = root, script
         self.file = str(path)
         self.options = options
         self.progress = progress
         self.probes: list[dict[str, str]] = []
         self.exported: dict[str, str] = {}
         check_available(options.exports)
-        self.found = find_model(root, options.key, self.file)
-        progress("Building the layers")
-        # Weights that are only written out need no copy.
-        runs = options.verify or bool(options.exports)
-        self.built = build(self.found.source, self.file, copy=runs, warn=False)
+        self.lua: Ported | None = None
+        if script is not None and script.model is None:
+            from migrate.conversion.lua import port_function
+
+            progress("Translating the Lua")
+            self.lua = port_function(script, path, options)
+            self.root = self.lua.built.sources[self.lua.built.model]
+            self.found = Found("", self.root)
+        else:
+            self.found = find_model(root, options.key, self.file)
+            self._build(repo)
+        if self.lua:
+            self.built = self.lua.built
         progress("Finding an input")
-        self.example = self._example()
+        self.example = self._example(self.built)
         progress("Generating code")
         title = f"{path.name} ({self.found.key})" if self.found.key else path.name
-        self.generated = generate(self.built, self.example, title, options)
+        self.generated = generate(
+            self.built, self.example, title, options, script.notes if script else [], self.lua.argument_names if self.lua else ()
+        )
+
+    def _build(self, repo: Repo | None) -> None:
+        self.progress("Building the layers")
+        # Weights that are only written out need no copy.
+        runs, source = self.options.verify or bool(self.options.exports), self.found.source
+        with hosting(repo and Host(repo, yields_to_plugins=False)):
+            self.built = build(source, self.file, copy=runs, warn=False)
+        if repo and lua_notes(self.built.model):
+            from migrate.conversion.lua import port_model
+
+            self.progress("Translating the Lua")
+            self.lua = port_model(source, self.file, repo, self.built, self.options)
 
     def write(self, folder: Path) -> Written:
         self.progress("Writing the weights")
@@ -118,18 +156,28 @@ class ModelConversion:
         }
         summary = f"{model} with {weights.parameter_count:,} {dtype} parameters"
         notes = [*self.generated.notes, *self.built.notes]
+        if self.lua:
+            details["lua"] = [port.to_json() for port in self.lua.ports]
+            notes += self.lua.notes()
         if self.example and self.options.input_file and is_picture(self.options.input_file):
             notes.append(picture_note(self.options.input_file, self.example.value))
         return Written("model", summary, files, USAGE, notes, verifications, details)
 
-    def _example(self) -> ExampleInput | None:
-        is_criterion = isinstance(self.built.model, Criterion)
-        if self.options.input_file is not None:
-            given = read_input(self.options.input_file, self.built, with_target=is_criterion)
+    def _example(self, built: Built) -> ExampleInput | None:
+        is_criterion = isinstance(built.model, Criterion)
+        if self.lua:
+            example = self.lua.example
+            is_plain = is_criterion or trial_run(built.model, on_meta(example.value)).failure
+            return replace(example, runs_on_meta=not is_plain, rank_is_known=True)
+        if is_criterion and self.options.target is not None:
+            x = given_input(self.options)
+            given = x and [x.value, read_target(self.options.target)]
+        elif self.options.input_file is not None:
+            given = read_input(self.options.input_file, built, with_target=is_criterion)
         else:
             # `example` has no place for a target, and a criterion's code needs no example.
             given = None if is_criterion else self.options.example
-        return choose_example(self.built, self.file, given, self.options.input_shapes)
+        return choose_example(built, self.file, given, self.options.input_shapes)
 
     def _verify_and_export(self, folder: Path) -> list[Verification]:
         if not (self.options.verify or self.options.exports):
@@ -138,6 +186,8 @@ class ModelConversion:
         # Building the model draws initial weights.
         with seeded(), imported(folder) as module:
             verifier = ModelVerifier(self.built.model, module.load_model(), self.options.zero_based)
+            if self.lua:
+                self.lua.hold_states(verifier.converted)
             checks = [verifier.verify(self.example, resize=not self.options.input_shapes)]
             self.probes = verifier.tried
             for kind in dict.fromkeys(self.options.exports):
@@ -146,6 +196,8 @@ class ModelConversion:
                 if checks[0].status != "mismatch":
                     self.progress(f"Exporting to {kind}")
                     checks.append(self._export(verifier, folder / f"model.{kind}"))
+        if self.lua:
+            checks.append(self.lua.verification())
         return checks + verify_cached(self.built)
 
     def _export(self, verifier: ModelVerifier, path: Path) -> Verification:
@@ -170,10 +222,17 @@ class Generated:
 
 
 def generate(
-    built: Built, example: ExampleInput | None, title: str, options: ConvertOptions
+    built: Built,
+    example: ExampleInput | None,
+    title: str,
+    options: ConvertOptions,
+    remarks: Sequence[str] = (),
+    argument_names: Sequence[str] = (),
 ) -> Generated:
     notes: list[str] = []
     program, interface = _program(built, example, notes, first_id=0 if options.zero_based else 1)
+    if example and argument_names[1:]:
+        name_arguments(interface, argument_names, example)
     if options.zero_based:
         count_from_zero(program, built.model)
     root = as_block(program)
@@ -190,6 +249,8 @@ def generate(
         cause = "No input was found" if example is None else "No layer fixes the input's rank"
         notes.insert(0, f"{cause}, {_WHY_LONG}")
         interface.description[:0] = [*textwrap.wrap(notes[0], 88), ""]
+    notes += remarks
+    interface.description += [UNTRAINED] * (UNTRAINED in remarks)
     docstring = "\n".join([heading, "", *interface.description, ""])
     source = render(ModelFile(root, templates, interface, weights, built.dtype, docstring))
     return Generated(source, weights, list(_layer_calls(root, "")), notes, _output_names(program))

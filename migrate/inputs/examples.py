@@ -1,6 +1,7 @@
 """Settles on the input that a model is traced and compared on."""
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ from migrate.shims.values import Value, is_table, leaves, mapped
 
 # No tensor of a trial run may be larger, since a small file could ask for any size.
 MAX_ELEMENTS = 1 << 29
+_TENSOR_SUFFIXES = (".t7", ".npy", ".npz", ".pt", ".pth", ".safetensors")
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,17 @@ def nested_shapes(value: Value) -> Any:
     return mapped(describe, value)
 
 
+def read_target(target: Value) -> Value:
+    """A file that holds no tensors is for the criterion to read, and stays a path."""
+    if not isinstance(target, str | os.PathLike):
+        return target
+    if Path(target).suffix not in _TENSOR_SUFFIXES:
+        return os.fspath(target)
+    found = load_tensors(target)
+    is_recording = isinstance(found, dict) and "target" in found
+    return _as_example(found["target"], str(target)) if is_recording else read_input(Path(target))
+
+
 def read_input(path: Path, built: Built | None = None, *, with_target: bool = False) -> Value:
     """The tensors of an `--input` file. Of a recording, that is its `input`."""
     if is_picture(path):
@@ -87,13 +100,22 @@ def read_input(path: Path, built: Built | None = None, *, with_target: bool = Fa
     value = load_tensors(path)
     if isinstance(value, dict):
         if "input" in value:
-            value = [value["input"], value.get("target")] if with_target else value["input"]
+            value = [value["input"], value["target"]] if with_target and "target" in value else value["input"]
         elif len(value) == 1:
             [value] = value.values()
         else:
             names = ", ".join(map(repr, list(value)[:8]))
             raise MigrateError(f"{path}: it holds {names}. Name the model's input 'input'.")
     return _as_example(value, str(path))
+
+
+def given_input(options: Any) -> ExampleInput | None:
+    """As the user gave it. `options` are those of `convert` or `skeleton`."""
+    shaped = [torch.empty(shape, device="meta") for shape in options.input_shapes]
+    given = options.example if options.input_file is None else read_input(options.input_file)
+    if given is None and shaped:
+        given = shaped if shaped[1:] else shaped[0]
+    return None if given is None else ExampleInput(_as_example(given, "the example"), None, runs_on_meta=False)
 
 
 def choose_example(

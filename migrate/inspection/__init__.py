@@ -1,5 +1,6 @@
-"""`migrate inspect`: what a file holds, without running or writing anything of it."""
+"""`migrate inspect`: what a file holds. Nothing in a data file is run."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,12 @@ from migrate.inspection.contents import outline
 from migrate.inspection.layers import Model, lua_model, pickled_model
 from migrate.inspection.report import Inspection, StateDictSummary
 from migrate.loaders.keys import follow
-from migrate.loaders.load import load_file
+from migrate.loaders.load import LoadedFile, load_file
 from migrate.loaders.pytorch.state_dicts import Finder, is_pickled_module
 from migrate.loaders.views import check_size, view_identity
-from migrate.models import lua_value
+from migrate.lua.hosting import Host, hosting
+from migrate.lua.repo import Repo
+from migrate.models import is_script, lua_value
 from migrate.shims.lookup import find_modules, is_module
 
 __all__ = ["inspect_file"]
@@ -20,16 +23,24 @@ __all__ = ["inspect_file"]
 MAX_MODELS = 20
 
 
-def inspect_file(path: Path, key: str | None = None, full: bool = False) -> Inspection:
+def inspect_file(path: Path, key: str | None = None, full: bool = False, lua: Sequence[Path] = ()) -> Inspection:
     """Describe the file, or the value at `key`. Without `full`, long listings are cut short."""
-    loaded, file = load_file(path), str(path)
+    file, repo = str(path), Repo(lua) if lua else None
+    if is_script(path):
+        from migrate.lua.scripts import run_script
+
+        script = run_script(path, lua, key)
+        loaded, repo, key = LoadedFile(script.layers(path), "Lua script", False, path.stat().st_size), script.repo, None
+    else:
+        loaded = load_file(path)
     value = lua_value(loaded)
     if key is not None and (value := follow(value, key)) is None:
         raise MigrateError(
             f"{file}: there is nothing at {key!r}. `migrate inspect` without --key lists the keys."
         )
     found = find_modules(value)
-    models = [lua_model(_below(key, one.key), one.source, file) for one in found[:MAX_MODELS]]
+    with hosting(repo and Host(repo, yields_to_plugins=True)):
+        models = [lua_model(_below(key, one.key), one.source, file) for one in found[:MAX_MODELS]]
     weights = _weights(value, key, file, models) if loaded.is_pytorch else []
     is_model = is_module(value) or is_pickled_module(value)
     return Inspection(

@@ -14,6 +14,7 @@ from migrate.loaders.describe import dimensions, type_name
 from migrate.loaders.objects import PickledObject, TorchObject
 from migrate.loaders.pytorch.state_dicts import own_parameters
 from migrate.loaders.views import MAX_EXPANSION, check_size, is_expanded, view_identity
+from migrate.lua.hosting import lua_notes
 from migrate.plugins.field_roles import Role, parameters_of, roles
 from migrate.shims.base import Shim
 from migrate.shims.builder import Built, Placeholder, Problem, build_partially
@@ -62,6 +63,7 @@ def lua_model(key: str, source: TorchObject, file: str) -> Model:
     cached = any(layer.output for layer in tree.layers)
     dtype = type_name(built.dtype) if tree.layers[0].parameters else None
     model = Model(key, "torch7", tree.layers, dtype, cached, None, built.problems, built.notes)
+    model.notes += lua_notes(built.model)
     if not cached and not built.problems:
         model.guessed_input = _trace_outputs(built, tree, file)
     return model

@@ -1,5 +1,6 @@
 """The result of `migrate inspect`, as text and as JSON."""
 
+import os
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from migrate.inspection.contents import Row
 from migrate.inspection.layers import LayerRow, Model
 from migrate.loaders.describe import dimensions
 from migrate.loaders.load import LoadedFile
+from migrate.lua.index import folder_defining
 from migrate.support.terminal import one_line
 from migrate.support.text import counted, listed, shortened
 
@@ -115,6 +117,10 @@ class Inspection:
         for (typename, reason), paths in _grouped(model).items():
             yield f"  {typename} at {listed([path or 'the top' for path in paths])}: {reason}"
         if any(problem.reason is None for problem in model.problems):
+            unknown = [problem.origin.typename for problem in model.problems]
+            folder = folder_defining(unknown, self.path)
+            where = shlex.quote(os.path.relpath(folder)) if folder else "DIR"
+            yield f"With `--lua {where}`, the author's Lua defines such classes."
             yield f"`migrate skeleton {shlex.quote(str(self.path))} -o layers.py` starts a plug-in."
 
 

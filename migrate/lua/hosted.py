@@ -25,7 +25,10 @@ class _LuaPass(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, layer: "Hosted", call: dict[str, Any], *values: Any) -> Any:
         ctx.layer, ctx.call = layer, call
-        outputs = [torch.as_tensor(y, dtype=None if torch.is_tensor(y) else call["dtype"]) for y in leaves(layer.run(call))]
+        outputs = [
+            torch.as_tensor(y, dtype=None if torch.is_tensor(y) else call["dtype"])
+            for y in leaves(layer.run(call))
+        ]
         outputs = [y.to(call["device"], copy=True) for y in outputs]
         ctx.mark_non_differentiable(*(y for y in outputs if not y.is_floating_point()))
         return tuple(outputs)
@@ -53,9 +56,13 @@ class Hosted(Shim):
         layer = (HostedCriterion if remote.is_loss else Hosted)(remote, place)
         summary = remote.start()
         layer.is_stateful = summary["is_stateful"]
-        for i, (nth, given) in enumerate(zip(as_list(summary["places"]), as_list(summary["values"]), strict=True)):
+        for i, (nth, given) in enumerate(
+            zip(as_list(summary["places"]), as_list(summary["values"]), strict=True)
+        ):
             value = remote.tensors[nth - 1] if nth else given
-            steps = [step for step in remote.paths[nth - 1] if step != "modules"] if nth else ["weight"]
+            steps = (
+                [step for step in remote.paths[nth - 1] if step != "modules"] if nth else ["weight"]
+            )
             name = re.sub(r"\W", "_", "_".join(map(str, steps)), flags=re.ASCII)
             while hasattr(layer, name):
                 name += "_"
@@ -90,7 +97,11 @@ class Hosted(Shim):
             "training": self.training,
             "random": torch.get_rng_state(),
             "values": own,
-            "dtype": floats[0].dtype if floats else self.remote.dtype,
+            "dtype": floats[0].dtype
+            if floats
+            else torch.float64
+            if self.remote.precise
+            else self.remote.dtype,
             "device": tensors[0].device if tensors else "cpu",
         }
         outputs = _LuaPass.apply(self, call, *leaves(x), *own)  # type: ignore[no-untyped-call]
@@ -99,13 +110,15 @@ class Hosted(Shim):
     def _shapes(self, *given: Value) -> Value:
         """Ones are valid as ids too."""
         with torch._C.DisableTorchFunction(), torch.no_grad():
-            ones = mapped(lambda x: torch.ones(x.shape, dtype=x.dtype) if torch.is_tensor(x) else x, given)
+            ones = mapped(
+                lambda x: torch.ones(x.shape, dtype=x.dtype) if torch.is_tensor(x) else x, given
+            )
             return mapped(lambda y: y.to("meta"), Hosted.forward(self, *ones))
 
     def run(self, call: dict[str, Any]) -> Value:
-        if call["dtype"] != self.remote.dtype:
-            old = self.remote
-            self.remote = Remote(old.repo, old.source, old.manner, call["dtype"], precise=call["dtype"] == torch.float64)
+        old = self.remote
+        if call["dtype"] == torch.float64 != old.dtype and not old.precise:
+            self.remote = Remote(old.repo, old.source, old.manner, old.dtype, precise=True)
         given = call["training"], call["values"], call["input"], call["target"]
         answer = self.remote.ask("forward", *given)
         for own, changed in zip(call["values"], as_list(answer["changed"]), strict=True):
@@ -149,8 +162,15 @@ class Hosted(Shim):
 
     def _for_inputs(self, x: Value, grad: Value) -> list[Tensor | None]:
         if is_table(x):
-            grads = [*(grad if is_table(grad) else [grad] if torch.is_tensor(grad) else []), *[None] * len(x)]
-            return [g for item, part in zip(x, grads, strict=False) for g in self._for_inputs(item, part)]
+            grads = [
+                *(grad if is_table(grad) else [grad] if torch.is_tensor(grad) else []),
+                *[None] * len(x),
+            ]
+            return [
+                g
+                for item, part in zip(x, grads, strict=False)
+                for g in self._for_inputs(item, part)
+            ]
         grad = grad[0] if is_table(grad) and len(grad) == 1 else grad
         if not (torch.is_tensor(x) and x.requires_grad and torch.is_tensor(grad) and grad.numel()):
             return [None]

@@ -28,7 +28,9 @@ def roots_of(lua: StrPath | Iterable[StrPath]) -> list[Path]:
 class Host:
     """The repo's class wins over a built-in shim, and over a plug-in unless `yields_to_plugins`."""
 
-    def __init__(self, repo: Repo, *, yields_to_plugins: bool) -> None:
+    def __init__(self, repo: Repo, *, yields_to_plugins: bool, precise_for: Any = None) -> None:
+        """With `precise_for`, Lua takes its tensors for that type, and computes in float64."""
+        self.precise_for, self.top_manner = precise_for, "top"
         self.repo, self.yields_to_plugins = repo, yields_to_plugins
         self._patched = {name.rpartition(".")[0]: name for name in repo.patches()}
         self._linked: dict[TorchObject, tuple[str, int]] = {}
@@ -63,7 +65,9 @@ class Host:
             if not (is_built_in and self.repo.is_native(files[0])):
                 return index.place(source.typename, files[0])
             if lua is not None:
-                lua.warn(f"{index.shown(files[0])} does its work in C, so the built-in shim is used.")
+                lua.warn(
+                    f"{index.shown(files[0])} does its work in C, so the built-in shim is used."
+                )
         elif name := self._patched.get(source.typename):
             return index.shown(index.find("global", name)[0]), 1
         return None
@@ -78,9 +82,12 @@ class Host:
         from migrate.lua.sandbox.process import LuaError
 
         is_chained = all(container.typename in _CHAINS for container in above)
-        manner = "top" if not above else "chain" if is_chained else "graph"
+        manner = self.top_manner if not above else "chain" if is_chained else "graph"
+        remote = Remote(
+            self.repo, source, manner, self.precise_for or lua.dtype, bool(self.precise_for)
+        )
         try:
-            return Hosted.of(Remote(self.repo, source, manner, lua.dtype), "{}:{}".format(*place), lua)
+            return Hosted.of(remote, "{}:{}".format(*place), lua)
         except LuaError as error:
             raise Unsupported(str(error).removeprefix(f"{source.typename}: ").rstrip(".")) from None
 
@@ -95,7 +102,9 @@ def hosting(host: Any) -> Iterator[None]:
         unknown = [problem.origin.typename for problem in error.problems if problem.reason is None]
         is_file = unknown and not host and os.path.isfile(error.file)
         if is_file and (folder := folder_defining(unknown, Path(error.file))):
-            raise UnsupportedModel(error.file, error.problems, Path(os.path.relpath(folder))) from None
+            raise UnsupportedModel(
+                error.file, error.problems, Path(os.path.relpath(folder))
+            ) from None
         raise
     finally:
         if host:
@@ -105,3 +114,9 @@ def hosting(host: Any) -> Iterator[None]:
 def using_lua(lua: StrPath | Iterable[StrPath], *, yields_to_plugins: bool = True) -> Any:
     roots = roots_of(lua)
     return hosting(Host(Repo(roots), yields_to_plugins=yields_to_plugins) if roots else None)
+
+
+def lua_notes(model: Any) -> list[str]:
+    """A sentence for each class of a built model that runs as Lua."""
+    layers = (layer for layer in model.modules() if isinstance(layer, Shim) and hasattr(layer, "remote"))
+    return list(dict.fromkeys(f"{x.origin.typename} runs as the Lua in {x.place}." for x in layers))

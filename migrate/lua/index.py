@@ -15,7 +15,9 @@ _COMMENT = re.compile(rf"--\[(=*)\[.*?\]\1\]|--[^\n]*|({_STRING}|\[(=*)\[.*?\]\3
 _CLASS = re.compile(r"""\btorch\s*\.\s*class\s*\(?\s*(?:["']|\[\[)([\w.]+)""")
 _FUNCTION = re.compile(r"(?m)^[ \t]*function +([\w.:]+)")
 _ASSIGNED = re.compile(r"(?m)^(?:_G\.)?([\w.]+) *=(?!=) *(.*)")
-_ALIAS = re.compile(r"""(?m)^local +(\w+) *= *(?:torch\.getmetatable\W+)?((?:nn|cudnn)\.\w+)['")]* *$""")
+_ALIAS = re.compile(
+    r"""(?m)^local +(\w+) *= *(?:torch\.getmetatable\W+)?((?:nn|cudnn)\.\w+)['")]* *$"""
+)
 # A global that is worth loading on demand. Any other is a setting, which only a whole run knows.
 _DEFINITION = re.compile(r"(\w+ or )?\{|require\b|function\b|(paths\.)?dofile\b|-?[\d.e]+ *$")
 
@@ -35,7 +37,9 @@ class Index:
     @classmethod
     def of(cls, roots: Iterable[Path]) -> "Index":
         """A root may be a file, whose classes then win over those of the folders."""
-        roots = [Path(os.path.realpath(root)) if root.exists() else _missing(root) for root in roots]
+        roots = [
+            Path(os.path.realpath(root)) if root.exists() else _missing(root) for root in roots
+        ]
         index = cls([root for root in dict.fromkeys(roots) if root.is_dir()])
         index.names = {kind: defaultdict(list) for kind in ("class", "global", "module")}
         named = [root for root in roots if root.is_file()]
@@ -67,7 +71,10 @@ class Index:
             paths = [
                 path
                 for path in self.names[kind].get(parts[-1], ())
-                if (path.parent if path.stem == "init" else path.with_suffix("")).parts[-len(parts) :] == parts
+                if (path.parent if path.stem == "init" else path.with_suffix("")).parts[
+                    -len(parts) :
+                ]
+                == parts
             ]
         else:
             paths = self.names[kind].get(name, [])

@@ -34,7 +34,12 @@ class Remote:
     """
 
     def __init__(
-        self, repo: Repo, source: TorchObject, manner: str, dtype: torch.dtype, precise: bool = False
+        self,
+        repo: Repo,
+        source: TorchObject,
+        manner: str,
+        dtype: torch.dtype,
+        precise: bool = False,
     ) -> None:
         self.repo, self.source, self.manner = repo, source, manner
         self.dtype, self.precise, self.is_loss = dtype, precise, is_loss(source)
@@ -49,7 +54,19 @@ class Remote:
         return {**vars(self), "_process": None, "_copies": []}
 
     def __deepcopy__(self, memo: Any) -> "Remote":
-        return Remote(self.repo, self.source, self.manner, self.dtype, self.precise)
+        twin = object.__new__(Remote)
+        vars(twin).update(self.__getstate__())
+        return twin
+
+    def __del__(self) -> None:
+        """The sandbox is told with the next request, since one may be under way."""
+        self.repo.dropped += [(self._process, *copy[1:]) for copy in getattr(self, "_copies", ())]
+
+    def reflect(self, action: str, *arguments: Any) -> Any:
+        """A question about the loaded code, and not about this object."""
+        if not self.is_started:
+            self.start()
+        return self._process.request(self.source.typename, action, self._copies[0][1], *arguments)
 
     @property
     def is_started(self) -> bool:
@@ -58,10 +75,16 @@ class Remote:
     def start(self) -> dict[str, Any]:
         """Load the object afresh, and say which of its tensors are parameters and statistics."""
         self._process, self._copies = self.repo.process, []
+        while self.repo.dropped:
+            process, machine, number = self.repo.dropped.pop()
+            if process is self._process:
+                process.request("Lua", "drop", machine, number)
         for choice in self.choices:
             machine = self.repo.machine(choice, self.dtype, self.precise)
             self._copies.append((choice, machine, self.repo.number()))
-        summary: dict[str, Any] = self.ask("host", self.source, self.tensors, self.is_loss, self.manner)
+        summary: dict[str, Any] = self.ask(
+            "host", self.source, self.tensors, self.is_loss, self.manner
+        )
         return summary
 
     def ask(self, action: str, *arguments: Any) -> Any:
@@ -69,7 +92,14 @@ class Remote:
             self.start()
         paths = [os.fspath(x) for x in leaves(arguments[-1:]) if isinstance(x, str | os.PathLike)]
         if action == "forward" and paths:  # a target that the criterion reads itself
-            given = mapped(lambda x: os.path.abspath(x) if isinstance(x, str | os.PathLike) and os.path.isfile(x) else x, arguments[-1])
+            given = mapped(
+                lambda x: (
+                    os.path.abspath(x)
+                    if isinstance(x, str | os.PathLike) and os.path.isfile(x)
+                    else x
+                ),
+                arguments[-1],
+            )
             arguments = (*arguments[:-1], given)
         state, answers, errors = torch.get_rng_state(), [], []
         for copy in self._copies:

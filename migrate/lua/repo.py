@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 PASSES = ("forward", "updateOutput", "backward", "updateGradInput", "accGradParameters")
 # Ways of choosing among files of one class that are tried side by side.
 _MOST_CHOICES = 8
-_NATIVE = re.compile(r"\.nn\.\w+_update|\.THNN\.|:cdata\(\)|\bffi\.|\b(C|adcensus)\.\w+\(|\blib\w+\.")
+_NATIVE = re.compile(
+    r"\.nn\.\w+_update|\.THNN\.|:cdata\(\)|\bffi\.|\b(C|adcensus)\.\w+\(|\blib\w+\."
+)
 
 Choice = dict[str, Path]
 
@@ -32,13 +34,15 @@ class Repo:
         self._process: Process | None = None
         self._machines: dict[Any, int] = {}
         self._numbers = itertools.count(1)
+        # The objects in the sandbox that nothing stands for any more.
+        self.dropped: list[Any] = []
         self._codes: dict[Path, str] = {}
 
     def __deepcopy__(self, memo: Any) -> "Repo":
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_process": None, "_machines": {}, "_numbers": None}
+        return {**vars(self), "_process": None, "_machines": {}, "_numbers": None, "dropped": []}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _numbers=itertools.count(1))
@@ -55,7 +59,9 @@ class Repo:
             self._process, self._machines = Process(), {}
         return self._process
 
-    def open(self, choice: Choice, dtype: torch.dtype, precise: bool, seed: int | None = None) -> int:
+    def open(
+        self, choice: Choice, dtype: torch.dtype, precise: bool, seed: int | None = None
+    ) -> int:
         """The number of a new Lua state."""
         number, default = self.number(), "Double" if dtype == torch.float64 else "Float"
         index = self.index.to_plain(choice)

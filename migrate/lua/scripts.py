@@ -28,6 +28,11 @@ class Script:
     model: TorchObject | None = None
     notes: list[str] = field(default_factory=list)
 
+    def layers(self, path: Path) -> TorchObject:
+        if self.model is None:
+            raise MigrateError(f"{path}: it returns a function. `migrate convert` translates those.")
+        return self.model
+
 
 def run_script(
     path: Path,
@@ -35,8 +40,6 @@ def run_script(
     key: str | None = None,
     weights: StrPath | Tensor | None = None,
     arguments: Sequence[str] = (),
-    *,
-    precise: bool = False,
 ) -> Script:
     """Without `roots`, the script may load what lies in its own folder."""
     if not path.is_file():
@@ -44,10 +47,15 @@ def run_script(
     flat = None if weights is None else _flat_vector(weights)
     repo = Repo([*(roots or [path.resolve().parent]), path], classes={})
     seed = int(torch.randint(2**31, ()))
-    script = Script(repo, repo.open({}, torch.float64, precise, seed))
-    report = _ask(script, path, "script", str(path.resolve()), list(arguments), key)
-    _check_outcome(script, path, key, report)
-    if report["is_function"]:
+    for precise in (False, True):  # a function is held to its translation in float64
+        script = Script(repo, repo.open({}, torch.float64, precise, seed))
+        report = _ask(script, path, "script", str(path.resolve()), list(arguments), key)
+        _check_outcome(script, path, key, report)
+        if not report["is_function"]:
+            break
+    else:
+        if flat is not None:
+            raise MigrateError(f"{path}: it returns a function, which has no weights. Give none.")
         return script
     answer = _ask(script, path, "model", flat)
     script.model = answer["model"]
@@ -88,16 +96,24 @@ def _flat_vector(weights: StrPath | Tensor) -> Tensor:
 
 
 def _check_outcome(script: Script, path: Path, key: str | None, report: dict[str, Any]) -> None:
-    failure = f"{report.get('place', path)}: {report['cause']}".rstrip(".") if "cause" in report else ""
+    failure = (
+        f"{report.get('place', path)}: {report['cause']}".rstrip(".") if "cause" in report else ""
+    )
     missing = report.get("missing", "")
     lacks_class = bool(missing) and f"'{missing.rpartition('.')[2]}' (a nil value)" in failure
     if lacks_class:
         failure = f"{report['place']}: neither the sandbox nor the script defines {missing}"
     is_found = report["is_layer"] or (report["is_function"] and not failure)
-    if is_found and failure and (lacks_class or report.get("is_refusal") or _is_unfinished(path, key, report)):
+    if (
+        is_found
+        and failure
+        and (lacks_class or report.get("is_refusal") or _is_unfinished(path, key, report))
+    ):
         raise MigrateError(f"{failure}. The script stopped before it had finished {key}.")
     if is_found:
-        script.notes += [f"{key} is as it was when the script failed, at {failure}."] * bool(failure)
+        script.notes += [f"{key} is as it was when the script failed, at {failure}."] * bool(
+            failure
+        )
         return
     lines = [f"  {name}  {typename}" for name, typename in sorted(report["models"].items())]
     choices = "\n".join(["Choose one of the models that it made with --key:", *lines[:20]])

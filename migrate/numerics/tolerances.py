@@ -57,3 +57,7 @@ MAX_FLIPPED_SHARE = 0.01
 
 # What is left after a likely cause must be this small beside the difference itself.
 CAUSE_LEFT_OVER = 0.1
+
+# A translation against the author's Lua, in float64, beside the largest value. The two sum in
+# other orders, and an author's backward may hold an epsilon that the forward lacks.
+LUA_OUTPUT, LUA_GRADIENT = 1e-10, 1e-4

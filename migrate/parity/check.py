@@ -11,6 +11,7 @@ from torch import Tensor
 
 from migrate.errors import MigrateError
 from migrate.inputs.pictures import is_picture, picture_note
+from migrate.lua.hosting import roots_of
 from migrate.numerics.compare import check_tolerance
 from migrate.parity.options import CheckOptions
 from migrate.parity.probing import Probing
@@ -37,6 +38,7 @@ def check(
     device: str | torch.device = "cpu",
     compile: bool = False,
     tolerance: float | None = None,
+    lua: StrPath | Iterable[StrPath] = (),
 ) -> ParityReport:
     """Compare a port with the old model, layer by layer, forward and backward.
 
@@ -59,6 +61,7 @@ def check(
         compile=compile,
         tolerance=tolerance,
         plugins=list(plugins),
+        lua=roots_of(lua),
     )
     return run_check(old, new, options)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from migrate.support.files import StrPath
@@ -25,5 +26,7 @@ class CheckOptions:
     tolerance: float | None = None
     shows_all: bool = False
     plugins: Sequence[StrPath] = ()
+    lua: Sequence[Path] = ()
+    script_arguments: Sequence[str] = ()
     # The files that will be written afterwards, so that a clash with an input is refused at once.
     outputs: Sequence[StrPath] = ()

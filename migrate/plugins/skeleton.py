@@ -5,7 +5,7 @@ import shlex
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from torch import Tensor
@@ -14,7 +14,7 @@ from migrate.errors import MigrateError
 from migrate.loaders.describe import describe
 from migrate.loaders.load import load_file
 from migrate.loaders.objects import TorchObject
-from migrate.models import lua_value
+from migrate.models import is_script, lua_value
 from migrate.plugins.field_roles import Role, roles
 from migrate.shims import registry
 from migrate.shims.base import Shim
@@ -24,6 +24,9 @@ from migrate.support.files import is_among, replacing
 from migrate.support.python_source import formatted, identifier
 from migrate.support.terminal import one_line
 from migrate.support.text import counted, listed, shortened
+
+if TYPE_CHECKING:
+    from migrate.conversion.options import ConvertOptions
 
 # Each is built on its own, so a file of more needs --key.
 MAX_MODELS = 100
@@ -56,6 +59,16 @@ _RESERVED = {*dir(Shim()), *_IMPORTED, "self", "cls", "lua", "super", "forget", 
 _BUILT_IN = {"tuple", "list", "int", "float", "str", "bool", "classmethod", "NotImplementedError"}
 
 
+@dataclass
+class Findings:
+    # The layers of each class that is left to write, and comments for its `forward`.
+    unknown: dict[str, list[TorchObject]]
+    remarks: dict[str, list[str]] = field(default_factory=dict)
+    # The translated classes with their Python names, and their code.
+    names: dict[str, str] = field(default_factory=dict)
+    code: str = ""
+
+
 @dataclass(frozen=True)
 class Skeleton:
     source: Path
@@ -63,6 +76,8 @@ class Skeleton:
     key: str | None
     # Lua class name to Python class name.
     classes: dict[str, str]
+    translated: list[str]
+    lua: tuple[Path, ...]
     exit_status: int = 0
 
     def to_json(self) -> dict[str, Any]:
@@ -70,6 +85,7 @@ class Skeleton:
             "ok": True,
             "file": str(self.out) if self.classes else None,
             "classes": self.classes,
+            **({"translated": self.translated} if self.lua or self.translated else {}),
         }
 
     def show(self, console: Console) -> None:
@@ -80,34 +96,49 @@ class Skeleton:
         console.print(one_line(f"Wrote {self.out} with {classes}: {listed([*self.classes], 20)}"))
         command = ["migrate", "convert", str(self.source), "--plugin", str(self.out)]
         command += ["--key", self.key] if self.key else []
-        console.print(f"Write each `forward`, then run:\n\n    {one_line(shlex.join(command))}")
+        command += [word for folder in self.lua for word in ("--lua", str(folder))]
+        left = [name for name in self.classes if name not in self.translated]
+        task = f"Write the `forward` of {listed(left, 20)}" if self.translated else "Write each `forward`"
+        task = one_line(task) if left else "All are translated. Edit them as you like"
+        console.print(f"{task}, then run:\n\n    {one_line(shlex.join(command))}")
 
 
-def write_skeleton(path: Path, out: Path, key: str | None = None, force: bool = False) -> Skeleton:
-    """Write a class for each unknown one in the model at `key`, or in any model of the file."""
+def write_skeleton(path: Path, out: Path, options: "ConvertOptions") -> Skeleton:
+    """Write a class for each unknown one in the model at the key, or in any model of the file."""
     if is_among(out, [path]):
         raise MigrateError(f"{out}: that is the model itself. Name a Python file with -o.")
-    if out.exists() and not force:
+    if out.exists() and not options.force:
         raise MigrateError(f"{out}: it exists. Name another file with -o, or pass --force.")
-    taken = _IMPORTED | _BUILT_IN
+    if options.lua or is_script(path):
+        from migrate.plugins.translations import translations
+
+        found = translations(path, options)
+    else:
+        found = Findings(_unknown_layers(path, options.key))
+    taken = _IMPORTED | _BUILT_IN | set(found.names.values())
     drafts = [
-        _Draft(typename, _free_name(typename.rpartition(".")[2], taken), layers)
-        for typename, layers in _unknown_layers(path, key).items()
+        _Draft(name, _free_name(name.rpartition(".")[2], taken), layers, found.remarks.get(name, []))
+        for name, layers in found.unknown.items()
     ]
-    if drafts:
+    if drafts or found.code:
         with replacing(out) as scratch:
-            scratch.write_bytes(formatted(_render(drafts)).encode())
-    return Skeleton(path, out, key, {draft.typename: draft.name for draft in drafts})
+            scratch.write_bytes(formatted(_render(drafts, found.code)).encode())
+    classes = found.names | {draft.typename: draft.name for draft in drafts}
+    return Skeleton(path, out, options.key, classes, list(found.names), options.lua)
+
+
+def models_in(path: Path, key: str | None) -> list[TorchObject]:
+    root = lua_value(load_file(path))
+    models = find_modules(root)
+    if key is not None or not 0 < len(models) <= MAX_MODELS:
+        models = [find_model(root, key, str(path))]
+    return [model.source for model in models]
 
 
 def _unknown_layers(path: Path, key: str | None) -> dict[str, list[TorchObject]]:
-    root, file = lua_value(load_file(path)), str(path)
-    models = find_modules(root)
-    if key is not None or not 0 < len(models) <= MAX_MODELS:
-        models = [find_model(root, key, file)]
     unknown = defaultdict(list)
-    for model in models:
-        for source in build_partially(model.source, file).sources.values():
+    for model in models_in(path, key):
+        for source in build_partially(model, str(path)).sources.values():
             if registry.find(source) is None:
                 unknown[source.typename].append(source)
     return dict(sorted(unknown.items()))
@@ -178,6 +209,7 @@ class _Draft:
     typename: str
     name: str
     layers: list[TorchObject]
+    lua: list[str]
     members: list[_Member] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     overwrites: bool = False
@@ -255,7 +287,8 @@ class _Draft:
         if "output" in self.layers[0] and getattr(self.layers[0]["output"], "ndim", 0) > 1:
             shown.append(f"its last output: {describe(self.layers[0]['output'])}")
         sections = {"In this file:": shown, "Left out as scratch, or unreadable:": self.left_out}
-        remarks = [
+        remarks = [f"# {_remark(line)}".rstrip() for line in self.lua]
+        remarks += [
             f"# {line}"
             for title, lines in sections.items()
             for line in ([title, *(f"  {line}" for line in lines)] if lines else [])
@@ -267,7 +300,12 @@ def _indented(lines: list[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
-def _render(drafts: list[_Draft]) -> str:
+def _render(drafts: list[_Draft], translated: str) -> str:
+    classes = [line for draft in drafts for line in draft.lines()]
+    if translated:
+        from migrate.lua.writing.writer import plug_in
+
+        return "\n".join([HEADER, plug_in([translated, "\n".join(classes)]), ""])
     used = {member.role for draft in drafts for member in draft.members}
     names = {"Criterion" if draft.is_criterion else "Shim" for draft in drafts} | {"register"}
     if any(draft.members or draft.overwrites for draft in drafts):
@@ -277,4 +315,4 @@ def _render(drafts: list[_Draft]) -> str:
     if used & {Role.PARAMETER, Role.CHILD, Role.CHILDREN}:
         lines.append("from torch import nn")
     lines += ["", f"from migrate.shims import {', '.join(sorted(names))}"]
-    return "\n".join([*lines, *(line for draft in drafts for line in draft.lines()), ""])
+    return "\n".join([*lines, *classes, ""])

@@ -56,6 +56,26 @@ class MultiCriterion(Criterion):
         return reduce(merged, [expected_by(criterion, None) for criterion in self.criteria])
 
 
+@register("nn.ModuleFromCriterion")
+class ModuleFromCriterion(Shim):
+    """A criterion as a node of a graph. It takes [input, target], and gives one element."""
+
+    def __init__(self, criterion: nn.Module) -> None:
+        super().__init__()
+        self.criterion = criterion
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        return cls(lua.child("criterion"))
+
+    def forward(self, x: Table) -> Tensor:
+        loss: Tensor = self.criterion(x[0], without_gradient(x[1]))
+        return loss.reshape(1)
+
+    def expects(self, after: InputHint) -> InputHint:
+        return expected_by(self.criterion, None)
+
+
 @register("nn.ParallelCriterion")
 class ParallelCriterion(Criterion):
     """The weighted sum of criterion i on input i, and on target i or the one repeated target."""

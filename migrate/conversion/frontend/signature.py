@@ -2,7 +2,7 @@
 
 import itertools
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from torch import Tensor
@@ -145,6 +145,14 @@ def _variadic(example: ExampleInput, check_ranks: bool, first_id: int) -> Interf
     shown = [("(each of any number)", *tensors[0][1:])] if alike else tensors
     interface.description = _describe(shown, first_id)
     return interface
+
+
+def name_arguments(interface: Interface, names: Sequence[str], example: ExampleInput) -> None:
+    """For a plain function, whose list of inputs is that of its arguments."""
+    pairs = list(zip(names, example.value, strict=True))
+    interface.signature = ", ".join(f"{name}: {_annotation(x)}" for name, x in pairs)
+    interface.checks = [f"inputs = [{', '.join(names)}]"]
+    interface.description = _describe([t for name, x in pairs for t in _tensors(name, x, None)], 1)
 
 
 def _input_name(variable: Variable, hint: InputHint, reserved: set[str]) -> str:

@@ -44,7 +44,9 @@ def _library(name: str) -> str:
 
 
 class Machine:
-    def __init__(self, index: dict[str, Any], default: str, precise: bool, seed: int | None) -> None:
+    def __init__(
+        self, index: dict[str, Any], default: str, precise: bool, seed: int | None
+    ) -> None:
         """With a seed it is for a script, and draws Torch7's own random numbers."""
         self._index, self._readable = Index.from_plain(index), set[Path]()
         self._types, self._allocated = Types(default, precise), 0
@@ -69,8 +71,12 @@ class Machine:
             torch.set_rng_state(arguments[0])
             return [self.request(*arguments[1:]), torch.get_rng_state()]
         try:
-            found = self._boot.request(action, self._marshal.to_lua(list(arguments)), len(arguments))
-            return self._marshal.to_python(self._checked(found, action in ("forward", "backward", "call")))
+            found = self._boot.request(
+                action, self._marshal.to_lua(list(arguments)), len(arguments)
+            )
+            return self._marshal.to_python(
+                self._checked(found, action in ("forward", "backward", "call"))
+            )
         except (Refused, lua51.LuaError) as error:
             raise Failure("", str(error) or "not enough memory", False) from None
 
@@ -102,7 +108,7 @@ class Machine:
             self._allocated += found[0].value.nbytes
             if self._allocated > _BYTES_BETWEEN_COLLECTIONS:
                 self._allocated = 0
-                self._lua.gccollect()
+                self._marshal.sweep()
 
     def _names(self) -> tuple[list[str], list[str]]:
         return list(FORMS), list(DTYPES)
@@ -132,7 +138,9 @@ class Machine:
 
     def _list(self, name: str) -> list[str] | None:
         path = self._path(name)
-        return sorted(to_lua_text(entry.name) for entry in path.iterdir()) if path.is_dir() else None
+        return (
+            sorted(to_lua_text(entry.name) for entry in path.iterdir()) if path.is_dir() else None
+        )
 
     def _source(self, name: str, manner: str, wanted: str | None = None) -> str:
         return prepared(self._path(name).read_bytes(), manner, wanted).decode("latin-1")

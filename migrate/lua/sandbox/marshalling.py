@@ -16,6 +16,7 @@ from migrate.loaders.tensors import is_storage, mark_as_storage
 from migrate.lua.sandbox.stock import Pass
 from migrate.lua.sandbox.tensors import KINDS, LuaStorage, LuaTensor, Refused, Types, whole_storage
 
+_OBJECTS_BETWEEN_SWEEPS = 5000
 _PLAIN = (type(None), bool, int, float)
 # What a stock pass never reads, and may be large.
 _NOT_READ = ("sharedClones", "_output", "_gradInput", "gradOutputs", "inputs")
@@ -23,7 +24,9 @@ _NOT_READ = ("sharedClones", "_output", "_gradInput", "gradOutputs", "inputs")
 
 def to_lua_text(text: str | bytes) -> str:
     """Lua's strings are bytes, which cross as Latin-1."""
-    return (text.encode(errors="surrogateescape") if isinstance(text, str) else text).decode("latin-1")
+    return (text.encode(errors="surrogateescape") if isinstance(text, str) else text).decode(
+        "latin-1"
+    )
 
 
 def from_lua_text(text: str) -> str | bytes:
@@ -35,6 +38,20 @@ class Marshal:
         self._lua, self._types = lua, types
         self._wrap, self._held, self._describe = boot.wrap, boot.held, boot.describe
         self._boot = boot
+        # Lua gets only their ids. lupa's own wrappers get mixed up when many are collected.
+        self._objects: dict[int, Any] = {}
+        self._sweep_at = _OBJECTS_BETWEEN_SWEEPS
+
+    def sweep(self) -> None:
+        """Let go of the objects that Lua has dropped."""
+        self._objects = {number: self._objects[number] for number in self._boot.sweep()}
+        self._sweep_at = 2 * len(self._objects) + _OBJECTS_BETWEEN_SWEEPS
+
+    def _proxy(self, value: Any, kind: str) -> Any:
+        if len(self._objects) > self._sweep_at:
+            self.sweep()
+        self._objects[id(value)] = value
+        return self._wrap(id(value), kind)
 
     def argument(self, value: Any, depth: int = 0) -> Any:
         """An argument of a function on tensors. A table is a list."""
@@ -50,15 +67,15 @@ class Marshal:
     def _object(self, proxy: Any) -> Any:
         if (held := self._held[proxy]) is None:
             raise Refused(self._boot.blame(proxy))
-        return held
+        return self._objects[held]
 
     def result(self, value: Any) -> Any:
         if isinstance(value, LuaTensor):
-            return self._wrap(value, f"torch.{value.kind}Tensor")
+            return self._proxy(value, f"torch.{value.kind}Tensor")
         if isinstance(value, LuaStorage):
-            return self._wrap(value, f"torch.{value.kind}Storage")
+            return self._proxy(value, f"torch.{value.kind}Storage")
         if isinstance(value, Pass):
-            return self._wrap(value, "pass")
+            return self._proxy(value, "pass")
         if isinstance(value, list):
             return self._lua.table_from(list(map(self.result, value)))
         assert isinstance(value, (*_PLAIN, str)) or lua_type(value), value

@@ -155,7 +155,9 @@ def _kthvalue(x: Tensor, k: float, dimension: float | None = None) -> tuple[Tens
 def _ranked(name: str, ranks: tuple[int, int], multiply: Callable[..., Tensor]) -> Any:
     def product(a: Tensor, b: Tensor) -> Tensor:
         if (a.dim(), b.dim()) != ranks:
-            raise Refused(f"{name} expects {ranks} dimensions, not {list(a.shape)}, {list(b.shape)}")
+            raise Refused(
+                f"{name} expects {ranks} dimensions, not {list(a.shape)}, {list(b.shape)}"
+            )
         return multiply(a, b.to(a.dtype))
 
     return product

@@ -69,7 +69,11 @@ def _guarded(node: Node, manner: str, wanted: str | None) -> list[Insertion]:
     text = node.text or b""
     if node.type == "variable_declaration":
         names, values = _declared(node)
-        return _around(values, b" __try(%d, function(...) return " % len(names), b" end, ...)") if values else []
+        return (
+            _around(values, b" __try(%d, function(...) return " % len(names), b" end, ...)")
+            if values
+            else []
+        )
     if node.type == "return_statement" or text.startswith(b"local"):
         return []
     callee = node.child_by_field_name("name") if node.type == "function_call" else None

@@ -57,7 +57,9 @@ def _answer(machines: dict[int, Machine], action: str, arguments: list[Any], mos
         place = failure.place
     except MemoryError:
         place = ""
-    message = f"{place}it asks for more than {most:,} MB. If that is right, raise MIGRATE_LUA_MEGABYTES."
+    message = (
+        f"{place}it asks for more than {most:,} MB. If that is right, raise MIGRATE_LUA_MEGABYTES."
+    )
     return wire.encode(["failed", message])
 
 

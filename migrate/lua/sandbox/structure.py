@@ -297,7 +297,9 @@ def _along(x: Tensor, dimension: float, index: Tensor) -> tuple[int, Tensor]:
     return axis(x, dimension), _ids(index, x.size(axis(x, dimension)))
 
 
-def _slices(x: Tensor, dimension: float, index: Tensor, values: Tensor) -> tuple[int, Tensor, Tensor]:
+def _slices(
+    x: Tensor, dimension: float, index: Tensor, values: Tensor
+) -> tuple[int, Tensor, Tensor]:
     d, ids = _along(x, dimension, index)
     shape = [*x.shape[:d], ids.numel(), *x.shape[d + 1 :]]
     return d, ids, values.reshape(shape).to(x.dtype)
@@ -380,6 +382,8 @@ def _flatten(types: Types, parameters: list[LuaTensor]) -> LuaTensor:
         return _new_tensor(types, types.default)
     if len({x.value.dtype for x in starts}) > 1:
         raise Refused("the parameters are of several types, so they cannot be flattened")
+    if len(groups) == 1 and total == len(whole_storage(first.value)):
+        return LuaTensor(whole_storage(first.value), first.kind)  # it is flat already
     flat = torch.cat(parts)
     for x, start in starts.items():
         x.value = flat.as_strided(x.value.shape, x.value.stride(), start)

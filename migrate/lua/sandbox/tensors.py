@@ -231,7 +231,9 @@ class Types:
             if place >= len(into):
                 is_own = entry.style == "view" or not any(_shares(result, x) for x in tensors)
                 result = result if is_own else result.clone()
-                results[place] = self.adopt(result if entry.style == "view" else result.contiguous(), kind)
+                results[place] = self.adopt(
+                    result if entry.style == "view" else result.contiguous(), kind
+                )
             elif entry.style == "view":
                 into[place].value, results[place] = result, into[place]
             else:

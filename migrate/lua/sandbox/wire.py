@@ -92,7 +92,9 @@ def decode(data: bytes) -> Any:
         dtype = getattr(torch, name)
         storages.append(torch.empty(len(raw) // dtype.itemsize, dtype=dtype))
         if raw:
-            storages[-1].view(torch.uint8).copy_(torch.frombuffer(bytearray(raw), dtype=torch.uint8))
+            storages[-1].view(torch.uint8).copy_(
+                torch.frombuffer(bytearray(raw), dtype=torch.uint8)
+            )
     objects: list[Any] = []
     for kind, *parts in nodes:
         if kind == "tensor":

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from migrate.errors import MigrateError
-from migrate.inputs.examples import ExampleInput, choose_example, describe, read_input
+from migrate.inputs.examples import ExampleInput, choose_example, describe, read_input, read_target
 from migrate.inputs.meta import shaped_like
 from migrate.inputs.pictures import is_picture
 from migrate.inputs.probes import GIVEN, Probe, amplified, probes_for
@@ -29,7 +29,6 @@ from migrate.shims.builder import Built
 from migrate.shims.values import Value, is_table, mapped
 from migrate.support.files import StrPath, replacing
 
-_TENSOR_SUFFIXES = (".t7", ".npy", ".npz", ".pt", ".pth", ".safetensors")
 # The entry that marks a saved input as one to be run with amplified layers.
 _AMPLIFIED = "amplified"
 
@@ -135,20 +134,12 @@ def given_values(options: CheckOptions, built: Built | None = None) -> tuple[Val
         if target is None and "input" in (found := _entries(options.input_file)):
             target = found.get("target")
         x = read_input(Path(options.input_file), built)
-    if isinstance(target, str | os.PathLike):
-        is_tensors = Path(target).suffix in _TENSOR_SUFFIXES
-        target = _read_target(Path(target)) if is_tensors else os.fspath(target)
-    return mapped(_as_argument, x), mapped(_as_argument, target)
+    return mapped(_as_argument, x), mapped(_as_argument, read_target(target))
 
 
 def _needs_target(built: Built) -> bool:
     _, target, *_ = inspect.signature(built.model.forward).parameters.values()
     return target.default is target.empty
-
-
-def _read_target(path: Path) -> Value:
-    found = load_tensors(path)
-    return found["target"] if isinstance(found, dict) and "target" in found else read_input(path)
 
 
 def _as_argument(item: Value) -> Value:

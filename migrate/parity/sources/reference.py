@@ -13,7 +13,8 @@ from torch import nn
 from migrate.errors import MigrateError, MigrateWarning
 from migrate.inputs.zero_based import input_from_zero, input_hint, output_from_zero
 from migrate.loaders.objects import TorchObject
-from migrate.models import load_built
+from migrate.lua.hosting import lua_notes
+from migrate.models import is_script, load_built
 from migrate.parity.capture.nested import tensors_in
 from migrate.parity.capture.runner import class_name
 from migrate.parity.capture.store import Stored
@@ -49,6 +50,9 @@ class Reference:
     def description(self) -> str:
         """The evidence, strongest first."""
         live = SHIMS if isinstance(self.module, Shim) else "the old module"
+        if self.module is not None and lua_notes(self.module):
+            is_all = hasattr(self.module, "remote")
+            live = "the author's Lua" if is_all else f"{SHIMS} and the author's Lua"
         if self.cached and self.cached.confirmed:
             share = f"{self.cached.confirmed} of {self.cached.total} layers"
             live = f"{live}, with {share} confirmed by outputs cached in the file"
@@ -74,9 +78,20 @@ def load_reference(old: Any, options: CheckOptions, converted_for: Any = None) -
     path = Path(old)
     if is_safetensors_file(path):
         return _recorded(path, options)
-    built = load_built(path, options.key)
+    built = _built(path, options.key, options)
     probes = inputs_for(built, str(path), options, converted_for)
     return _with_shims(Reference(str(path), probes, files=[path]), built)
+
+
+def _built(path: Path, key: str | None, options: CheckOptions) -> Built:
+    """The Lua is the original, so it wins over a plug-in. A script shares the port's weights."""
+    weights = options.weights if is_script(path) else None
+    built = load_built(path, key, options.lua, weights, options.script_arguments, yields_to_plugins=False)
+    if is_script(path) and weights is None and list(built.model.parameters()):
+        raise MigrateError(
+            f"{path}: a script draws new weights each time. Give the flat vector with --weights."
+        )
+    return built
 
 
 def _as_built(model: Shim) -> Built:
@@ -86,7 +101,7 @@ def _as_built(model: Shim) -> Built:
 
 def _with_shims(reference: Reference, built: Built) -> Reference:
     cached = check_cached(built)
-    notes = [*reference.notes, *built.notes]
+    notes = [*reference.notes, *built.notes, *lua_notes(built.model)]
     if cached and cached.contradicted:
         warnings.warn(
             f"{reference.label}: outputs cached in the file contradict the shims for "
@@ -116,7 +131,7 @@ def _recorded(path: Path, options: CheckOptions) -> Reference:
     lacks_layers = not (recording.trace.calls or recording.is_from_pytorch)
     for model in _files_beside(path) if lacks_layers else ():
         try:
-            built = load_built(model, recording.metadata.get("key") or options.key)
+            built = _built(model, recording.metadata.get("key") or options.key, options)
         except MigrateError:
             if model.suffix == ".t7":
                 reference.notes.append(f"{model} cannot be run, so no layer can be named.")

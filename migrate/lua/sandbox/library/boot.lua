@@ -14,7 +14,7 @@ local function checked(ok, ...)
 end
 function core.host(...) return checked(python_host(...)) end
 
--- Tensors are empty userdata. The Python object of each stays in `held`.
+-- Tensors are empty userdata. `held` has the number under which Python keeps each one.
 local held, proxies, prototypes = weak('k'), weak('v'), {}
 function core.userdata_class(name)
    prototypes[name] = newproxy(true)
@@ -149,6 +149,20 @@ function env.module(name)
    if debug.getinfo(2, 'S').source:sub(1, 1) == '@' then setfenv(2, setmetatable(own, {__index = env})) end
 end
 
+-- Where a function of the user's was written, and the locals that it sees.
+function core.origin(action)
+   local info = debug.getinfo(action, 'S')
+   if info.source:sub(1, 1) == '@' then return info.source:sub(2), info.linedefined, info.lastlinedefined end
+end
+function core.upvalues(action)
+   local found = {}
+   for i = 1, core.origin(action) and debug.getinfo(action, 'u').nups or 0 do
+      local name, value = debug.getupvalue(action, i)
+      found[name] = value
+   end
+   return found
+end
+
 function core.use(name)
    return assert(core.compile(core.host('library', name), '=' .. name))(core)
 end
@@ -164,6 +178,10 @@ local function describe(value)
 end
 
 return {
+   sweep = function()
+      collectgarbage()
+      return proxies
+   end,
    wrap = wrap, held = held, blame = blame, describe = describe,
    is_library = function(value) return core.libraries[value] ~= nil end,
    saved_function = function() core.refuse('it calls a function saved in the file, and those never run') end,

@@ -54,7 +54,12 @@ function Module:clone(...)
    return copy
 end
 function Module:sharedClone()
-   return self:clone('weight', 'bias', 'gradWeight', 'gradBias')
+   -- The very same tensors, so that getParameters() on either moves both.
+   local copy, own = self:clone(), self:listModules()
+   for i, module in ipairs(copy:listModules()) do
+      for _, name in ipairs{'weight', 'bias', 'gradWeight', 'gradBias'} do module[name] = own[i][name] end
+   end
+   return copy
 end
 Module.stepClone = Module.sharedClone
 function Module:read(file)

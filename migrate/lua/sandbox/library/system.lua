@@ -112,7 +112,8 @@ paths = {
    thisfile = function(name) return name and join(core.beside(), name) or here() end,
 }
 paths.concat, paths.iterfiles = function(first, ...) return join(first, ...) end, paths.files
-sys = {tic = nothing, toc = function() return 0 end, clock = os.clock, sleep = nothing, fpath = core.beside,
+sys = {tic = nothing, toc = function() return 0 end, clock = os.clock, sleep = nothing, 
+   fpath = function() return core.beside(), paths.basename(arg[0] or '') end,
    execute = function() return '' end, concat = join, dirname = dirname, basename = paths.basename,
    filep = is_file, dirp = is_folder, COLORS = setmetatable({}, {__index = function() return '' end})}
 sys.fexecute, sys.split = sys.execute, string.split

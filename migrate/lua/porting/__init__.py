@@ -1,0 +1,1 @@
+"""Finds PyTorch code for each Lua layer. Nothing is taken that the witness rejects."""

@@ -1,0 +1,44 @@
+"""Guesses a criterion's target, for when the user gives only its input."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from migrate.shims.values import Value, is_table, leaves, mapped
+
+
+def guesses(x: Value) -> Iterator[tuple[Value, str | None]]:
+    """Each with the code that makes a target of the same kind fit, {0} being the input."""
+    generator = torch.Generator().manual_seed(0)
+    first = next((leaf for leaf in leaves(x) if torch.is_tensor(leaf)), None)
+    if first is None:
+        return
+
+    def alike(like: Any) -> Any:
+        return torch.randn(like.shape, generator=generator, dtype=like.dtype)
+
+    def labels(like: Any, shape: Any = None, low: int = 1) -> Any:
+        shape = like.shape[:-1] if shape is None else shape
+        drawn = torch.randint(low, like.size(-1) + low, tuple(shape) or (1,), generator=generator)
+        return drawn if shape else float(drawn)
+
+    form = None if is_table(x) else "{1}.reshape_as({0}).to({0}.dtype)"
+    yield labels(first), None
+    if first.dim() > 1:
+        yield labels(first).clamp(max=2), None  # a layer inside may narrow the classes
+        yield labels(first, low=0), None
+    if first.dim() == 4:
+        yield labels(first.movedim(1, -1)), None
+    if first.dim() == 3 and first.size(0) > 2:  # with a step for the image and one for the start
+        yield labels(first, (first.size(0) - 2, first.size(1))), None
+    yield alike(first), form
+    yield alike(first).sigmoid(), form
+    if is_table(x):
+        yield mapped(alike, x), None
+        yield mapped(labels, x), None
+    elif first.dim() == 2:
+        yield [torch.randint(1, 4, first.shape[:1], generator=generator), alike(first)], None
+        yield [labels(first)], None
+    yield 1.0, None
+    yield [alike(first)], None
