@@ -147,7 +147,9 @@ html_option = click.option("--html", type=PATH, help="Also write the report as o
 @lua_option
 @click.option("--all", "full", is_flag=True, help="Show every layer and entry.")
 @reporting
-def inspect(file: Path, key: str | None, plugins: tuple[Path, ...], lua: tuple[Path, ...], full: bool) -> "Report":
+def inspect(
+    file: Path, key: str | None, plugins: tuple[Path, ...], lua: tuple[Path, ...], full: bool
+) -> "Report":
     """Show a file's format, contents and layers."""
     from migrate.inspection import inspect_file
     from migrate.plugins.loader import using_plugins
@@ -220,10 +222,10 @@ def skeleton(file: Path, out: Path, **options: Any) -> "Report":
 
     With --lua, each `forward` that can be translated is written too.
     """
-    from migrate.conversion.options import ConvertOptions
+    from migrate.inputs.options import SourceOptions
     from migrate.plugins.skeleton import write_skeleton
 
-    return write_skeleton(file, out, ConvertOptions(**options))
+    return write_skeleton(file, out, SourceOptions(**options))
 
 
 @main.command(cls=ScriptCommand)

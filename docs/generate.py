@@ -5,7 +5,11 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+import torch
+
 import migrate
+from migrate.inputs.options import SourceOptions
+from migrate.plugins.skeleton import write_skeleton
 from migrate.shims import registry
 
 DOCS = Path(__file__).parent
@@ -15,9 +19,9 @@ INTRODUCTION = """# Supported classes
 
 <!-- Written by docs/generate.py: run `make generated`. -->
 
-These {count} Lua classes load as shims and convert. For any other, write a
-[plug-in](custom-layers.md). [Differences](torch7-differences.md) lists the options that are
-refused. Where packages share a name, the fields in brackets tell them apart.
+These {count} Lua classes load as shims and convert. For any other, give
+[the author's Lua](custom-layers.md). [Differences](torch7-differences.md) lists the options
+that are refused. Where packages share a name, the fields in brackets tell them apart.
 """
 
 
@@ -38,8 +42,19 @@ def supported_classes() -> str:
     return "\n".join(lines)
 
 
+def write_translations(folder: Path) -> None:
+    """Of the Lua in docs/examples/lua."""
+    lua = DOCS / "examples" / "lua"
+    write_skeleton(lua / "model.lua", folder / "layers.py", SourceOptions(force=True))
+    with tempfile.TemporaryDirectory() as scratch:
+        example = [torch.randn(2, 1, 5, 6), torch.randn(2, 3, 5, 6)]
+        migrate.convert(lua / "smoothness.lua", scratch, example=example)
+        shutil.copyfile(Path(scratch) / "model.py", folder / "smoothness.py")
+
+
 def main() -> None:
     (DOCS / "supported-classes.md").write_text(supported_classes(), "utf-8", newline="\n")
+    write_translations(DOCS / "examples" / "lua")
     for name in EXAMPLES:
         with tempfile.TemporaryDirectory() as folder:
             migrate.convert(DOCS.parent / "fixtures" / "golden" / "models" / f"{name}.t7", folder)

@@ -7,3 +7,7 @@ class MigrateError(Exception):
 
 class MigrateWarning(UserWarning):
     """Something about the input that the user should know, though work can go on."""
+
+
+class NoBackward(MigrateError):
+    """The author's Lua has no backward pass, or none for this mode."""

@@ -69,7 +69,9 @@ def convert_file(
 ) -> Conversion:
     check_destination(folder, options.force)
     inputs = [path, *options.plugins, *options.other_inputs, *filter(None, [options.input_file])]
-    inputs += [Path(x) for x in (options.weights, options.target) if isinstance(x, str | os.PathLike)]
+    inputs += [
+        Path(x) for x in (options.weights, options.target) if isinstance(x, str | os.PathLike)
+    ]
     try:
         with using_plugins(options.plugins), hosting(None):
             progress(f"Reading {path}")

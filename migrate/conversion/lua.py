@@ -12,11 +12,11 @@ from migrate.conversion.ir.layers import CannotConvert
 from migrate.conversion.options import ConvertOptions
 from migrate.conversion.report import Verification
 from migrate.inputs.examples import ExampleInput, describe, given_input
+from migrate.inputs.for_lua import arguments_for
 from migrate.loaders.objects import TorchObject
 from migrate.lua.contents import contents
 from migrate.lua.hosting import hosting
 from migrate.lua.porting.doubling import widened
-from migrate.lua.porting.examples import arguments_for
 from migrate.lua.porting.functions import HostedFunction
 from migrate.lua.porting.porter import Porter
 from migrate.lua.porting.ports import NoPort, Port
@@ -98,6 +98,8 @@ def port_model(
             f"{error}. Run `migrate skeleton` with the same --lua, write its `forward`, and pass "
             "--plugin. That is then verified against the Lua."
         ) from None
+    if options.zero_based and any(port.text for port in porter.ports):
+        raise CannotConvert("translated Lua counts ids from 1. Convert it without --zero-based.")
     if isinstance(reference.model, Criterion):
         pair = [*arguments, _in_type(porter.target, reference.dtype)][:2]
         example = replace(example, value=pair, runs_on_meta=False)
@@ -108,7 +110,9 @@ def port_model(
 def port_function(script: Script, path: Path, options: ConvertOptions) -> Ported:
     example = given_input(options)
     if example is None:
-        raise CannotConvert("it returns a function. Give --input-shape for each argument, or --input.")
+        raise CannotConvert(
+            "it returns a function. Give --input-shape for each argument, or --input."
+        )
     if is_table(example.value) and len(example.value) == 1:
         example = replace(example, value=example.value[0])
     given = example.tensors()
@@ -125,8 +129,16 @@ def port_function(script: Script, path: Path, options: ConvertOptions) -> Ported
         if torch.is_tensor(x):
             x.data = _in_type(x, dtype)
     with hosting(porter.host):
-        return Ported(build(reference.source, str(path), warn=False), porter.ports, example, None, reference.argument_names)
+        return Ported(
+            build(reference.source, str(path), warn=False),
+            porter.ports,
+            example,
+            None,
+            reference.argument_names,
+        )
 
 
 def _in_type(value: Any, dtype: torch.dtype) -> Any:
-    return mapped(lambda x: x.to(dtype) if torch.is_tensor(x) and x.is_floating_point() else x, value)
+    return mapped(
+        lambda x: x.to(dtype) if torch.is_tensor(x) and x.is_floating_point() else x, value
+    )

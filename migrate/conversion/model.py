@@ -39,7 +39,14 @@ from migrate.conversion.passes.outline import as_block
 from migrate.conversion.passes.variations import find_variations
 from migrate.conversion.passes.zero_based import count_from_zero
 from migrate.conversion.report import Verification, Written
-from migrate.inputs.examples import ExampleInput, choose_example, given_input, nested_shapes, read_input, read_target
+from migrate.inputs.examples import (
+    ExampleInput,
+    choose_example,
+    given_input,
+    nested_shapes,
+    read_input,
+    read_target,
+)
 from migrate.inputs.meta import on_meta
 from migrate.inputs.pictures import is_picture, picture_note
 from migrate.inputs.sizes import free_sizes
@@ -112,7 +119,12 @@ class ModelConversion:
         progress("Generating code")
         title = f"{path.name} ({self.found.key})" if self.found.key else path.name
         self.generated = generate(
-            self.built, self.example, title, options, script.notes if script else [], self.lua.argument_names if self.lua else ()
+            self.built,
+            self.example,
+            title,
+            options,
+            script.notes if script else [],
+            self.lua.argument_names if self.lua else (),
         )
 
     def _build(self, repo: Repo | None) -> None:

@@ -13,6 +13,7 @@ from torch import Tensor
 from migrate.errors import MigrateError
 from migrate.inputs.inference.candidates import infer_input
 from migrate.inputs.meta import on_meta, shaped_like
+from migrate.inputs.options import SourceOptions
 from migrate.inputs.pictures import is_picture, read_picture
 from migrate.inputs.trial import EndlessTables, trial_run
 from migrate.loaders.tensor_files import load_tensors
@@ -100,7 +101,11 @@ def read_input(path: Path, built: Built | None = None, *, with_target: bool = Fa
     value = load_tensors(path)
     if isinstance(value, dict):
         if "input" in value:
-            value = [value["input"], value["target"]] if with_target and "target" in value else value["input"]
+            value = (
+                [value["input"], value["target"]]
+                if with_target and "target" in value
+                else value["input"]
+            )
         elif len(value) == 1:
             [value] = value.values()
         else:
@@ -109,13 +114,17 @@ def read_input(path: Path, built: Built | None = None, *, with_target: bool = Fa
     return _as_example(value, str(path))
 
 
-def given_input(options: Any) -> ExampleInput | None:
-    """As the user gave it. `options` are those of `convert` or `skeleton`."""
+def given_input(options: SourceOptions) -> ExampleInput | None:
+    """As the user gave it."""
     shaped = [torch.empty(shape, device="meta") for shape in options.input_shapes]
     given = options.example if options.input_file is None else read_input(options.input_file)
     if given is None and shaped:
         given = shaped if shaped[1:] else shaped[0]
-    return None if given is None else ExampleInput(_as_example(given, "the example"), None, runs_on_meta=False)
+    return (
+        None
+        if given is None
+        else ExampleInput(_as_example(given, "the example"), None, runs_on_meta=False)
+    )
 
 
 def choose_example(

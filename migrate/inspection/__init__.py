@@ -23,14 +23,20 @@ __all__ = ["inspect_file"]
 MAX_MODELS = 20
 
 
-def inspect_file(path: Path, key: str | None = None, full: bool = False, lua: Sequence[Path] = ()) -> Inspection:
+def inspect_file(
+    path: Path, key: str | None = None, full: bool = False, lua: Sequence[Path] = ()
+) -> Inspection:
     """Describe the file, or the value at `key`. Without `full`, long listings are cut short."""
     file, repo = str(path), Repo(lua) if lua else None
     if is_script(path):
         from migrate.lua.scripts import run_script
 
         script = run_script(path, lua, key)
-        loaded, repo, key = LoadedFile(script.layers(path), "Lua script", False, path.stat().st_size), script.repo, None
+        loaded, repo, key = (
+            LoadedFile(script.layers(path), "Lua script", False, path.stat().st_size),
+            script.repo,
+            None,
+        )
     else:
         loaded = load_file(path)
     value = lua_value(loaded)

@@ -8,15 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from migrate.errors import MigrateWarning
+from migrate.errors import MigrateWarning, NoBackward
 from migrate.lua.remote import Remote, as_list
-from migrate.lua.sandbox.process import LuaError
+from migrate.lua.sandbox.process import LuaError, LuaRejects
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.fields import Fields
 from migrate.shims.values import Value, is_table, leaves, mapped
 
 
-def _refilled(like: Value, items: Any) -> Value:
+def refilled(like: Value, items: Any) -> Value:
     """The same lists, with the next of `items` for each leaf."""
     return mapped(lambda _: next(items), like)
 
@@ -105,7 +105,7 @@ class Hosted(Shim):
             "device": tensors[0].device if tensors else "cpu",
         }
         outputs = _LuaPass.apply(self, call, *leaves(x), *own)  # type: ignore[no-untyped-call]
-        return _refilled(call["output"], iter(outputs))
+        return refilled(call["output"], iter(outputs))
 
     def _shapes(self, *given: Value) -> Value:
         """Ones are valid as ids too."""
@@ -142,7 +142,9 @@ class Hosted(Shim):
         with torch.random.fork_rng(devices=[]):
             torch.set_rng_state(call["random"])
             pairs = zip(leaves(self.run(again)), leaves(call["output"]), strict=True)
-        if not all(torch.allclose(*map(torch.as_tensor, pair), equal_nan=True) for pair in pairs):
+        if not all(
+            torch.allclose(torch.as_tensor(a), torch.as_tensor(b), equal_nan=True) for a, b in pairs
+        ):
             raise LuaError(
                 f"{self.origin}: it keeps a state, so only its last call can be differentiated. "
                 "Run backward before you call it again."
@@ -152,8 +154,12 @@ class Hosted(Shim):
         if self._last_call is not call["token"] and not self.is_stateful:
             self._replay(call)
         self._last_call = None  # a backward pass may use up the buffers
-        seed = None if self.remote.is_loss else _refilled(call["output"], iter(grads))
-        answer = self.remote.ask("backward", call["values"], seed)
+        seed = None if self.remote.is_loss else refilled(call["output"], iter(grads))
+        is_needed = any(getattr(x, "requires_grad", False) for x in leaves(call["input"]))
+        try:
+            answer = self.remote.ask("backward", call["values"], seed, is_needed)
+        except LuaRejects as error:
+            raise NoBackward(str(error)) from None
         found = [*self._for_inputs(call["input"], answer["input"])]
         totals = zip(call["values"], as_list(answer["parameters"]), strict=True)
         found += [None if total is False else total.to(own).view_as(own) for own, total in totals]

@@ -118,5 +118,7 @@ def using_lua(lua: StrPath | Iterable[StrPath], *, yields_to_plugins: bool = Tru
 
 def lua_notes(model: Any) -> list[str]:
     """A sentence for each class of a built model that runs as Lua."""
-    layers = (layer for layer in model.modules() if isinstance(layer, Shim) and hasattr(layer, "remote"))
+    layers = (
+        layer for layer in model.modules() if isinstance(layer, Shim) and hasattr(layer, "remote")
+    )
     return list(dict.fromkeys(f"{x.origin.typename} runs as the Lua in {x.place}." for x in layers))

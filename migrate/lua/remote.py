@@ -1,13 +1,13 @@
 """One saved object, alive in the sandbox."""
 
 import os
-from collections.abc import Iterator
+import re
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from migrate.loaders.objects import IdentityKey, TorchObject
+from migrate.loaders.objects import TorchObject
 from migrate.lua.contents import contents
 from migrate.lua.repo import Choice, Repo
 from migrate.lua.sandbox.process import LuaError
@@ -22,9 +22,14 @@ def as_list(table: Any) -> list[Any]:
     return list(table) if isinstance(table, list) else []
 
 
-def is_loss(source: TorchObject) -> bool:
+def is_loss(source: TorchObject, repo: Repo) -> bool:
+    """Authors derived criteria from nn.Module too, and named layers after criteria."""
     has_number = isinstance(source.get("output"), int | float) and "_type" not in source
-    return "Criterion" in source.typename or (has_number and "modules" not in source)
+    if has_number or "Criterion" not in source.typename:
+        return "Criterion" in source.typename or (has_number and "modules" not in source)
+    code = "".join(map(repo.code, repo.files(source)))
+    declared = re.findall(r"function [\w.]+:(?:updateOutput|forward)\s*\(([^)]*)", code)
+    return not declared or any("," in own for own in declared)
 
 
 class Remote:
@@ -42,7 +47,7 @@ class Remote:
         precise: bool = False,
     ) -> None:
         self.repo, self.source, self.manner = repo, source, manner
-        self.dtype, self.precise, self.is_loss = dtype, precise, is_loss(source)
+        self.dtype, self.precise, self.is_loss = dtype, precise, is_loss(source, repo)
         parts = list(contents(source))
         self.paths = [path for path, value in parts if isinstance(value, Tensor)]
         self.tensors = [value for _, value in parts if isinstance(value, Tensor)]
@@ -101,7 +106,7 @@ class Remote:
                 arguments[-1],
             )
             arguments = (*arguments[:-1], given)
-        state, answers, errors = torch.get_rng_state(), [], []
+        state, answers, errors = torch.get_rng_state(), list[Any](), []
         for copy in self._copies:
             _, machine, number = copy
             try:

@@ -12,8 +12,8 @@ from torch import Tensor
 from migrate.errors import MigrateError
 from migrate.loaders.objects import TorchObject
 from migrate.loaders.tensor_files import load_tensors
-from migrate.lua.index import code_of
 from migrate.lua.contents import contents
+from migrate.lua.index import code_of
 from migrate.lua.repo import Repo
 from migrate.support.files import StrPath
 
@@ -30,7 +30,9 @@ class Script:
 
     def layers(self, path: Path) -> TorchObject:
         if self.model is None:
-            raise MigrateError(f"{path}: it returns a function. `migrate convert` translates those.")
+            raise MigrateError(
+                f"{path}: it returns a function. `migrate convert` translates those."
+            )
         return self.model
 
 

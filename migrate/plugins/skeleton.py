@@ -5,31 +5,25 @@ import shlex
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.console import Console
 from torch import Tensor
 
 from migrate.errors import MigrateError
+from migrate.inputs.options import SourceOptions
 from migrate.loaders.describe import describe
-from migrate.loaders.load import load_file
 from migrate.loaders.objects import TorchObject
-from migrate.models import is_script, lua_value
+from migrate.models import is_script
 from migrate.plugins.field_roles import Role, roles
-from migrate.shims import registry
+from migrate.plugins.findings import Findings, unknown_layers
 from migrate.shims.base import Shim
-from migrate.shims.builder import build_partially
-from migrate.shims.lookup import find_model, find_modules
 from migrate.support.files import is_among, replacing
 from migrate.support.python_source import formatted, identifier
 from migrate.support.terminal import one_line
 from migrate.support.text import counted, listed, shortened
 
-if TYPE_CHECKING:
-    from migrate.conversion.options import ConvertOptions
-
-# Each is built on its own, so a file of more needs --key.
-MAX_MODELS = 100
+_PLAIN = SourceOptions()
 
 HEADER = '''"""Layers of your own, for `migrate --plugin`.
 
@@ -57,16 +51,6 @@ _WIDER = {Role.INTEGER: Role.NUMBER, Role.INTEGERS: Role.NUMBERS, Role.BUFFER: R
 _IMPORTED = {"torch", "nn", "register", "Criterion", "Fields", "Shim"}
 _RESERVED = {*dir(Shim()), *_IMPORTED, "self", "cls", "lua", "super", "forget", "l", "I", "O"}
 _BUILT_IN = {"tuple", "list", "int", "float", "str", "bool", "classmethod", "NotImplementedError"}
-
-
-@dataclass
-class Findings:
-    # The layers of each class that is left to write, and comments for its `forward`.
-    unknown: dict[str, list[TorchObject]]
-    remarks: dict[str, list[str]] = field(default_factory=dict)
-    # The translated classes with their Python names, and their code.
-    names: dict[str, str] = field(default_factory=dict)
-    code: str = ""
 
 
 @dataclass(frozen=True)
@@ -98,12 +82,16 @@ class Skeleton:
         command += ["--key", self.key] if self.key else []
         command += [word for folder in self.lua for word in ("--lua", str(folder))]
         left = [name for name in self.classes if name not in self.translated]
-        task = f"Write the `forward` of {listed(left, 20)}" if self.translated else "Write each `forward`"
+        task = (
+            f"Write the `forward` of {listed(left, 20)}"
+            if self.translated
+            else "Write each `forward`"
+        )
         task = one_line(task) if left else "All are translated. Edit them as you like"
         console.print(f"{task}, then run:\n\n    {one_line(shlex.join(command))}")
 
 
-def write_skeleton(path: Path, out: Path, options: "ConvertOptions") -> Skeleton:
+def write_skeleton(path: Path, out: Path, options: SourceOptions = _PLAIN) -> Skeleton:
     """Write a class for each unknown one in the model at the key, or in any model of the file."""
     if is_among(out, [path]):
         raise MigrateError(f"{out}: that is the model itself. Name a Python file with -o.")
@@ -114,10 +102,12 @@ def write_skeleton(path: Path, out: Path, options: "ConvertOptions") -> Skeleton
 
         found = translations(path, options)
     else:
-        found = Findings(_unknown_layers(path, options.key))
+        found = Findings(unknown_layers(path, options.key))
     taken = _IMPORTED | _BUILT_IN | set(found.names.values())
     drafts = [
-        _Draft(name, _free_name(name.rpartition(".")[2], taken), layers, found.remarks.get(name, []))
+        _Draft(
+            name, _free_name(name.rpartition(".")[2], taken), layers, found.remarks.get(name, [])
+        )
         for name, layers in found.unknown.items()
     ]
     if drafts or found.code:
@@ -125,23 +115,6 @@ def write_skeleton(path: Path, out: Path, options: "ConvertOptions") -> Skeleton
             scratch.write_bytes(formatted(_render(drafts, found.code)).encode())
     classes = found.names | {draft.typename: draft.name for draft in drafts}
     return Skeleton(path, out, options.key, classes, list(found.names), options.lua)
-
-
-def models_in(path: Path, key: str | None) -> list[TorchObject]:
-    root = lua_value(load_file(path))
-    models = find_modules(root)
-    if key is not None or not 0 < len(models) <= MAX_MODELS:
-        models = [find_model(root, key, str(path))]
-    return [model.source for model in models]
-
-
-def _unknown_layers(path: Path, key: str | None) -> dict[str, list[TorchObject]]:
-    unknown = defaultdict(list)
-    for model in models_in(path, key):
-        for source in build_partially(model, str(path)).sources.values():
-            if registry.find(source) is None:
-                unknown[source.typename].append(source)
-    return dict(sorted(unknown.items()))
 
 
 def _free_name(text: str, taken: set[str]) -> str:

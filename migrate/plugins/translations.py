@@ -7,15 +7,16 @@ from typing import Any
 
 import torch
 
+from migrate.inputs.for_lua import arguments_for
+from migrate.inputs.options import SourceOptions
 from migrate.lua.hosting import Host, hosting, lua_notes
-from migrate.lua.porting.examples import arguments_for
 from migrate.lua.porting.porter import Porter
 from migrate.lua.porting.ports import NoPort, Port
 from migrate.lua.repo import PASSES, Repo
 from migrate.lua.scripts import run_script
 from migrate.lua.syntax import clean_source, descendants, parse_tree
 from migrate.models import is_script
-from migrate.plugins.skeleton import Findings, models_in
+from migrate.plugins.findings import Findings, models_in
 from migrate.shims import registry
 from migrate.shims.builder import build_partially
 
@@ -36,7 +37,7 @@ class {name}(Shim):
 '''
 
 
-def translations(path: Path, options: Any) -> Findings:
+def translations(path: Path, options: SourceOptions) -> Findings:
     if is_script(path):
         script = run_script(path, options.lua, options.key, None, options.script_arguments)
         repo, models = script.repo, [script.layers(path)]

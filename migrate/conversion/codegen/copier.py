@@ -86,7 +86,9 @@ class Copier:
         home = (
             alias.name if isinstance(node, ast.Import) else "." * node.level + (node.module or "")
         )
-        if home.startswith(("migrate.shims.", "migrate.lua.translate.helpers")) and isinstance(node, ast.ImportFrom):
+        if home.startswith(("migrate.shims.", "migrate.lua.translate.helpers")) and isinstance(
+            node, ast.ImportFrom
+        ):
             return self._need(sys.modules[home], alias.name)
         if home.partition(".")[0] not in _ALLOWED_PACKAGES:
             raise CannotConvert(

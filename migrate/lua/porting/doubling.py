@@ -32,5 +32,3 @@ def widened(value: Value) -> Value:
     return mapped(
         lambda x: x.detach().double() if torch.is_tensor(x) and x.is_floating_point() else x, value
     )
-
-

@@ -54,4 +54,6 @@ class HostedFunction(nn.Module):
         arguments = mapped(lambda y: y.detach() if torch.is_tensor(y) else y, x)
         arguments = arguments if self.argument_names[1:] else [arguments]
         output, _ = self.reflect("seeded", torch.get_rng_state(), "call", arguments)
-        return mapped(lambda y: y if torch.is_tensor(y) else torch.tensor(y, dtype=torch.float64), output)
+        return mapped(
+            lambda y: y if torch.is_tensor(y) else torch.tensor(y, dtype=torch.float64), output
+        )

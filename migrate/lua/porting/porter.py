@@ -9,7 +9,6 @@ import torch
 from torch import nn
 
 from migrate.errors import MigrateError
-from migrate.inputs.trial import INPUT_ERRORS
 from migrate.loaders.objects import TorchObject
 from migrate.lua.hosted import Hosted
 from migrate.lua.hosting import hosting
@@ -18,13 +17,12 @@ from migrate.lua.porting.doubling import doubled, widened
 from migrate.lua.porting.ports import NoPort, Port, PortedHost
 from migrate.lua.porting.probes import Probe, probes_for
 from migrate.lua.porting.search import Calls, Search
-from migrate.lua.porting.witness import Verdict, Witness, run
+from migrate.lua.porting.witness import ERRORS, Verdict, Witness
 from migrate.lua.repo import Repo
-from migrate.lua.sandbox.process import LuaRejects
 from migrate.shims import registry
 from migrate.shims.base import Shim
 from migrate.shims.builder import UnsupportedModel, build
-from migrate.shims.values import Value, leaves, mapped
+from migrate.shims.values import Value, mapped
 
 _MOST_CALLS = 3
 
@@ -33,12 +31,17 @@ def _calls_within(model: nn.Module, arguments: list[Value]) -> dict[TorchObject,
     """What each hosted layer is called with. Some run only in training."""
     calls: dict[TorchObject, Calls] = {}
     for training in (False, True):
-        with _recording(found := {}), suppress(*INPUT_ERRORS), torch.no_grad():
+        found: dict[TorchObject, Calls] = {}
+        with _recording(found), suppress(*ERRORS), torch.no_grad():
             copy.deepcopy(model).train(training)(*_copied(arguments))
         calls = found | calls
         if all(layer.remote.source in calls for layer in _hosted(model)):
             break
     return calls
+
+
+def _form(value: Value) -> Value:
+    return mapped(lambda x: x.shape if torch.is_tensor(x) else None, value)
 
 
 def _hosted(model: nn.Module) -> list[Hosted]:
@@ -121,7 +124,7 @@ class Porter:
         if not (reference.remote.is_loss and len(calls[0]) == 1):
             self.port_layer(reference, calls)
             return
-        options, errors = self._targets(reference, x := calls[0][0]), []
+        options, errors = targets.taken_by(reference, x := calls[0][0]), []
         for target, form in options:
             others = [[x, other] for other, _ in options if other is not target]
             try:
@@ -133,22 +136,15 @@ class Porter:
         cause = "no target that it takes was found. Give one with --target"
         raise errors[0] if errors else NoPort(source, place, cause)
 
-    def _targets(self, reference: Hosted, x: Value) -> list[tuple[Value, str | None]]:
-        """The guesses that the Lua takes, and first those for which it has a gradient."""
-        found = []
-        for target, form in targets.guesses(x):
-            with suppress(LuaRejects):
-                outcome = run(copy.deepcopy(reference), Probe("", [x, target]), [])
-                if all(y.isfinite().all() for y in leaves(outcome.output)):
-                    found.append((outcome.input_grads is None, target, form))
-        return [(target, form) for _, target, form in sorted(found, key=lambda option: option[0])]
-
     def port_layer(
         self, reference: Any, calls: Calls, others: Any = (), form: str | None = None
     ) -> None:
         """The first that passes: a plug-in or a built-in shim, a known translation, a new one."""
         source, place = reference.remote.source, reference.place
-        extra = [Probe("another kind of target", call, is_optional=True) for call in others]
+        extra = [
+            Probe("another target", call, is_optional=_form(call[1]) != _form(calls[0][1]))
+            for call in others
+        ]
         witness = Witness(reference, [*probes_for(calls), *extra])
         brief = Witness(reference, list(probes_for(calls, is_brief=True)))
         for port in (port for port in self.ports if port.typename == source.typename):
@@ -166,9 +162,13 @@ class Porter:
                     f"{self.file}: the plug-in for {source.typename} does not match {place}: "
                     f"{verdict}. Correct it."
                 )
-        self.ports.append(Search(self, reference, calls, form, witness, [call[1] for call in others]).find())
+        self.ports.append(
+            Search(self, reference, calls, form, witness, [call[1] for call in others]).find()
+        )
 
-    def judge(self, source: TorchObject, shim: type[Shim], calls: Calls, witness: Witness) -> Verdict:
+    def judge(
+        self, source: TorchObject, shim: type[Shim], calls: Calls, witness: Witness
+    ) -> Verdict:
         """If it passes, the shim stays the layer's port. Lua layers inside get ports first."""
         self.host.ports[source], verdict = shim, Verdict(failure="it was not judged")
         try:
@@ -178,6 +178,8 @@ class Porter:
                 self._port_each([layer for layer in inner if layer.remote.source in found], found)
                 port = self._build(source, self.host)
             verdict = witness.judge(port)
+            if verdict.is_gradient and witness.drop_stale_gradients():
+                verdict = witness.judge(port)
             if not verdict.failure:
                 self._port_each(_hosted(port), {})
         except UnsupportedModel as error:

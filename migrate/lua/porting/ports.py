@@ -86,5 +86,3 @@ def load_class(text: str, name: str) -> tuple[type[Shim], str]:
     with registry.restored_afterwards():
         exec(compile(source, file, "exec"), vars(module))
     return getattr(module, name), file
-
-

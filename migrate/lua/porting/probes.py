@@ -58,7 +58,10 @@ def _resized(arguments: list[Value], wanted: Any, size: Any) -> list[Value]:
 def probes_for(calls: list[list[Value]], *, is_brief: bool = False) -> Iterator[Probe]:
     first = calls[0]
     for training in (False, True):
-        sequel = [Probe("a second call", _varied(first, 1), training), Probe("a third call", first, training)]
+        sequel = [
+            Probe("a second call", _varied(first, 1), training),
+            Probe("a third call", first, training),
+        ]
         yield Probe("the example", first, training, sequel=tuple(sequel[: 1 if is_brief else 2]))
         yield from (Probe("the example", call, training) for call in calls[1:])
         if is_brief:
@@ -81,7 +84,7 @@ def probes_for(calls: list[list[Value]], *, is_brief: bool = False) -> Iterator[
     for seed, (wanted, size) in enumerate(changes, 5):
         # A size of 1 may have been squeezed away, which the code may refuse but not misread.
         yield Probe(
-            "other sizes",
+            "a batch of one" if seed == 5 and tensors and len(tensors[0]) > 1 else "other sizes",
             _varied(_resized(first, wanted, size), seed),
             seed % 2 == 0,
             is_optional=seed == 5,
@@ -90,13 +93,7 @@ def probes_for(calls: list[list[Value]], *, is_brief: bool = False) -> Iterator[
         yield Probe(
             "a longer list", _varied([[*first[0], first[0][-1]], *first[1:]], 20), is_optional=True
         )
-    for title, change in (
-        ("one axis less", lambda x: x[0] if x.dim() > 1 else x),
-        ("one axis more", lambda x: torch.stack([x, x])),
-    ):
-        given = mapped(
-            lambda x, change=change: change(x) if torch.is_tensor(x) and x.numel() else x, first
-        )
-        yield Probe(title, _varied(given, 21), is_optional=True)
-
-
+    fewer = mapped(lambda x: x[0] if torch.is_tensor(x) and x.dim() > 1 and x.numel() else x, first)
+    more = mapped(lambda x: torch.stack([x, x]) if torch.is_tensor(x) and x.numel() else x, first)
+    yield Probe("one axis less", _varied(fewer, 21), is_optional=True)
+    yield Probe("one axis more", _varied(more, 21), is_optional=True)

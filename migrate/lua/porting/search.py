@@ -34,7 +34,13 @@ _MOST_PLANS = 24
 
 class Search:
     def __init__(
-        self, porter: "Porter", reference: Any, calls: Calls, form: str | None, witness: Witness, targets: list[Value]
+        self,
+        porter: "Porter",
+        reference: Any,
+        calls: Calls,
+        form: str | None,
+        witness: Witness,
+        targets: list[Value],
     ) -> None:
         """`targets` are further guesses that the Lua takes."""
         self.porter, self.reference, self.calls, self.witness = porter, reference, calls, witness
@@ -50,7 +56,14 @@ class Search:
         arguments = calls[0][0] if len(names) > len(calls[0]) else calls[0]
         parameters = {p.data_ptr() for p in reference.parameters()}
         self.task = Task(
-            self.source, reflection, arguments, names, parameters, remote.is_loss, remote.manner, form
+            self.source,
+            reflection,
+            arguments,
+            names,
+            parameters,
+            remote.is_loss,
+            remote.manner,
+            form,
         )
         self.task.other_targets = targets
 
@@ -110,7 +123,6 @@ class Search:
             try:
                 written = self._write(plan)
             except Untranslatable as error:
-                if __import__("os").environ.get("V"): print(plan, error.place, error)
                 complaints.append((rank + 1, error.place or self.reference.place, str(error)))
                 pending.append(replace(plan, unrolls=True, dynamic=set()))
                 pending += [replace(plan, splits_modes=True)] * ("different" in str(error))
@@ -123,22 +135,30 @@ class Search:
             if caches and not has_tried_blank:
                 # What looks like a state is mostly a cache, which needs no place in the port.
                 has_tried_blank, _ = True, tried.pop()
-                blanks = [replace(plan, blank=dict.fromkeys(caches, how)) for how in ("nil", "empty", "stale")]
+                blanks = [
+                    replace(plan, blank=dict.fromkeys(caches, how))
+                    for how in ("nil", "empty", "stale")
+                ]
                 pending[:0] = [*blanks, plan]
                 continue
             if written.text not in texts:
-                if __import__("os").environ.get("V"): print(plan, written.text, sep="\n")
                 shim, file = load_class(written.text, written.name)
                 with lines_run(file) as reached:
                     verdict = self.porter.judge(self.source, shim, self.calls, self.witness)
                 if not verdict.failure:
                     about = self.source.typename, self.reference.place, shim, "translated", verdict
                     missed = unreached(file, reached)
-                    return Port(*about, self._gradient(plan), written.text, missed, written.settings, bool(caches))
+                    return Port(
+                        *about,
+                        self._gradient(plan),
+                        written.text,
+                        missed,
+                        written.settings,
+                        bool(caches),
+                    )
                 texts[written.text] = verdict
             verdict = texts[written.text]
             cause = f"the translation was rejected, since {verdict}"
-            if __import__("os").environ.get("V"): print(cause)
             complaints.append((rank, self.reference.place, cause))
             pending[:0] = self._next_plans(plan, verdict)
         _, place, cause = max(complaints, key=lambda complaint: complaint[0])
@@ -156,12 +176,22 @@ class Search:
             writer = Writer(self.task, evaluate(self.task, plan), name, f"Translated from {place}.")
             return writer.write(self.reference.sharing == "overwrites")
 
-        written = write(plan)
-        if ".training" in written.text and not plan.splits_modes:
+        def for_both_modes() -> Written | None:
+            """Many classes branch on the mode only to pick their buffers."""
+            plans = (replace(plan, mode=m, dynamic=set(), literals=set()) for m in (False, True))
             with suppress(Untranslatable):
-                alone = [write(replace(plan, mode=mode, dynamic=set(), literals=set())) for mode in (False, True)]
-                return alone[0] if alone[0].body == alone[1].body else written
-        return written
+                evaluation, training = map(write, plans)
+                return evaluation if evaluation.body == training.body else None
+            return None
+
+        try:
+            written = write(plan)
+        except Untranslatable:
+            if plan.splits_modes or not (found := for_both_modes()):
+                raise
+            return found
+        is_branched = ".training" in written.text and not plan.splits_modes
+        return (for_both_modes() if is_branched else None) or written
 
     def _next_plans(self, plan: Plan, verdict: Verdict) -> list[Plan]:
         plans = []
@@ -169,6 +199,8 @@ class Search:
             plans.append(replace(plan, checks_ranks=True))
         if verdict.probe and "list" in verdict.probe.title:
             plans.append(replace(plan, checks_lengths=True))
+        if verdict.probe and "batch" in verdict.probe.title:
+            plans.append(replace(plan, checks_batch=True))
         if "inplace operation" in str(verdict.failure) or "in-place" in str(verdict.failure):
             plans.append(replace(plan, is_careful=True))
         if verdict.is_gradient and not plan.is_function:

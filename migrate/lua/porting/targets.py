@@ -1,14 +1,42 @@
 """Guesses a criterion's target, for when the user gives only its input."""
 
+import copy
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
+from torch import nn
 
+from migrate.lua.porting.probes import Probe
+from migrate.lua.porting.witness import Outcome, run
+from migrate.lua.sandbox.process import LuaRejects
 from migrate.shims.values import Value, is_table, leaves, mapped
 
 
-def guesses(x: Value) -> Iterator[tuple[Value, str | None]]:
+def taken_by(criterion: nn.Module, x: Value) -> list[tuple[Value, str | None]]:
+    """The guesses that the Lua takes, and first those for which it has a gradient."""
+
+    def outcome(target: Value) -> Outcome | None:
+        with suppress(LuaRejects):
+            found = run(copy.deepcopy(criterion), Probe("", [x, target]), [])
+            return found if all(y.isfinite().all() for y in leaves(found.output)) else None
+        return None
+
+    taken = []
+    for target, form in _guesses(x):
+        is_signs = not is_table(target) and set(torch.as_tensor(target).unique().tolist()) in (
+            {-1},
+            {-1, 1},
+        )
+        # Lua takes -1 for the last place too, but no label is meant so.
+        is_index = is_signs and outcome(abs(target) * 2) and not outcome(abs(target) * 1000)
+        if not is_index and (found := outcome(target)):
+            taken.append((found.input_grads is None, target, form))
+    return [(target, form) for _, target, form in sorted(taken, key=lambda option: option[0])]
+
+
+def _guesses(x: Value) -> Iterator[tuple[Value, str | None]]:
     """Each with the code that makes a target of the same kind fit, {0} being the input."""
     generator = torch.Generator().manual_seed(0)
     first = next((leaf for leaf in leaves(x) if torch.is_tensor(leaf)), None)
@@ -32,6 +60,10 @@ def guesses(x: Value) -> Iterator[tuple[Value, str | None]]:
         yield labels(first.movedim(1, -1)), None
     if first.dim() == 3 and first.size(0) > 2:  # with a step for the image and one for the start
         yield labels(first, (first.size(0) - 2, first.size(1))), None
+    if first.dim() > 1:
+        signs = labels(first).fill_(1)
+        signs.view(-1)[1::2] = -1
+        yield signs.double(), None
     yield alike(first), form
     yield alike(first).sigmoid(), form
     if is_table(x):
@@ -41,4 +73,5 @@ def guesses(x: Value) -> Iterator[tuple[Value, str | None]]:
         yield [torch.randint(1, 4, first.shape[:1], generator=generator), alike(first)], None
         yield [labels(first)], None
     yield 1.0, None
+    yield -1.0, None
     yield [alike(first)], None

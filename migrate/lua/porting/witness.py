@@ -3,19 +3,20 @@
 import copy
 import math
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from migrate.errors import NoBackward
+from migrate.lua.hosted import refilled
 from migrate.lua.porting.probes import Probe, is_float
 from migrate.lua.sandbox.process import LuaError, LuaRejects
 from migrate.numerics.tolerances import LUA_GRADIENT, LUA_OUTPUT
-from migrate.shims.values import Value, is_table, leaves, mapped
+from migrate.shims.values import Value, leaves, mapped
 
-_ERRORS = (
+ERRORS = (
     ArithmeticError,
     AttributeError,
     LookupError,
@@ -51,7 +52,9 @@ class Verdict:
 
     def __str__(self) -> str:
         mode = "training" if self.probe and self.probe.training else "evaluation"
-        return f"{self.failure} on {self.probe.title} in {mode}" if self.probe else str(self.failure)
+        return (
+            f"{self.failure} on {self.probe.title} in {mode}" if self.probe else str(self.failure)
+        )
 
 
 def run(
@@ -74,7 +77,7 @@ def run(
         try:
             if torch.is_tensor(total) and total.requires_grad:
                 total.backward()
-        except LuaRejects:
+        except NoBackward:
             return outcome
     outcome.input_grads = [getattr(leaf, "grad", None) for leaf in leaves(x)]
     outcome.parameter_grads = [None if p.grad is None else p.grad.clone() for p in parameters]
@@ -132,8 +135,12 @@ class Witness:
                     if alone is None or (outcome := self._outcome(fresh, again)) is None:
                         break
                     # Where a pass writes nothing, its buffer still holds the last result.
-                    for y, unwritten in zip(leaves(outcome.output), leaves(alone.output), strict=False):
-                        y.masked_fill_(unwritten.isnan(), math.nan) if y.shape == unwritten.shape else None
+                    for y, unwritten in zip(
+                        leaves(outcome.output), leaves(alone.output), strict=False
+                    ):
+                        y.masked_fill_(
+                            unwritten.isnan(), math.nan
+                        ) if y.shape == unwritten.shape else None
                     self._expected.append((again, outcome, False))
         return self._expected
 
@@ -158,7 +165,7 @@ class Witness:
                 new = run(
                     layer, probe, list(layer.parameters()), backward=old.input_grads is not None
                 )
-            except _ERRORS as error:
+            except ERRORS as error:
                 if probe.is_optional:
                     continue
                 return Verdict(failure=_failing(error), probe=probe)
@@ -179,9 +186,11 @@ class Witness:
             probe = self.expected()[0][0]
             try:
                 grads = run(copy.deepcopy(port), probe, []).input_grads or []
-            except _ERRORS as error:
+            except ERRORS as error:
                 return Verdict(failure=_failing(error), probe=probe)
-            verdict.has_true_slope = any(map(torch.is_tensor, grads)) and self._has_slope(probe, grads)
+            verdict.has_true_slope = any(map(torch.is_tensor, grads)) and self._has_slope(
+                probe, grads
+            )
         return verdict
 
     def _compare_gradients(
@@ -221,6 +230,31 @@ class Witness:
         if size and differs(*(torch.cat([x, x.new_zeros(size - len(x))]) for x in (a, b))):
             verdict.parameters |= left.keys()
 
+    def drop_stale_gradients(self) -> bool:
+        """Some backward passes work only after a pass in training, whose buffers they read."""
+        probe, alone, _ = self.expected()[0]
+        layer = copy.deepcopy(self._reference)
+        if not probe.sequel:
+            return False
+        earlier = replace(probe.sequel[0], training=True)
+        after = self._outcome(layer, earlier) and self._outcome(layer, probe)
+        if probe.training or not (after and after.input_grads and alone.input_grads):
+            return False
+
+        def differ(a: Any, b: Any) -> bool:
+            pairs = zip(leaves(a), leaves(b), strict=True)
+            return any(
+                x is not None and y is not None and _gap(x, y, 1e-3) > LUA_GRADIENT
+                for x, y in pairs
+            )
+
+        grads = ([side.input_grads, side.parameter_grads] for side in (alone, after))
+        if differ(alone.output, after.output) or not differ(*grads):
+            return False
+        for probe, outcome, _ in self.expected():
+            outcome.input_grads = outcome.input_grads if probe.training else None
+        return True
+
     def is_true_gradient(self, probe: Probe) -> bool:
         """Whether the Lua's backward pass is the derivative of its forward pass."""
         layer = copy.deepcopy(self._reference)
@@ -250,7 +284,7 @@ class Witness:
                 ]
             )
             x, layer = (
-                mapped(lambda _, moved=moved: next(moved), probe.arguments[0]),
+                refilled(probe.arguments[0], moved),
                 copy.deepcopy(self._reference),
             )
             for parameter in layer.parameters():

@@ -73,14 +73,14 @@ streams = [Stream()]
 def _draw(name: str, shape: Sequence[int], dtype: torch.dtype, *settings: Any) -> Tensor:
     stream, dtype = streams[0], dtype if dtype.is_floating_point else torch.float64
     if name == "normal":
-        mean, deviation = (*settings, *(0, 1)[len(settings) :])
+        mean, deviation = [*settings, *[0, 1][len(settings) :]][:2]
         return torch.as_tensor(stream.normal(shape, dtype) * deviation + mean)
     if name == "random":
         low, high = {0: (0, 2**32 - 1), 1: (1, *settings), 2: settings}[len(settings)]
         return stream.below(shape, int(high) - int(low) + 1) + int(low)
     u = stream.uniform(shape, dtype)
     if name == "uniform":
-        low, high = (*settings, *(0, 1)[len(settings) :])
+        low, high = [*settings, *[0, 1][len(settings) :]][:2]
         return torch.as_tensor(u * (high - low) + low)
     if name == "bernoulli":
         p = settings[0] if settings else 0.5

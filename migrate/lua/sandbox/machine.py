@@ -62,14 +62,15 @@ class Machine:
         self._marshal = Marshal(self._lua, self._boot, self._types)
         self._checked(self._boot.start())
 
-    def request(self, action: str, *arguments: Any) -> Any:
-        chance.streams[0] = self._stream
+    def request(self, action: str, *arguments: Any, is_seeded: bool = False) -> Any:
+        # A function's draws are those of its translation, as a layer's are.
+        chance.streams[0] = chance.Stream() if is_seeded else self._stream
         if action == "allow":
             self._readable.update(Path(path).resolve() for path in arguments)
             return None
         if action == "seeded":  # the parent's generator goes in, and comes back advanced
             torch.set_rng_state(arguments[0])
-            return [self.request(*arguments[1:]), torch.get_rng_state()]
+            return [self.request(*arguments[1:], is_seeded=True), torch.get_rng_state()]
         try:
             found = self._boot.request(
                 action, self._marshal.to_lua(list(arguments)), len(arguments)
@@ -130,7 +131,7 @@ class Machine:
 
     def _path(self, name: str) -> Path:
         if (found := self._find(name)) is None:
-            raise Refused(f"cannot open {from_lua_text(name)}: it is not below the --lua folders")
+            raise Refused(f"cannot open {from_lua_text(name)!s}: it is not below the --lua folders")
         return Path(str(from_lua_text(found)))
 
     def _read(self, name: str) -> str:

@@ -15,8 +15,30 @@ Unary = Callable[[Tensor], Tensor]
 
 _UNARY: dict[str, Unary] = {
     name: getattr(torch, name)
-    for name in "abs acos asin atan ceil cos cosh exp floor frac lgamma log log1p neg rsqrt "
-    "sigmoid sin sinh sqrt tan tanh trunc".split()
+    for name in [
+        "abs",
+        "acos",
+        "asin",
+        "atan",
+        "ceil",
+        "cos",
+        "cosh",
+        "exp",
+        "floor",
+        "frac",
+        "lgamma",
+        "log",
+        "log1p",
+        "neg",
+        "rsqrt",
+        "sigmoid",
+        "sin",
+        "sinh",
+        "sqrt",
+        "tan",
+        "tanh",
+        "trunc",
+    ]
 }
 _UNARY["cinv"] = torch.reciprocal
 _UNARY["sign"] = lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype)

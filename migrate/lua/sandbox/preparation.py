@@ -25,7 +25,7 @@ def prepared(data: bytes, manner: str, wanted: str | None) -> bytes:
     root = parse_tree(source)
     if root.has_error:
         return source  # Lua says what is wrong
-    edits = _luajit(root) if re.search(rb"#|\dU?LL", source) else []
+    edits = [edit for node in descendants(root) for edit in (*_luajit(node), *_no_tail_call(node))]
     for node in top_level(root) if manner != "whole" else ():
         edits += _watched(node) if manner == "watched" else _guarded(node, manner, wanted)
     parts, done = [], 0
@@ -39,16 +39,22 @@ def _around(node: Node, before: bytes, after: bytes) -> list[Insertion]:
     return [(node.start_byte, node.start_byte, before), (node.end_byte, node.end_byte, after)]
 
 
-def _luajit(root: Node) -> list[Insertion]:
+def _luajit(node: Node) -> list[Insertion]:
     """Torch7's LuaJIT asked a table for its length, and had 64-bit literals."""
-    edits: list[Insertion] = []
-    for node in descendants(root):
-        if node.type == "unary_expression" and node.children[0].type == "#":
-            sign = node.children[0]
-            edits += [(sign.start_byte, sign.end_byte, b" __length("), _around(node, b"", b")")[1]]
-        elif node.type == "number" and (text := node.text or b"").upper().endswith(b"LL"):
-            edits.append((node.start_byte, node.end_byte, text.rstrip(b"uUlL")))
-    return edits
+    if node.type == "unary_expression" and (sign := node.children[0]).type == "#":
+        return [(sign.start_byte, sign.end_byte, b" __length("), _around(node, b"", b")")[1]]
+    if node.type == "number" and (text := node.text or b"").upper().endswith(b"LL"):
+        return [(node.start_byte, node.end_byte, text.rstrip(b"uUlL"))]
+    return []
+
+
+def _no_tail_call(node: Node) -> list[Insertion]:
+    """`return f(x)` would drop the caller's frame, and with it the line that an error names."""
+    is_returned = (
+        node.type == "expression_list" and node.parent and node.parent.type == "return_statement"
+    )
+    is_call = is_returned and [child.type for child in node.named_children] == ["function_call"]
+    return _around(node, b" __same(", b")") if is_call else []
 
 
 def _declared(node: Node) -> tuple[list[bytes], Node | None]:

@@ -79,9 +79,9 @@ def _stored(types: Types, buffer: Any, value: Value, given: list[LuaTensor]) -> 
     if value.untyped_storage().data_ptr() in memory:
         return next((x for x in given if x.value is value), None) or types.adopt(value, kind)
     is_own = isinstance(buffer, LuaTensor) and buffer not in given
-    if is_own and buffer.value.dtype == value.dtype and buffer.value.is_contiguous():
-        if not buffer.sizes or buffer.value.untyped_storage().data_ptr() not in memory:
-            return buffer.assign(value)
+    fits = is_own and buffer.value.dtype == value.dtype and buffer.value.is_contiguous()
+    if fits and not (buffer.sizes and buffer.value.untyped_storage().data_ptr() in memory):
+        return buffer.assign(value)
     return types.adopt(value.detach().clone(memory_format=torch.contiguous_format), kind)
 
 

@@ -42,7 +42,11 @@ def _new_tensor(types: Types, kind: str, *arguments: Any) -> LuaTensor:
     first = arguments[0] if arguments else None
     if isinstance(first, list):
         x.value = torch.tensor(first, dtype=torch.float64).to(x.value.dtype)
-    elif isinstance(first, LuaStorage) and first.kind == "Long" and not _is_number(arguments[1:]):
+    elif (
+        isinstance(first, LuaStorage)
+        and first.kind == "Long" != kind
+        and not _is_number(arguments[1:])
+    ):
         x.resize(first.value.tolist())
         if arguments[1:]:
             sizes, strides = (part.value.tolist() for part in arguments)
@@ -103,7 +107,7 @@ form("dim nDimension", "T", "raw")(lambda _, x: len(x.sizes))
 form("numel nElement", "T", "raw")(lambda _, x: x.value.numel())
 form("size", "T", "raw")(lambda _, x: _longs(x.sizes))
 form("size", "T n", "raw")(lambda _, x, d: x.value.size(axis(x.value, d)))
-form("size", "S", "raw")(lambda _, x: x.value.numel())
+form("size", "S n?", "raw")(lambda _, x, *ignored: x.value.numel())
 form("stride", "T", "raw")(lambda _, x: _longs(x.value.stride()[: len(x.sizes)]))
 form("stride", "T n", "raw")(lambda _, x, d: x.value.stride(axis(x.value, d)))
 form("storageOffset", "T", "raw")(lambda _, x: x.value.storage_offset() + 1)
@@ -116,7 +120,7 @@ form("resize", "T (n+|S)", "raw")(lambda _, x, *sizes: x.resize(_numbers(sizes))
 form("resizeAs", "T T", "raw")(lambda _, x, y: x.resize(y.sizes))
 form("pointer", "T", "raw")(lambda _, x: id(x))
 form("pointer", "S", "raw")(lambda _, x: x.value.untyped_storage()._cdata)
-form("totable", "T|S", "raw")(lambda _, x: x.value.tolist())
+form("totable", "(T|S) t?", "raw")(lambda _, x, *ignored: x.value.tolist())
 form("values", "T", "raw")(lambda _, x: x.value.flatten().tolist())
 form("clone", "T", results=0)(lambda x: x.clone(memory_format=torch.contiguous_format))
 

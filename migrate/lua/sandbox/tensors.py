@@ -52,7 +52,7 @@ class LuaTensor:
             if needed > had:
                 storage.resize_(needed * x.element_size())
                 spoil(whole_storage(x)[had:])
-            self.value = x.new_empty(0).set_(storage, start, shape)
+            self.value = x.new_empty(0).set_(storage, start, shape)  # type: ignore[call-overload]
         return self
 
     def assign(self, result: Tensor) -> "LuaTensor":
@@ -220,9 +220,13 @@ class Types:
             change = entry.compute(torch.zeros_like(x), *values[1:])
             whole_storage(x).index_add_(0, positions(x), change.flatten())
             return (into[0],)
-        if into and entry.style == "in place" and overlaps_itself(into[0].value):
-            if into[0] is given[0]:
-                raise Refused("it changes an expanded view in place, which only adding may do")
+        if (
+            into
+            and entry.style == "in place"
+            and into[0] is given[0]
+            and overlaps_itself(into[0].value)
+        ):
+            raise Refused("it changes an expanded view in place, which only adding may do")
         found = entry.compute(*values)
         results: list[Any] = list(found) if isinstance(found, tuple) else [found]
         for place, result in enumerate(results):

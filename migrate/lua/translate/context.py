@@ -30,6 +30,8 @@ class Plan:
     blank: dict[Steps, str] = field(default_factory=dict)
     unrolls: bool = False
     keeps_loops: bool = False
+    # Whether the Lua reads the sizes of a guessed target, which may then not be reshaped.
+    measures_target: bool = False
     # Set if training and evaluation turn out to be the same code.
     mode: bool | None = None
     # Settings that decide the code's shape, and so are written as numbers wherever they occur.
@@ -39,6 +41,8 @@ class Plan:
     is_function: bool = False
     checks_ranks: bool = False
     checks_lengths: bool = False
+    # Set if Lua squeezes a batch of one away, which the code does not follow.
+    checks_batch: bool = False
     # Whether training and evaluation are each evaluated whole, since they give unlike things.
     splits_modes: bool = False
     # The same for a target that is a tensor, a list or a number.
@@ -59,7 +63,14 @@ class Context:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.block: list[Any] = []
-        self.examples: dict[str, Any] = {"torch": torch, "F": F, "nn": torch.nn, "math": math, "Path": Path, **HELPERS}
+        self.examples: dict[str, Any] = {
+            "torch": torch,
+            "F": F,
+            "nn": torch.nn,
+            "math": math,
+            "Path": Path,
+            **HELPERS,
+        }
         # What must come before all other code, and the variables of the inputs.
         self.opening: list[Any] = []
         self.given: set[str] = set()
@@ -83,6 +94,7 @@ class Context:
         self.asked_rank = False
         # What the Lua has asked the type of.
         self.asked_types: list[Any] = []
+        self.asked_sizes: list[Any] = []
         # A float tensor whose device and type new ones take, or None.
         self.like: Expression = None
         self.device: Expression = None

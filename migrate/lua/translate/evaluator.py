@@ -171,9 +171,10 @@ class Evaluator:
                 raise
             except (AttributeError, LookupError, TypeError, ValueError) as error:
                 # Lua takes far more kinds of arguments than the rules foresee.
-                refusal = Untranslatable(f"these values are not translated ({type(error).__name__})")
+                refusal = Untranslatable(
+                    f"these values are not translated ({type(error).__name__})"
+                )
                 refusal.place = f"{self.file}:{node.start_point.row + 1}"
-                if __import__("os").environ.get("TB"): raise
                 raise refusal from error
 
     def _statement(self, node: Any, scope: Scope, rest: Rest) -> None:
@@ -226,7 +227,9 @@ class Evaluator:
         is_trailing = node.prev_sibling and node.prev_sibling.end_point.row == node.start_point.row
         if re.search("[a-zA-Z]{2}", text) and "\n" not in text and not _OLD_CODE.search(text):
             self.cx.block.append(comment := ast.Pass())
-            vars(comment).update(comment=text, is_trailing=bool(is_trailing), row=node.start_point.row)
+            vars(comment).update(
+                comment=text, is_trailing=bool(is_trailing), row=node.start_point.row
+            )
 
     def _truth(self, value: Any) -> Any:
         value = self.usable(value)
@@ -306,7 +309,9 @@ class Evaluator:
         count = int((float(numbers.example(last)) - float(numbers.example(first))) // step) + 1
         is_fixed = numbers.is_fixed(first) and numbers.is_fixed(last)
         is_listing = isinstance(last, Number) and any(
-            isinstance(c, tables.Length) and (cx.plan.keeps_loops or c.code.partition("[")[0] in cx.given) for c in last.fixed_by or ()
+            isinstance(c, tables.Length)
+            and (cx.plan.keeps_loops or c.code.partition("[")[0] in cx.given)
+            for c in last.fixed_by or ()
         )
         is_whole = type(step) is int and float(numbers.example(first)).is_integer()
         is_short = count <= (0 if is_listing else _SHORT)
@@ -414,6 +419,7 @@ class Evaluator:
 
     def _checked(self, node: Any, scope: Scope) -> list[Any]:
         """An assertion only rejects inputs, so it leaves no code."""
+        sizes, types = list(self.cx.asked_sizes), list(self.cx.asked_types)
         asked, written, mark = self.cx.asked_rank, len(self.cx.block), len(self.cx.journal)
         try:
             value = self._value(node, scope)
@@ -421,7 +427,7 @@ class Evaluator:
             self.cx.undo(mark)
             del self.cx.block[written:]
             value = True
-        self.cx.asked_rank = asked
+        self.cx.asked_rank, self.cx.asked_sizes, self.cx.asked_types = asked, sizes, types
         return (
             library.fail(self.cx, "an assertion fails")
             if value is None or value is False
@@ -540,6 +546,7 @@ class Evaluator:
                 for x in (a, b)
             )
         if sign in ("==", "~=") and not (isinstance(a, Number) or isinstance(b, Number)):
+            cx.asked_types += [x for x, other in ((a, b), (b, a)) if other is not None]
             is_equal = (a == b) and isinstance(a, bool) == isinstance(b, bool)
             return is_equal == (sign == "==")
         if sign in ("==", "~=", "<", "<=", ">", ">="):

@@ -27,7 +27,9 @@ class Pass:
 
     def total(self, result: Any, grad: Any) -> Any:
         if isinstance(result, (list, tuple)):
-            return sum(self.total(y, g) for y, g in zip(result, grad) if g is not None)
+            return sum(
+                self.total(y, g) for y, g in zip(result, grad, strict=False) if g is not None
+            )
         return result if grad is None else (result * grad.reshape_as(result)).sum()
 
     def input_gradient(self, grad: Any) -> Any:
@@ -46,8 +48,11 @@ class Pass:
         with torch.enable_grad():
             total = self.total(self.result, grad) * scale
         if parameters and total.requires_grad:
-            grads = torch.autograd.grad(total, parameters, retain_graph=True, materialize_grads=True)
-            totals.update({p: totals.get(p, 0) + g for p, g in zip(parameters, grads)})
+            grads = torch.autograd.grad(
+                total, parameters, retain_graph=True, materialize_grads=True
+            )
+            for parameter, found in zip(parameters, grads, strict=True):
+                totals[parameter] = totals.get(parameter, 0) + found
 
 
 HELPERS: dict[str, Any] = {"round_away": round_away, "Pass": Pass}

@@ -1,8 +1,7 @@
-"""The saved object as the evaluator's heap, and the way to the functions that the sandbox loaded."""
+"""The saved object as the evaluator's heap, and the functions that the sandbox loaded."""
 
 import ast
 import functools
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +20,7 @@ from migrate.lua.translate import layers, memory, numbers, tables
 from migrate.lua.translate.code import Expression, Untranslatable, assign, code, snake_case
 from migrate.lua.translate.context import Context
 from migrate.lua.translate.values import (
+    Again,
     Builtin,
     Cell,
     Closure,
@@ -36,7 +36,6 @@ from migrate.lua.translate.values import (
     table_of,
 )
 from migrate.shims.lookup import is_module
-from migrate.support.python_source import identifier
 
 _BUFFERS = ("output", "gradInput")
 # A constant of the file with no more elements than this is written out.
@@ -92,7 +91,9 @@ def _functions(file: str, modified: float) -> dict[tuple[int, int], list[Any]]:
 def function_trees(described: dict[str, Any]) -> list[Any]:
     """The functions on the lines of one that the sandbox described."""
     file = Path(described["file"])
-    return _functions(str(file), file.stat().st_mtime).get((described["line"], described["last"]), [])
+    return _functions(str(file), file.stat().st_mtime).get(
+        (described["line"], described["last"]), []
+    )
 
 
 class Instance:
@@ -237,7 +238,9 @@ class Instance:
                 )
                 content = self.attributes[name].first = Content(shape, dtype, node)
             elif x.numel() <= _MOST_LITERAL:
-                made = assign(self.cx.variable(self._hint), self.cx.make("tensor", [x.tolist()], dtype))
+                made = assign(
+                    self.cx.variable(self._hint), self.cx.make("tensor", [x.tolist()], dtype)
+                )
                 self.cx.run(made)
                 self.cx.at_start(made)
                 content = Content(tuple(x.shape), dtype, made.targets[0])
@@ -250,6 +253,10 @@ class Instance:
     def member(self, table: Table, key: Any) -> Any:
         self.fill(table)
         value = table.get(key)
+        is_inner = table is not self.own and table.path not in (None, *self.cx.plan.opened)
+        if key in ("gradWeight", "gradBias") and is_inner and self.cx.backward is not None:
+            self.cx.plan.opened.add(table.path or ())  # the author changes its gradient
+            raise Again
         if (
             table.path is not None
             and isinstance(value, bool | str)
@@ -306,7 +313,9 @@ class Instance:
         if self.source.typename != "function":
             return None
         fields = self.source.fields
-        key = next((k for k, x in fields.items() if x is value), kind + str(len(fields)) * (kind in fields))
+        key = next(
+            (k for k, x in fields.items() if x is value), kind + str(len(fields)) * (kind in fields)
+        )
         fields[key] = value
         return (key,)
 
@@ -327,7 +336,7 @@ class Instance:
         return bool(self._reflection.index.find("class", typename))
 
     def intercept(self, table: Table, method: str) -> Builtin | None:
-        """The passes of an inner layer of the author's are calls too: it is translated by itself."""
+        """An inner layer of the author's is called too, and is translated by itself."""
         is_pass = method in (
             "forward",
             "updateOutput",
@@ -379,12 +388,12 @@ class Instance:
                 "gradWeight",
                 "gradBias",
             }:
-                value = table.get(key)
+                value: Any = table.get(key)
                 if value is not table.first.get(key):
                     return True
-                is_weight = key in ("weight", "bias") and isinstance(value, Ref)
                 if (
-                    is_weight
+                    key in ("weight", "bias")
+                    and isinstance(value, Ref)
                     and not isinstance(memory.read(self.cx, value).node, ast.Attribute)
                     and memory.shape_of(value)
                 ):

@@ -35,12 +35,9 @@ def _formula(cx: Context, kind: str, layer: Table, x: Any) -> Formula | None:
         return "F.conv2d({0}, {1}, {2}, {3}, {4})", window
     if kind == "Threshold":
         return "F.threshold({0}, {3}, {4})", [field("threshold"), field("val")]
-    if kind == "LookupTable" and not (
-        field("maxNorm")
-        or field("shouldScaleGradByFreq")
-        or numbers.fixed(cx, field("paddingValue", 0))
-    ):
-        return "F.embedding({0}.long() - 1, {1})", []
+    if kind == "LookupTable" and not (field("maxNorm") or field("shouldScaleGradByFreq")):
+        padding = numbers.fixed(cx, field("paddingValue", 0))
+        return "F.embedding({0}.long() - 1, {1}" + (", {3})" if padding else ")"), [padding - 1]
     if kind in ("SoftMax", "LogSoftMax"):
         cx.asked_rank = True
         return f"{{0}}.{'softmax' if kind == 'SoftMax' else 'log_softmax'}({{3}})", [1 - rank % 2]
@@ -64,7 +61,7 @@ def _holes(cx: Context, kind: str, layer: Table, x: Ref, target: Any) -> list[Ex
             memory.realised(cx, memory.converted(cx, fitted, memory.FLOAT)),
             None,
         ]
-    weights = [layer.get(key) for key in ("weight", "bias")]
+    weights: list[Any] = [layer.get(key) for key in ("weight", "bias")]
     if "Convolution" in kind and len(memory.shape_of(weights[0])) == 2:
         window = (tables.get(cx, layer, key) for key in ("kH", "kW"))
         rows = memory.shape_of(weights[0])[0]
@@ -141,9 +138,8 @@ def _leave(cx: Context, layer: Table, field: str, value: Any) -> Any:
 def forward(cx: Context, typename: str, layer: Table, x: Any, target: Any = None) -> Any:
     kind, instance = typename.partition(".")[2], cx.instance
     is_loss, is_stock = "Criterion" in kind or kind == "L1Cost", not instance.is_custom(typename)
-    is_changed = (
-        (layer is not instance.own and instance.is_changed(layer))
-        or (instance.is_opened(layer) and (kind in _OPENED or layer is not instance.own))
+    is_changed = (layer is not instance.own and instance.is_changed(layer)) or (
+        instance.is_opened(layer) and (kind in _OPENED or layer is not instance.own)
     )
     is_inner = layer is not instance.own and not is_changed and layer.path is not None
     formula = (
@@ -155,7 +151,7 @@ def forward(cx: Context, typename: str, layer: Table, x: Any, target: Any = None
         formula = None
     if formula:
         node = code(formula[0], *_holes(cx, kind, layer, x, target), *formula[1])
-        result = (
+        result: Any = (
             memory.scalar(cx, node)
             if is_loss
             else memory.ref_to(
@@ -233,7 +229,9 @@ _OPENED: dict[str, Callable[..., Any]] = {
 }
 
 
-def _derivative(cx: Context, template: str, holes: list[Any], which: int, grad: Expression) -> Expression:
+def _derivative(
+    cx: Context, template: str, holes: list[Any], which: int, grad: Expression
+) -> Expression:
     """The gradient for the input, the weight or the bias of a formula."""
     is_batch = cx.example(holes[0]).dim() == 4
     written: Any = {
@@ -300,7 +298,9 @@ def backward(
             else ()
         ):
             if holes[which] is not None and isinstance(layer.get(total), Ref):
-                term = memory.ref_to(memory.held(cx, _derivative(cx, formula[0], holes, which, grad)))
+                term = memory.ref_to(
+                    memory.held(cx, _derivative(cx, formula[0], holes, which, grad))
+                )
                 operations.call(
                     cx, "add", True, [layer[total], 1 if scale is None else scale, term]
                 )
@@ -365,4 +365,4 @@ def kernel(cx: Context, symbol: str, given: list[Any]) -> None:
                     ),
                 }
             )
-        backward(cx, f"nn.{kind}", method, layer, *given[:2], given[12])
+        backward(cx, f"nn.{kind}", method, layer, given[0], given[1], given[12])

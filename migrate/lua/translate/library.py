@@ -8,7 +8,16 @@ from migrate.lua.translate import layers, memory, numbers, operations, tables, v
 from migrate.lua.translate.code import Untranslatable, code, statement
 from migrate.lua.translate.context import Context
 from migrate.lua.translate.flow import Ends
-from migrate.lua.translate.values import Builtin, Closure, Ref, Sizes, Table, Text, items_of, table_of
+from migrate.lua.translate.values import (
+    Builtin,
+    Closure,
+    Ref,
+    Sizes,
+    Table,
+    Text,
+    items_of,
+    table_of,
+)
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
@@ -28,7 +37,9 @@ def member(cx: Context, owner: Any, key: str) -> Any:
         return Builtin("new", lambda cx, *given: views.new(cx, memory.dtype_of(owner), *given))
     if isinstance(owner, Ref) and "_" in key:  # no method, but a test for a table's field
         return None
-    return Builtin({Ref: "tensor.", Sizes: "sizes.", Text: "text."}.get(type(owner), "string.") + key)
+    return Builtin(
+        {Ref: "tensor.", Sizes: "sizes.", Text: "text."}.get(type(owner), "string.") + key
+    )
 
 
 def call(cx: Context, function: Builtin | Table, arguments: list[Any]) -> list[Any]:
@@ -48,11 +59,12 @@ def call(cx: Context, function: Builtin | Table, arguments: list[Any]) -> list[A
     elif owner in ("torch", "tensor") or re.fullmatch(r"torch\.\w*Tensor", owner):
         found = tuple(operations.call(cx, last, owner != "torch", arguments))
     elif owner == "math":
-        found = operations.scalar_function(cx, last, *arguments)
+        found = operations.arithmetic.scalar_function(cx, last, *arguments)
     elif owner == "string":
         found = cx.instance.compute(name, [numbers.fixed(cx, x, "a text") for x in arguments])
     elif owner in ("tensor.THNN", "tensor.nn"):
-        found = layers.kernel(cx, last, arguments)
+        layers.kernel(cx, last, arguments)
+        return []
     elif owner.startswith(("nn.", "cudnn.")) and owner != "nn.utils":
         found = (
             cx.instance.construct(owner, arguments)
@@ -72,7 +84,6 @@ def fail(cx: Context, message: str) -> list[Any]:
 _function("collectgarbage cutorch.synchronize io.write")(lambda *_: None)
 _function("ipairs")(lambda cx, table: (Builtin("ipairs"), table))
 _function("pairs")(lambda cx, table: (Builtin("pairs"), table))
-_function("torch.isTensor")(lambda cx, value=None: _type(cx, value) == "userdata" and isinstance(value, Ref))
 _function("torch.isStorage")(lambda cx, value=None: isinstance(value, Sizes))
 _function("torch.getdefaulttensortype")(lambda cx: f"torch.{cx.instance.kind}Tensor")
 _function("tostring")(lambda cx, x: str(numbers.fixed(cx, x, "a text")))
@@ -81,6 +92,11 @@ _function("table.getn")(tables.length)
 _function("math.pow")(lambda cx, a, b: numbers.arithmetic(cx, "**", a, b))
 _function("math.fmod math.mod")(lambda cx, a, b: numbers.arithmetic(cx, "%", a, b))
 _function("sizes.totable")(lambda cx, sizes: Table(sizes.items))
+_function("math.random")(
+    lambda cx, *bounds: operations.call(cx, "random" if bounds else "uniform", False, list(bounds))[
+        0
+    ]
+)
 _function("cutorch.getDevice")(lambda cx: 1)
 
 
@@ -152,6 +168,12 @@ def _type(cx: Context, value: Any = None) -> str:
         Builtin: "function",
     }
     return "nil" if value is None else kinds.get(type(value), "boolean")
+
+
+@_function("torch.isTensor")
+def _is_tensor(cx: Context, value: Any = None) -> bool:
+    cx.asked_types.append(value)
+    return isinstance(value, Ref)
 
 
 @_function("torch.typename")
@@ -230,7 +252,7 @@ for _name, _bound in (("max", "min"), ("min", "max")):
 
 @_function("math.log")
 def _log(cx: Context, x: Any, base: Any = None) -> Any:
-    found = operations.scalar_function(cx, "log", x)
+    found = operations.arithmetic.scalar_function(cx, "log", x)
     return found if base is None else numbers.arithmetic(cx, "/", found, _log(cx, base))
 
 
@@ -277,4 +299,4 @@ def _add_axis(cx: Context, *given: Any) -> Ref:
     sizes = list(memory.shape_of(x))
     sizes.insert(numbers.fixed(cx, rest[0] if rest else 1) - 1, 1)
     cx.set(into, "view", views.view_of(cx, x, *sizes))
-    return into  # type: ignore[no-any-return]
+    return into

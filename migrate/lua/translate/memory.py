@@ -8,7 +8,16 @@ from typing import Any
 import torch
 
 from migrate.lua.translate import numbers
-from migrate.lua.translate.code import Expression, Untranslatable, assign, code, name, names_in, node_of, same
+from migrate.lua.translate.code import (
+    Expression,
+    Untranslatable,
+    assign,
+    code,
+    name,
+    names_in,
+    node_of,
+    same,
+)
 from migrate.lua.translate.context import Context
 from migrate.lua.translate.values import Cell, Content, Number, Ref, View
 
@@ -31,6 +40,11 @@ def sizes_of(node: Expression, example: Any) -> tuple[Any, ...]:
     return tuple(
         Number(code("{0}.size({1})", node, i), n, least=1) for i, n in enumerate(example.shape)
     )
+
+
+def may_be_zero(size: Any) -> bool:
+    """The count of a selection, which depends on the values."""
+    return isinstance(size, Number) and size.least == 0
 
 
 def ref_to(content: Content) -> Ref:
@@ -111,7 +125,7 @@ def guarding(node: Expression, variable: Expression) -> Expression:
 
 
 def _subscript(cx: Context, node: Expression, items: tuple[Any, ...]) -> Expression:
-    parts = []
+    parts: list[Any] = []
     for item in items[: max(i for i, item in enumerate(items) if item is not ALL) + 1]:
         if isinstance(item, tuple):
             start, length, reaches_end = item
@@ -169,11 +183,18 @@ def read(cx: Context, ref: Ref, *, to_keep: bool = False) -> Content:
     node, loose = _viewed(cx, content, view.steps), None if view.steps else content.loose
     if view.steps and view.steps[-1][0] == "expand":
         loose = _viewed(cx, content, view.steps[:-1])
-    if content.is_owned and cx.last_store and cx.last_store[0] in cx.block and same(cx.last_store[1], node):
+    if (
+        content.is_owned
+        and cx.last_store
+        and cx.last_store[0] in cx.block
+        and same(cx.last_store[1], node)
+    ):
         return cx.last_store[2]  # type: ignore[no-any-return]
     if content.is_owned and (to_keep or cx.plan.is_careful):
         return Content(view.shape, content.dtype, cx.bind(guarding(node, content.node), ref.name))
-    return Content(view.shape, content.dtype, node, loose=loose, mask=None if view.steps else content.mask)
+    return Content(
+        view.shape, content.dtype, node, loose=loose, mask=None if view.steps else content.mask
+    )
 
 
 def value_of(cx: Context, ref: Ref, *, to_keep: bool = False) -> Expression:
@@ -270,26 +291,36 @@ def _store(cx: Context, ref: Ref, content: Content, change: tuple[str, Any] | No
     target = through(cx, owner.node, view.steps, to_store=True)
     if not isinstance(target, ast.Subscript):
         target = code("{0}[...]", target)
-    goes_on = cx.last_store and same(cx.last_store[1], through(cx, owner.node, view.steps)) and cx.last_store[0] in cx.block
+    goes_on = (
+        cx.last_store
+        and same(cx.last_store[1], through(cx, owner.node, view.steps))
+        and cx.last_store[0] in cx.block
+    )
     if change and old.node is not None and not cx.plan.is_careful and not goes_on:
         operation = {"+": ast.Add, "-": ast.Sub}[change[0]]()
         cx.emit(ast.AugAssign(target, operation, node_of(change[1])))
         cx.last_store = None
         return
     # The next operation often goes on with what is stored, and can then take it from here.
-    is_fresh = content.node is None or isinstance(content.node, ast.BinOp) or not names_in(content.node) & cx.owned
+    is_fresh = (
+        content.node is None
+        or isinstance(content.node, ast.BinOp)
+        or not names_in(content.node) & cx.owned
+    )
     if content.node is not None and content.loose is None and is_fresh:
         content = replace(content, node=cx.bind(content.node), is_owned=False, as_written=None)
     value = (content.fill or 0) if content.node is None else content.loose or content.node
     cx.emit(assign(target, value))
-    cx.last_store = (cx.block[-1], through(cx, owner.node, view.steps), content) if is_fresh else None
+    cx.last_store = (
+        (cx.block[-1], through(cx, owner.node, view.steps), content) if is_fresh else None
+    )
 
 
 def resize(cx: Context, ref: Ref, shape: tuple[Any, ...]) -> Ref:
     view: View = ref["view"]
     old: Content = view.cell["value"]
     shape = tuple(numbers.whole(cx, size) for size in shape)
-    if 0 in counts(shape):
+    if 0 in counts(shape) and not any(map(may_be_zero, shape)):
         shape = shape[: counts(shape).index(0)]
     is_saved = isinstance(old.node, ast.Attribute) and all(type(n) is int for n in view.shape)
     if is_saved and shape and not view.steps and not all(map(numbers.is_fixed, shape)):
@@ -337,7 +368,7 @@ def indexed(cx: Context, view: View, axis: int, start: Any, length: Any = None) 
         return view
     reaches_end = length is not None and same(numbers.arithmetic(cx, "+", start, length), size)
     shape[axis : axis + 1] = [] if length is None else [length]
-    steps, items = view.steps, [ALL] * len(view.shape)
+    steps, items = view.steps, list[Any]([ALL] * len(view.shape))
     if steps and steps[-1][0] == "index":
         steps, items = steps[:-1], list(steps[-1][1])
     place = [i for i, item in enumerate(items) if item is ALL or isinstance(item, tuple)][axis]

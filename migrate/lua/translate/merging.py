@@ -112,7 +112,7 @@ def _tensor(cx: Context, samples: list[Sample], hint: str) -> Joined:
     contents = [one.content for one in samples if one.content and one.content.shape]
     if len({len(content.shape) for content in contents}) > 1:
         return Joined(Unknown("a tensor has different ranks on different paths"))
-    last, variable, is_owned = (contents or [samples[0].content])[-1], None, False
+    last, variable, is_owned = contents[-1] if contents else samples[0].content, None, False
     assert last is not None
     joined = Content((), last.dtype)
     if contents:

@@ -7,7 +7,16 @@ from typing import Any
 
 import torch
 
-from migrate.lua.translate.code import Untranslatable, code, constant_of, names_in, node_of, same, simplified, text_of
+from migrate.lua.translate.code import (
+    Untranslatable,
+    code,
+    constant_of,
+    names_in,
+    node_of,
+    same,
+    simplified,
+    text_of,
+)
 from migrate.lua.translate.context import Context
 from migrate.lua.translate.values import Number
 
@@ -91,14 +100,16 @@ def fixed(cx: Context, value: Any, role: str = "a number") -> Any:
 def decided(cx: Context, truth: Number) -> bool:
     """A test of the settings. The code is right for all that give the same answer."""
     is_plain = names_in(truth.node) == {"self"} and "(" not in text_of(truth.node)
-    if not is_plain or (isinstance(truth.node, ast.Compare) and truth.example and " == " in text_of(truth.node)):
+    if not is_plain or (
+        isinstance(truth.node, ast.Compare) and truth.example and " == " in text_of(truth.node)
+    ):
         return bool(fixed(cx, truth))
     holds = truth.node if truth.example else negation(truth).node
     cx.assumed[text_of(holds)] = holds
     return bool(truth.example)
 
 
-def _least(value: Any) -> float | None:
+def _least(value: Any) -> Any:
     return value.least if isinstance(value, Number) else value
 
 
@@ -119,7 +130,7 @@ def arithmetic(cx: Context, sign: str, a: Any, b: Any) -> Any:
         node, low, high = simplified(node), _least(a), _least(b)
         is_bounded = low is not None and high is not None
         if is_bounded and (
-            sign == "+" or (sign == "*" and min(low, high) >= 0) or type(b) is int and sign == "-"
+            sign == "+" or (sign == "*" and min(low, high) >= 0) or (type(b) is int and sign == "-")
         ):
             least = _ARITHMETIC[sign](low, high)
     try:
@@ -140,9 +151,9 @@ def compare(cx: Context, sign: str, a: Any, b: Any) -> Any:
         return sign == "!="
     if same(a, b) and not is_tensor_valued(a):
         return _COMPARISONS[sign](0, 0)
-    if a.least is not None and not isinstance(b, Number):
-        if b < a.least or (b == a.least and sign in ("<", ">=")):
-            return _COMPARISONS[sign](a.least, b)
+    is_bounded = a.least is not None and not isinstance(b, Number)
+    if is_bounded and (b < a.least or (b == a.least and sign in ("<", ">="))):
+        return _COMPARISONS[sign](_least(a), b)
     return derived(
         code(f"{{0}} {sign} {{1}}", a, b), _COMPARISONS[sign](a.example, example(b)), a, b
     )
@@ -171,9 +182,9 @@ def whole(cx: Context, value: Any) -> Any:
     if type(value.example) is int:
         return value
     node = node_of(value)
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
-        if type(cx.example(node.left)) is type(cx.example(node.right)) is int:
-            return derived(code("{0} // {1}", node.left, node.right), int(value.example), value)
+    is_ratio = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div)
+    if is_ratio and type(cx.example(node.left)) is type(cx.example(node.right)) is int:
+        return derived(code("{0} // {1}", node.left, node.right), int(value.example), value)
     return derived(code("int({0})", node), int(value.example), value)
 
 

@@ -111,7 +111,10 @@ def made(cx: Context, table: Table, site: Any) -> Table:
     table.site = site
     if site not in cx.plan.dynamic:
         for key in [key for key in table if isinstance(key, Number) or table[key] is None]:
-            if any(isinstance(c, Length) for c in getattr(key, "fixed_by", None) or ()) and not cx.plan.unrolls:
+            if (
+                any(isinstance(c, Length) for c in getattr(key, "fixed_by", None) or ())
+                and not cx.plan.unrolls
+            ):
                 make_dynamic(cx, table)
             value = table.pop(key)
             put(cx, table, key, value)
@@ -193,7 +196,12 @@ def put(cx: Context, table: Table, key: Any, value: Any) -> None:
         target = code("{0}[{1}]", name(table.variable), numbers.whole(cx, key))
         cx.emit(assign(target, to_python(cx, value)))
         return
-    if not numbers.is_fixed(key):
+    cx.instance.fill(table)
+    layers = [item for item in items_of(table) if isinstance(item, Table) and item.typename]
+    if layers and not numbers.is_fixed(key) and getattr(value, "source", None) is layers[0].source:
+        return  # a clone that is made on first use, and is the same layer again
+    is_appended = type(key) is int and key > 1 and key not in table and key - 1 in table
+    if not numbers.is_fixed(key) or (is_appended and cx.loops and table.born < cx.loops[-1]):
         make_dynamic(cx, table)
     cx.instance.fill(table)
     cx.set(table, numbers.plain(numbers.fixed(cx, key)), value)

@@ -8,7 +8,15 @@ import torch
 
 from migrate.loaders.objects import TorchObject
 from migrate.lua.translate import memory, tables
-from migrate.lua.translate.code import Expression, Untranslatable, assign, code, name, node_of, text_of
+from migrate.lua.translate.code import (
+    Expression,
+    Untranslatable,
+    assign,
+    code,
+    name,
+    node_of,
+    text_of,
+)
 from migrate.lua.translate.context import Context, Plan
 from migrate.lua.translate.evaluator import Evaluator
 from migrate.lua.translate.flow import Ends, branch
@@ -67,7 +75,11 @@ def evaluate(task: Task, plan: Plan) -> Passes:
         try:
             with torch.no_grad(), torch.random.fork_rng(devices=[]):
                 passes = _evaluate(task, Context(plan))
-            numbers = (a.path for key, a in passes.attributes.items() if a.kind == "number" and key not in passes.changes)
+            numbers = (
+                a.path
+                for key, a in passes.attributes.items()
+                if a.kind == "number" and key not in passes.changes
+            )
             if not (folded := passes.cx.folded.intersection(numbers)):
                 return passes
             plan.literals |= folded
@@ -114,9 +126,8 @@ def _evaluate(task: Task, cx: Context) -> Passes:
     )
     arguments = [tables.from_python(cx, name(variable)) for variable in inputs]
     if task.target_form and not cx.plan.splits_targets:
-        arguments[1] = tables.from_python(
-            cx, cx.bind(code(task.target_form, *map(name, inputs)), "target")
-        )
+        form = task.target_form.replace(".reshape_as({0})" * cx.plan.measures_target, "")
+        arguments[1] = tables.from_python(cx, cx.bind(code(form, *map(name, inputs)), "target"))
     _detach(cx, arguments[0], iter(range(len(given))))
 
     def run() -> Any:
@@ -130,6 +141,13 @@ def _evaluate(task: Task, cx: Context) -> Passes:
         output = _for_each_kind(cx, task, inputs[1], arguments, run)
     else:
         output = _in_each_mode(cx, run) if cx.plan.splits_modes else run()
+    if (
+        task.target_form
+        and not cx.plan.measures_target
+        and any(x is arguments[1] for x in cx.asked_sizes)
+    ):
+        cx.plan.measures_target = True
+        raise Again
     result = tables.to_python(cx, output)
     if isinstance(cx.example(result), int | float) or (
         task.is_loss and isinstance(output, Number) and not isinstance(result, ast.Name)
@@ -221,7 +239,11 @@ def _changes(cx: Context, instance: Instance) -> dict[str, Expression]:
 
 def _origin(cx: Context, node: Expression) -> Expression:
     """What a tensor is a copy of. Layers swap their weights out and back in."""
-    made = {s.targets[0].id: s.value for s in cx.block if isinstance(s, ast.Assign) and isinstance(s.targets[0], ast.Name)}
+    made = {
+        s.targets[0].id: s.value
+        for s in cx.block
+        if isinstance(s, ast.Assign) and isinstance(s.targets[0], ast.Name)
+    }
     while True:
         if isinstance(node, ast.Name) and node.id in made and node.id not in cx.owned:
             node = made.pop(node.id)
@@ -264,10 +286,10 @@ def _backward(task: Task, passes: Passes, arguments: list[Any], output: Any) -> 
             and attribute.value.data_ptr() in task.parameters
         ):
             table, field = attribute.slot
-            total = f"grad{str(field)[:1].upper()}{str(field)[1:]}"
+            title = f"grad{str(field)[:1].upper()}{str(field)[1:]}"
             totals[key] = memory.ref_to(Content(attribute.first.shape, memory.FLOAT, fill=0))
-            totals[key].name = total
-            cx.set(table, total, totals[key])
+            totals[key].name = title
+            cx.set(table, title, totals[key])
     cx.backward = []
     with cx.writing(passes.backward):
         cx.emit(assign(cx.totals, ast.Dict([], [])))

@@ -1,5 +1,6 @@
 """The sizes, types, views and indexing of tensors. A view is a list of steps from its storage."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +21,8 @@ from migrate.lua.translate.values import (
     items_of,
     table_of,
 )
+
+Finder = Callable[..., View]
 
 _WHOLE_TYPES = {
     "Long": torch.long,
@@ -45,6 +48,8 @@ def new(cx: Context, dtype: torch.dtype, *arguments: Any) -> Ref:
     first = arguments[0] if arguments else None
     if isinstance(first, Ref):
         return Ref(view=first["view"])
+    if isinstance(first, Sizes) and dtype == torch.long:  # it holds them
+        first = first.items
     if isinstance(first, Table):
         values = cx.evaluator.to_python(first)
         if any(map(torch.is_tensor, cx.example(values))):
@@ -69,7 +74,8 @@ def _type(cx: Context, x: Ref, name: str | None = None) -> Any:
     )
 
 
-for _kind in "Float Double Half Long Byte Int Short Char Cuda CudaByte CudaLong CudaInt CudaDouble CudaHalf".split():
+_KINDS = "Float Double Half Long Byte Int Short Char"
+for _kind in [*_KINDS.split(), *(f"Cuda{kind.removeprefix('Float')}" for kind in _KINDS.split())]:
     rule(_kind[0].lower() + _kind[1:], "T", "direct")(
         lambda cx, x, kind=_kind: _type(cx, x, f"torch.{kind}Tensor")
     )
@@ -78,7 +84,12 @@ rule("contiguous cdata", "T", "direct")(lambda cx, x: x)
 rule("isContiguous", "T", "direct")(lambda cx, x: True)
 rule("getDevice", "T", "direct")(lambda cx, x: 1)
 rule("size", "T", "direct")(lambda cx, x: _all_sizes(cx, x))
-rule("size", "T n", "direct")(lambda cx, x, d: shape_of(x)[axis(cx, x, d)])
+
+
+@rule("size", "T n", "direct")
+def _size(cx: Context, x: Ref, dimension: Any) -> Any:
+    cx.asked_sizes.append(x)
+    return shape_of(x)[axis(cx, x, dimension)]
 
 
 def _all_sizes(cx: Context, x: Ref) -> Sizes:
@@ -86,7 +97,9 @@ def _all_sizes(cx: Context, x: Ref) -> Sizes:
 
 
 @rule("dim nDimension", "T", "direct")
-def _rank(cx: Context, x: Ref) -> int:
+def _rank(cx: Context, x: Ref) -> Any:
+    if any(map(memory.may_be_zero, shape_of(x))):
+        return numbers.computed(cx, "{0} * ({1} > 0)", len(shape_of(x)), _count(cx, x))
     cx.asked_rank = True
     return len(shape_of(x))
 
@@ -96,7 +109,11 @@ def _count(cx: Context, x: Ref) -> Any:
     shape = shape_of(x)
     found = shape and memory.shape_argument(shape)
     if found and cx.example(found[0]).dim() == len(shape):
-        return Number(code("{0}.numel()", found[0]), memory.numel(shape), least=1)
+        return Number(
+            code("{0}.numel()", found[0]),
+            memory.numel(shape),
+            least=0 if any(map(memory.may_be_zero, shape)) else 1,
+        )
     return numbers.product(cx, shape) if shape else 0
 
 
@@ -106,8 +123,8 @@ def _set(cx: Context, x: Ref, other: Ref | None = None) -> Ref:
     return x
 
 
-def _viewing(names: str, pattern: str, takes_result: bool = False) -> Any:
-    def add(find: Any) -> Any:
+def _viewing(names: str, pattern: str, takes_result: bool = False) -> Callable[[Finder], Finder]:
+    def add(find: Finder) -> Finder:
         def run(cx: Context, x: Ref, *rest: Any) -> Any:
             view = find(cx, x, *rest)
             return Ref(view=view) if view.shape else memory.element(cx, view)
@@ -200,9 +217,9 @@ def _expand(cx: Context, x: Ref, *given: Any) -> View:
 def _transpose(cx: Context, x: Ref, a: Any = 1, b: Any = 2) -> View:
     a, b, shape = axis(cx, x, a), axis(cx, x, b), list(shape_of(x))
     shape[a], shape[b] = shape[b], shape[a]
-    return stepped(
-        x["view"], *(("t", ()) if len(shape) == 2 and a != b else ("transpose", (a, b))), shape
-    )
+    if len(shape) == 2 and a != b:
+        return stepped(x["view"], "t", (), shape)
+    return stepped(x["view"], "transpose", (a, b), shape)
 
 
 @_viewing("permute", "T n+")
@@ -254,7 +271,9 @@ def _split(cx: Context, x: Ref, size: Any, dimension: Any = 1) -> Table:
             start = numbers.arithmetic(cx, "*", numbers.arithmetic(cx, "-", i, 1), size)
             return Ref(view=indexed(cx, view, d, start, size))
 
-        parts.update({i: piece(i) for i in parts if counts(shape_of(parts[i]))[d] == numbers.example(size)})
+        parts.update(
+            {i: piece(i) for i in parts if counts(shape_of(parts[i]))[d] == numbers.example(size)}
+        )
         parts.piece, parts.first = piece, dict(parts)
     return parts
 

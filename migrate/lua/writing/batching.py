@@ -8,9 +8,32 @@ import torch
 from migrate.lua.translate.code import Untranslatable, assign, code, name, names_in, text_of
 from migrate.lua.translate.context import Context
 from migrate.lua.writing.idioms import shorter
-from migrate.lua.writing.statements import Block, all_blocks, count_reads, is_comment, replaced, set_by, stored_by, walk
+from migrate.lua.writing.statements import (
+    Block,
+    all_blocks,
+    count_reads,
+    is_comment,
+    is_loop,
+    replaced,
+    set_by,
+    stored_by,
+    walk,
+)
 
-_POINTWISE = {"abs", "clamp", "clone", "cos", "exp", "floor", "log", "sigmoid", "sign", "sin", "sqrt", "tanh"}
+_POINTWISE = {
+    "abs",
+    "clamp",
+    "clone",
+    "cos",
+    "exp",
+    "floor",
+    "log",
+    "sigmoid",
+    "sign",
+    "sin",
+    "sqrt",
+    "tanh",
+}
 _ALL = ast.Slice(None, None, None)
 
 
@@ -22,7 +45,7 @@ def without_batch_loops(whole: Block, cx: Context) -> None:
     for block in reversed(all_blocks(whole)):
         place = -1
         while (place := place + 1) < len(block):
-            if not (isinstance(loop := block[place], ast.For) and len(loop.iter.args) == 1):
+            if not (is_loop(loop := block[place]) and len(loop.iter.args) == 1):
                 continue
             try:
                 statements = _Batch(loop, whole, cx).statements()
@@ -36,8 +59,12 @@ def without_batch_loops(whole: Block, cx: Context) -> None:
 
 def _start_sum(total: Any, block: Block) -> None:
     """`loss = 0` before a sum is no longer needed."""
-    variable = set_by(total)
-    earlier = [s for s in block[: block.index(total)] if variable in names_in(s)] if total in block else []
+    variable = set_by(total) or ""
+    earlier = (
+        [s for s in block[: block.index(total)] if variable in names_in(s)]
+        if total in block
+        else []
+    )
     if earlier and text_of(earlier[-1]) == f"{variable} = 0":
         total.value = shorter(replaced(total.value, variable, earlier[-1].value))
         block.remove(earlier[-1])
@@ -52,10 +79,22 @@ def _rebind(store: Any, block: Block, whole: Block, cx: Context) -> None:
         return
     place = block.index(store)
     is_local = count_reads(block)[owner] == count_reads(whole)[owner]
-    is_local = is_local and sum(set_by(s) == owner for s in walk(whole)) == 1 and owner in map(set_by, block)
+    is_local = (
+        is_local
+        and sum(set_by(s) == owner for s in walk(whole)) == 1
+        and owner in map(set_by, block)
+    )
     later = [s for s in walk(block[place + 1 :]) if stored_by(s) == owner]
-    value = store.value if isinstance(store, ast.Assign) else ast.BinOp(name(owner), store.op, store.value)
-    if not is_local or (later and not isinstance(value, ast.BinOp)) or not torch.is_tensor(cx.example(value)):
+    value = (
+        store.value
+        if isinstance(store, ast.Assign)
+        else ast.BinOp(name(owner), store.op, store.value)
+    )
+    if (
+        not is_local
+        or (later and not isinstance(value, ast.BinOp))
+        or not torch.is_tensor(cx.example(value))
+    ):
         return
     if cx.example(value).shape != cx.example(name(owner)).shape:
         made = next(s for s in block if set_by(s) == owner).value
@@ -67,7 +106,11 @@ def _rebind(store: Any, block: Block, whole: Block, cx: Context) -> None:
         return
     new = cx.variable(cx.hints[owner])
     cx.examples[new] = cx.examples[owner]
-    value = code("{0}.clone()", value) if later and isinstance(value.op, ast.Pow) else value
+    value = (
+        code("{0}.clone()", value)
+        if later and isinstance(getattr(value, "op", None), ast.Pow)
+        else value
+    )
     block[place:] = [assign(new, value), *replaced(block[place + 1 :], owner, name(new))]
 
 
@@ -79,13 +122,19 @@ class _Batch:
         self.count, self.batched = loop.iter.args[0], set[str]()
         self.changed = {set_by(s) or stored_by(s) or "" for s in walk(loop.body)}
         inside, everywhere = count_reads(loop.body), count_reads(whole)
-        self.outlive = {variable for variable in self.changed if everywhere[variable] > inside[variable]}
+        self.outlive = {
+            variable for variable in self.changed if everywhere[variable] > inside[variable]
+        }
         self.reads = inside
 
     def statements(self) -> Block:
         if ".size(" not in text_of(self.count) and not isinstance(self.count, ast.Name):
             raise _StaysALoop
-        return [s if is_comment(s) else self._statement(s) for s in self.loop.body if type(s) is not ast.Pass or is_comment(s)]
+        return [
+            s if is_comment(s) else self._statement(s)
+            for s in self.loop.body
+            if type(s) is not ast.Pass or is_comment(s)
+        ]
 
     def _statement(self, statement: Any) -> Any:
         if stored_by(statement):
@@ -114,7 +163,11 @@ class _Batch:
         if names_in(node) & {self.index, *self.changed}:
             return True
         calls = [text_of(part.func) for part in ast.walk(node) if isinstance(part, ast.Call)]
-        if any("rand" in call or call.count(".") == call.startswith("self.") for call in calls if call not in ("int", "len")):
+        if any(
+            "rand" in call or call.count(".") == call.startswith("self.")
+            for call in calls
+            if call not in ("int", "len")
+        ):
             raise _StaysALoop  # each round would get another value
         return False
 
@@ -126,7 +179,11 @@ class _Batch:
             return node
         missing = rank - self._rank(node)
         spread = ast.Tuple([_ALL, *[ast.Constant(None)] * missing], ast.Load())
-        return ast.Subscript(self._value(node), spread, ast.Load()) if missing > 0 else self._value(node)
+        return (
+            ast.Subscript(self._value(node), spread, ast.Load())
+            if missing > 0
+            else self._value(node)
+        )
 
     def _value(self, node: Any) -> Any:
         if isinstance(node, ast.Name) and node.id in self.batched:
@@ -141,7 +198,11 @@ class _Batch:
                 raise _StaysALoop
             left, right = (self._aligned(side, self._rank(node)) for side in sides)
             return ast.BinOp(left, node.op, right)
-        if isinstance(node, ast.Call) and text_of(node.func) == "int" and torch.is_tensor(self.cx.example(node.args[0])):
+        if (
+            isinstance(node, ast.Call)
+            and text_of(node.func) == "int"
+            and torch.is_tensor(self.cx.example(node.args[0]))
+        ):
             return code("{0}.long()", self._value(node.args[0]))
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
             owner, method = node.func.value, node.func.attr
@@ -149,8 +210,12 @@ class _Batch:
                 if method in _POINTWISE:
                     function = ast.Attribute(self._value(owner), method, ast.Load())
                     return ast.Call(function, node.args, node.keywords)
+                if method == "t":
+                    return code("{0}.transpose(1, 2)", self._value(owner))
                 if method in ("sum", "mean") and not node.args and self._rank(owner):
-                    rows = code("{0}.flatten(1)" if self._rank(owner) > 1 else "{0}", self._value(owner))
+                    rows = code(
+                        "{0}.flatten(1)" if self._rank(owner) > 1 else "{0}", self._value(owner)
+                    )
                     return code(f"{{0}}.{method}(1)", rows)
         raise _StaysALoop
 
@@ -162,12 +227,18 @@ class _Batch:
         if text_of(first) != self.index or (self._varies(owner) and not is_buffer):
             if picks or self._varies(first):
                 raise _StaysALoop
-            return ast.Subscript(self._value(owner), ast.Tuple([_ALL, first, *others], ast.Load()), ast.Load())
+            return ast.Subscript(
+                self._value(owner), ast.Tuple([_ALL, first, *others], ast.Load()), ast.Load()
+            )
         example = self.cx.example(owner)
         if not torch.is_tensor(example) or len(example) != self.cx.example(self.count):
             raise _StaysALoop
         if not picks:
-            return ast.Subscript(owner, ast.Tuple([_ALL, *others], ast.Load()), ast.Load()) if others else owner
+            return (
+                ast.Subscript(owner, ast.Tuple([_ALL, *others], ast.Load()), ast.Load())
+                if others
+                else owner
+            )
         if len(others) != 1 or is_buffer or isinstance(picks[0], ast.Slice):
             raise _StaysALoop
         rows = code("torch.arange({0}, device={1}.device)", self.count, owner)

@@ -27,7 +27,7 @@ class FunctionWriter:
         self.given: dict[str, Expression] = {}
         # The variable that stands for a field or an item of the input, by its code.
         self.stands_for: dict[str, str] = {}
-        self.layer = self.cx.variable("layer")
+        self.layer, self.result = self.cx.variable("layer"), self.cx.variable("output")
 
     def write(self) -> tuple[list[str], list[str]]:
         """The Function, and the body of the layer's `forward`."""
@@ -35,9 +35,9 @@ class FunctionWriter:
         gradients = (*passes.input_grads, *passes.parameter_grads.values())
         backward = prune([*passes.backward, ast.Return(node_of(gradients))], set())[0]
         outputs = passes.outputs[0] if len(passes.outputs) == 1 else tuple(passes.outputs)
-        passes.forward.append(assign(result := cx.variable("output"), outputs))
+        passes.forward.append(assign(result := self.result, outputs))
         forward = self.writer.with_state([], [ast.Expr(name(result)), *backward])
-        grads = self._take_arguments(forward)
+        grads = self._take_arguments(forward, backward)
         if trains_layers := "add_gradients" in text_of(ast.Module(backward, [])):
             spread = code("map({0}.get, self.parameters())", name(cx.totals))
             grads.append(ast.Starred(spread, ast.Load()))
@@ -49,14 +49,16 @@ class FunctionWriter:
         names = self._names([*self.given, *passes.grad_outputs, *saved])
         saving, backward = self._through_ctx(saved, names, backward)
         forward = tidied([*forward, *saving, ast.Return(name(result))], cx)
-        own = [*map(names.get, self.given), *["*parameters"] * trains_layers]
+        own = [*(names[v] for v in self.given), *["*parameters"] * trains_layers]
         lines = [
             f"class {self.writer.name}Function(torch.autograd.Function):",
             '    """Its backward is the author\'s, and not what autograd would give."""',
             "",
             "    @staticmethod",
             f"    def forward(ctx, {', '.join(own)}):",
-            *lines_of(named(forward, cx.hints, {v: names[v] for v in (*self.given, *saved)}), _BODY),
+            *lines_of(
+                named(forward, cx.hints, {v: names[v] for v in (*self.given, *saved)}), _BODY
+            ),
             "",
             "    @staticmethod",
             f"    def backward(ctx, {', '.join(names[v] for v in passes.grad_outputs)}):",
@@ -67,11 +69,12 @@ class FunctionWriter:
         return lines, self._call(trains_layers)
 
     def _take(self, node: Expression, hint: str) -> str:
-        variable = self.stands_for[text_of(node)] = self.cx.variable(hint)
+        variable: str = self.cx.variable(hint)
+        self.stands_for[text_of(node)] = variable
         self.given[variable], self.cx.examples[variable] = node, self.cx.example(node)
         return variable
 
-    def _take_arguments(self, forward: Block) -> list[Any]:
+    def _take_arguments(self, forward: Block, backward: Block) -> list[Any]:
         """Autograd sees only tensors that are passed one by one. Gives a gradient for each."""
         passes, cx, writer = self.passes, self.cx, self.writer
         first, *others = passes.inputs
@@ -88,7 +91,8 @@ class FunctionWriter:
             grads.append(passes.parameter_grads[key])
             if key in writer.state:  # the pass changes it, so it goes through the layer
                 del self.stands_for[f"self.{key}"]
-        self.given |= {variable: name(variable) for variable in others}
+        read = prune([*forward, ast.Expr(name(self.result)), *backward], set())[1]
+        self.given |= {variable: name(variable) for variable in others if variable in read}
         kinds = {getattr(writer.attributes.get(key), "kind", "mode") for key in fields}
         if writer.state or kinds - {"number", "tensor"}:
             self.given[self.layer], cx.examples[self.layer] = name("self"), cx.examples["self"]
@@ -112,16 +116,28 @@ class FunctionWriter:
             names[variable] = next(option for option in options if option not in names.values())
         return names
 
-    def _through_ctx(self, saved: list[str], names: dict[str, str], backward: Block) -> tuple[Block, Block]:
+    def _through_ctx(
+        self, saved: list[str], names: dict[str, str], backward: Block
+    ) -> tuple[Block, Block]:
         """What `forward` does to keep the variables, and a `backward` that finds them."""
         tensors = tuple(name(v) for v in saved if torch.is_tensor(self.cx.examples.get(v)))
         kept = {}
         for variable in (v for v in saved if not torch.is_tensor(self.cx.examples.get(v))):
             is_taken = hasattr(torch.autograd.function.BackwardCFunction, names[variable])
-            kept[variable] = ast.Attribute(name("ctx"), names[variable] + "_" * is_taken, ast.Load())
+            kept[variable] = ast.Attribute(
+                name("ctx"), names[variable] + "_" * is_taken, ast.Load()
+            )
         saving = [assign(place, name(variable)) for variable, place in kept.items()]
-        changed = {getattr(s.targets[0], "id", None) for s in ast.walk(ast.Module(backward, [])) if isinstance(s, ast.Assign)}
-        finding = [assign(variable, kept.pop(variable)) for variable in saved if variable in kept and variable in changed]
+        changed = {
+            getattr(s.targets[0], "id", None)
+            for s in ast.walk(ast.Module(backward, []))
+            if isinstance(s, ast.Assign)
+        }
+        finding = [
+            assign(variable, kept.pop(variable))
+            for variable in saved
+            if variable in kept and variable in changed
+        ]
         backward = rewritten(backward, lambda node: kept.get(getattr(node, "id", ""), node))
         if tensors:
             saving.insert(0, statement("ctx.save_for_backward(*{0})", tensors))
@@ -130,7 +146,10 @@ class FunctionWriter:
 
     def _call(self, trains_layers: bool) -> list[str]:
         own = self.writer.fixed
-        given = rewritten(list(self.given.values()), lambda n: name(own[n.id]) if getattr(n, "id", "") in own else n)
+        given = rewritten(
+            list(self.given.values()),
+            lambda n: name(own[n.id]) if getattr(n, "id", "") in own else n,
+        )
         arguments = [*map(text_of, given), *["*self.parameters()"] * trains_layers]
         call = f"{self.writer.name}Function.apply({', '.join(arguments)})"
         example, count = self.cx.example(self.passes.result), len(self.passes.outputs)

@@ -3,9 +3,31 @@
 import ast
 from typing import Any
 
-from migrate.lua.translate.code import assign, code, constant_of, name, names_in, node_of, simplified, text_of
+from migrate.lua.translate.code import (
+    assign,
+    code,
+    constant_of,
+    name,
+    names_in,
+    node_of,
+    simplified,
+    text_of,
+)
 from migrate.lua.translate.context import Context
-from migrate.lua.writing.statements import Block, all_blocks, blocks_of, count_reads, head_of, is_comment, replaced, rewritten, set_by, stored_by, walk
+from migrate.lua.writing.statements import (
+    Block,
+    all_blocks,
+    blocks_of,
+    count_reads,
+    head_of,
+    is_comment,
+    is_loop,
+    replaced,
+    rewritten,
+    set_by,
+    stored_by,
+    walk,
+)
 
 _RESHAPES = ("reshape", "reshape_as", "unsqueeze", "squeeze")
 
@@ -20,16 +42,30 @@ def _without_sign(node: Any) -> Any:
 
 
 def shorter(node: Any) -> Any:
-    if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add) and _without_sign(node.value):
+    if (
+        isinstance(node, ast.AugAssign)
+        and isinstance(node.op, ast.Add)
+        and _without_sign(node.value)
+    ):
         return ast.AugAssign(node.target, ast.Sub(), _without_sign(node.value))
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
         return _shorter_sum(node)
-    if isinstance(node, ast.Attribute) and node.attr == "shape" and isinstance(node.value, ast.Call):
+    if (
+        isinstance(node, ast.Attribute)
+        and node.attr == "shape"
+        and isinstance(node.value, ast.Call)
+    ):
         is_blank = getattr(node.value.func, "attr", "") == "new_zeros"
-        return node.value.args[0] if is_blank and isinstance(node.value.args[0], ast.Tuple) else node
+        return (
+            node.value.args[0] if is_blank and isinstance(node.value.args[0], ast.Tuple) else node
+        )
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
         for count, default in ((5, "(0, 0)"), (4, "(1, 1)"), (3, "None")):
-            if node.func.attr in ("conv2d", "linear") and len(node.args) == count and text_of(node.args[-1]) == default:
+            if (
+                node.func.attr in ("conv2d", "linear")
+                and len(node.args) == count
+                and text_of(node.args[-1]) == default
+            ):
                 node.args = node.args[:-1]
         inner: Any = node.func.value
         method = getattr(getattr(inner, "func", None), "attr", None)
@@ -45,9 +81,9 @@ def shorter(node: Any) -> Any:
 
 def _shorter_sum(node: Any) -> Any:
     left, right, adds = node.left, node.right, isinstance(node.op, ast.Add)
-    if isinstance(left, ast.BinOp) and constant_of(right) == constant_of(left.right) == 1:
-        if isinstance(left.op, ast.Sub if adds else ast.Add):
-            return simplified(node)
+    undoes = isinstance(left, ast.BinOp) and isinstance(left.op, ast.Sub if adds else ast.Add)
+    if undoes and constant_of(right) == constant_of(left.right) == 1:
+        return simplified(node)
     if constant_of(left) == 0:
         return right if adds else code("-{0}", right)
     if adds and _without_sign(right):
@@ -70,9 +106,9 @@ def applied(block: Block, cx: Context) -> Block:
 def _as_truth(statement: Any) -> Any:
     """`found = test`, for an `if` that only sets it to True or False."""
     sides = [[s for s in side if not is_comment(s)] for side in blocks_of(statement)]
-    if list(map(len, sides)) == [1, 1] and (target := set_by(sides[0][0])):
-        if [text_of(side[0]) for side in sides] == [f"{target} = True", f"{target} = False"]:
-            return assign(target, statement.test)
+    target = list(map(len, sides)) == [1, 1] and set_by(sides[0][0])
+    if target and [text_of(side[0]) for side in sides] == [f"{target} = True", f"{target} = False"]:
+        return assign(target, statement.test)
     return statement
 
 
@@ -84,36 +120,44 @@ def _whole_numbers(block: Block, cx: Context) -> Block:
         if len(made) == 1 and text.count(f"int({target})") == count_reads(block)[target] > 0:
             value = made[0].value
             is_ratio = isinstance(value, ast.BinOp) and isinstance(value.op, ast.Div)
-            is_ratio = is_ratio and type(cx.example(value.left)) is type(cx.example(value.right)) is int
-            made[0].value = code("{0} // {1}", value.left, value.right) if is_ratio else code("int({0})", value)
+            is_ratio = (
+                is_ratio and type(cx.example(value.left)) is type(cx.example(value.right)) is int
+            )
+            made[0].value = (
+                code("{0} // {1}", value.left, value.right) if is_ratio else code("int({0})", value)
+            )
             block = rewritten(
                 block,
-                lambda n, t=target: name(t) if isinstance(n, ast.Call) and text_of(n) == f"int({t})" else n,
+                lambda n, t=target: (
+                    name(t) if isinstance(n, ast.Call) and text_of(n) == f"int({t})" else n
+                ),
             )
     return block
 
 
 def _over_items(block: Block, cx: Context) -> None:
     """`for item in items`, if the index serves for nothing else."""
-    for loop in (s for s in block if isinstance(s, ast.For) and len(s.iter.args) == 1):
+    for loop in (s for s in block if is_loop(s) and len(s.iter.args) == 1):
         bound, index = loop.iter.args[0], loop.target.id
         if not text_of(bound).startswith("len(") or not isinstance(bound, ast.Call):
             continue
         item, first = f"{text_of(bound.args[0])}[{index}]", loop.body[0]
         is_named = set_by(first) and text_of(first.value) == item
-        variable = set_by(first) if is_named else cx.variable("item")
+        variable = first.targets[0].id if is_named else cx.variable("item")
         body = rewritten(
             loop.body[bool(is_named) :],
-            lambda n, v=variable, i=item: name(v) if isinstance(n, ast.Subscript) and text_of(n) == i else n,
+            lambda n, v=variable, i=item: (
+                name(v) if isinstance(n, ast.Subscript) and text_of(n) == i else n
+            ),
         )
-        if index not in count_reads(body) and not any(set_by(s) == variable for s in walk(body)):
-            if count_reads(loop.body)[variable] == count_reads(block)[variable]:
-                loop.target, loop.iter, loop.body = name(variable), bound.args[0], body
+        is_local = count_reads(loop.body)[variable] == count_reads(block)[variable]
+        if is_local and index not in count_reads(body) and variable not in map(set_by, walk(body)):
+            loop.target, loop.iter, loop.body = name(variable), bound.args[0], body
 
 
 def _comprehensions(block: Block) -> None:
     for made, loop in zip(list(block), block[1:], strict=False):
-        if not (set_by(made) and text_of(made.value) == "[]" and isinstance(loop, ast.For)):
+        if not (set_by(made) and text_of(made.value) == "[]" and is_loop(loop)):
             continue
         [first, *others] = [statement for statement in loop.body if not is_comment(statement)]
         if not others and text_of(first).startswith(f"{set_by(made)}.append("):
@@ -126,7 +170,7 @@ def _unpack_sizes(block: Block, cx: Context) -> None:
     """`n, _, h, w = x.shape`, for three or more sizes in a row."""
     runs: list[tuple[str, list[Any]]] = []
     for statement in block:
-        call = statement.value if set_by(statement) else None
+        call: Any = statement.value if set_by(statement) else None
         is_size = getattr(getattr(call, "func", None), "attr", None) == "size"
         owner = text_of(call.func.value) if is_size else ""
         if runs and runs[-1][0] == owner:
@@ -139,7 +183,9 @@ def _unpack_sizes(block: Block, cx: Context) -> None:
             tensor = run[0].value.func.value
             targets = [axes.get(axis, name("_")) for axis in range(cx.example(tensor).dim())]
             start = block.index(run[0])
-            block[start : start + len(run)] = [assign(node_of(tuple(targets)), code("{0}.shape", tensor))]
+            block[start : start + len(run)] = [
+                assign(node_of(tuple(targets)), code("{0}.shape", tensor))
+            ]
 
 
 def unpacked(block: Block, variable: str, cx: Context) -> Block:
@@ -150,7 +196,10 @@ def unpacked(block: Block, variable: str, cx: Context) -> Block:
         return block
     own = {item: cx.variable(cx.item_names.get(item, f"x{i}")) for i, item in enumerate(items, 1)}
     found = rewritten(
-        block, lambda n: name(own[text_of(n)]) if isinstance(n, ast.Subscript) and text_of(n) in own else n
+        block,
+        lambda n: (
+            name(own[text_of(n)]) if isinstance(n, ast.Subscript) and text_of(n) in own else n
+        ),
     )
     if variable in (used := count_reads(found)):
         return block
@@ -168,10 +217,7 @@ def _lists_for_dicts(block: Block) -> None:
         loops = [
             s
             for s in walk(block)
-            if isinstance(s, ast.For)
-            and len(s.iter.args) == 1
-            and stores[:1]
-            and stores[0] in s.body
+            if is_loop(s) and len(s.iter.args) == 1 and stores[:1] and stores[0] in s.body
         ]
         keys = {
             f"len({target}) + 1",
@@ -204,5 +250,3 @@ def _lists_for_dicts(block: Block) -> None:
                                 name(t) if isinstance(n, ast.Call) and text_of(n) == w else n
                             ),
                         )
-
-

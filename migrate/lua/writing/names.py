@@ -7,9 +7,31 @@ import keyword
 from typing import Any
 
 from migrate.lua.translate.code import code, name, snake_case, text_of
-from migrate.lua.writing.statements import Block, blocks_of, is_comment, prune, rewritten, set_by, set_by_any, walk
+from migrate.lua.writing.statements import (
+    Block,
+    blocks_of,
+    is_comment,
+    is_loop,
+    prune,
+    rewritten,
+    set_by,
+    set_by_any,
+    walk,
+)
 
-_TAKEN = {*dir(builtins), "self", "ctx", "torch", "math", "nn", "layer", "value", "l", "step", "round_away"} - {"input"}
+_TAKEN = {
+    *dir(builtins),
+    "self",
+    "ctx",
+    "torch",
+    "math",
+    "nn",
+    "layer",
+    "value",
+    "l",
+    "step",
+    "round_away",
+} - {"input"}
 
 
 def plain_name(hint: str) -> str:
@@ -89,7 +111,7 @@ def lines_of(block: Block, indent: str) -> list[str]:
                 if any(word in text for word in ("coding", "noqa", "type:", "fmt:", "ruff:"))
                 else [f"{indent}# {text}"]
             )
-        elif isinstance(statement, ast.For):
+        elif is_loop(statement):
             lines += [
                 f"{indent}for {statement.target.id} in {text_of(statement.iter)}:",
                 *lines_of(statement.body, indent + "    "),
@@ -105,5 +127,11 @@ def lines_of(block: Block, indent: str) -> list[str]:
             elif statement.orelse:
                 lines += [f"{indent}else:", *lines_of(statement.orelse, indent + "    ")]
         else:
-            lines.append(indent + text_of(statement))
+            text = text_of(statement)
+            is_several = (
+                isinstance(statement, ast.Return) and len(getattr(statement.value, "elts", ())) > 1
+            )
+            lines.append(
+                indent + (f"return {text[8:-1]}" if is_several and text[7] == "(" else text)
+            )
     return lines

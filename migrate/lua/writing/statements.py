@@ -10,6 +10,10 @@ from migrate.lua.translate.code import names_in
 Block = list[Any]
 
 
+def is_loop(statement: Any) -> bool:
+    return isinstance(statement, ast.For)
+
+
 def blocks_of(statement: Any) -> list[Block]:
     return [statement.body, statement.orelse] if isinstance(statement, ast.If | ast.For) else []
 
@@ -35,7 +39,11 @@ def set_by(statement: Any) -> str | None:
 
 def set_by_any(statement: Any) -> list[str]:
     """Also by a loop, or by unpacking."""
-    target = statement.targets[0] if isinstance(statement, ast.Assign) else getattr(statement, "target", None)
+    target = (
+        statement.targets[0]
+        if isinstance(statement, ast.Assign)
+        else getattr(statement, "target", None)
+    )
     return [part.id for part in getattr(target, "elts", [target]) if isinstance(part, ast.Name)]
 
 
@@ -46,11 +54,10 @@ def stored_by(statement: Any) -> str | None:
         if isinstance(statement, ast.Assign)
         else getattr(statement, "target", None)
     )
-    if not isinstance(target, ast.Subscript):
-        return None
-    while not isinstance(target, ast.Name):
-        target = target.func if isinstance(target, ast.Call) else target.value
-    return str(target.id)
+    owner: Any = target
+    while isinstance(target, ast.Subscript) and not isinstance(owner, ast.Name):
+        owner = owner.func if isinstance(owner, ast.Call) else owner.value
+    return owner.id if isinstance(target, ast.Subscript) else None
 
 
 def read_by(statement: Any) -> set[str]:
@@ -84,7 +91,7 @@ def prune(
                 ast.If(statement.test, then, otherwise if _has_code(otherwise) else []),
                 a | b,
             )
-        elif isinstance(statement, ast.For):
+        elif is_loop(statement):
             around = set(live)
             while (
                 not (found := prune(statement.body, around, live)[1] - {statement.target.id})

@@ -9,7 +9,21 @@ from migrate.lua.translate.context import Context
 from migrate.lua.writing import idioms
 from migrate.lua.writing.batching import without_batch_loops
 from migrate.lua.writing.idioms import shorter
-from migrate.lua.writing.statements import Block, all_blocks, blocks_of, count_reads, head_of, is_comment, prune, read_by, rewritten, set_by, set_by_any, stored_by, walk
+from migrate.lua.writing.statements import (
+    Block,
+    all_blocks,
+    blocks_of,
+    count_reads,
+    head_of,
+    is_comment,
+    prune,
+    read_by,
+    rewritten,
+    set_by,
+    set_by_any,
+    stored_by,
+    walk,
+)
 
 # A longer expression keeps a line of its own, and so does one that the author named.
 _LONGEST = 70
@@ -30,7 +44,12 @@ def tidied(block: Block, cx: Context) -> Block:
 
 
 def _inline_all(block: Block, cx: Context) -> None:
-    while _inline(block, count_reads(block), Counter(v for s in walk(block) for v in set_by_any(s) if not isinstance(s, ast.For)), cx):
+    while _inline(
+        block,
+        count_reads(block),
+        Counter(v for s in walk(block) for v in set_by_any(s) if not isinstance(s, ast.For)),
+        cx,
+    ):
         pass
 
 
@@ -40,7 +59,9 @@ def _drop_overwritten(block: Block) -> None:
         owner, place = stored_by(first), first.targets[0]
         for later in block[block.index(first) + 1 :]:
             if stored_by(later) == owner and isinstance(later, ast.Assign):
-                if text_of(later.targets[0]) == text_of(place) and owner not in names_in(later.value):
+                if text_of(later.targets[0]) == text_of(place) and owner not in names_in(
+                    later.value
+                ):
                     block.remove(first)
                 break
             if blocks_of(later) or owner in names_in(later) or set_by(later) in names_in(place):
@@ -51,12 +72,12 @@ def _without_needless_clones(block: Block, later: set[str]) -> Block:
     """`later` holds the variables that are stored into after the block."""
     result, stored = [], set(later)
     for statement in reversed(block):
-        inner = {stored_by(s) for s in walk([statement])} - {None}
+        inner = set(filter(None, map(stored_by, walk([statement]))))
         if isinstance(statement, ast.If | ast.For):
             within = stored | inner if isinstance(statement, ast.For) else stored
             statement.body, statement.orelse = (
                 _without_needless_clones(b, within) for b in blocks_of(statement)
-            )  # type: ignore[arg-type]
+            )
         else:
             is_needed = stored | inner
             statement = rewritten(
@@ -65,7 +86,7 @@ def _without_needless_clones(block: Block, later: set[str]) -> Block:
                     n.func.value if getattr(n, "guards", None) not in (None, *s) else n
                 ),
             )
-        stored |= inner  # type: ignore[arg-type]
+        stored |= inner
         result.append(statement)
     return result[::-1]
 
@@ -119,17 +140,23 @@ def _inline(block: Block, counts: Counter[str], sets: Counter[str], cx: Context)
                     block[j], changed = merged, True
                     del block[i]
                 break
-            is_random = (
-                "rand" in text_of(value)
-                or "self." in text_of(value)
-                and isinstance(value, ast.Call)
+            is_random = "rand" in text_of(value) or (
+                "self." in text_of(value) and isinstance(value, ast.Call)
             )
             is_harmless = is_comment(reader) or (
                 set_by(reader)
                 and set_by(reader) not in reads
                 and not (is_random and ("rand" in text_of(reader) or "self." in text_of(reader)))
             )
-            if not (is_harmless or (stored_by(reader) and not is_random and not reads & cx.owned and stored_by(reader) not in reads)):
+            if not (
+                is_harmless
+                or (
+                    stored_by(reader)
+                    and not is_random
+                    and not reads & cx.owned
+                    and stored_by(reader) not in reads
+                )
+            ):
                 break
     return changed
 
@@ -153,5 +180,3 @@ def _substituted(reader: Any, target: str, value: Any) -> Any:
     if isinstance(reader, ast.For):
         return ast.For(reader.target, rewritten(reader.iter, change), reader.body, [])
     return rewritten(reader, change)
-
-

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
+from migrate.errors import NoBackward
 from migrate.parity.capture.dropout import DrawingMasks
 from migrate.parity.capture.intercept import intercepted
 from migrate.parity.capture.nested import map_tensors, tensors_in, with_tensors
@@ -95,7 +96,12 @@ class _Tracer:
         wanted = [*(leaf for leaf in leaves if leaf.requires_grad), *parameters]
         if live := [(y, seed) for y, seed in seeded.values() if y.requires_grad and wanted]:
             ends, seeds = zip(*live, strict=True)
-            found = torch.autograd.grad(ends, wanted, seeds, materialize_grads=True)
+            try:
+                found = torch.autograd.grad(ends, wanted, seeds, materialize_grads=True)
+            except NoBackward:
+                for activation in (*seeded, *self.differentiable):
+                    activation.gradient = None
+                return
         else:
             found = tuple(map(torch.zeros_like, wanted))
         gradients = dict(zip(wanted, found, strict=True))

@@ -1,7 +1,6 @@
 """Settles what both sides are run on."""
 
 import inspect
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace

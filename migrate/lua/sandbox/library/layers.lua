@@ -339,8 +339,7 @@ end, 'nn.Sequential')
 local function estimator(self)
    local kernel = self.kernel:dim() == 1 and torch.ger(self.kernel, self.kernel) or self.kernel:clone()
    local filter = nn.SpatialConvolution(self.nInputPlane, 1, kernel:size(2), kernel:size(1))
-   if self.kernel:dim() == 1 then kernel:div(self.nInputPlane) end
-   filter.weight:copy(kernel:div(kernel:sum() * self.nInputPlane ^ (3 - self.kernel:dim())):repeatTensor(self.nInputPlane, 1))
+   filter.weight:copy(kernel:div(kernel:sum() * self.nInputPlane):repeatTensor(self.nInputPlane, 1))
    filter.bias:zero()
    return nn.Sequential():add(filter)
 end
@@ -362,8 +361,9 @@ local WeightNorm = row('WeightNorm', '_ outputDim=1', function(self, module)
    local weight = module.weight:transpose(1, self.outputDim)
    self.modules[1], self.viewOut, self.eps = module, weight:size(), 1e-16
    parameter(self, 'v', weight:size(1), weight[1]:nElement())
-   parameter(self, 'g', weight:size(1))
-   self.g:copy(self.v:copy(weight):norm(2, 2))
+   parameter(self, 'g', weight:size(1), 1)
+   self.g:copy(self.v:normal(0, math.sqrt(2 / self.v:size(2))):norm(2, 2))
+   if module.bias then module.bias:zero() end
 end, 'nn.Container')
 function WeightNorm:parameters()
    local inner = self.modules[1]

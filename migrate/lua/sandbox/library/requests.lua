@@ -148,9 +148,16 @@ function requests.forward(number, is_training, values, input, target)
    return {output = copied(output), changed = changed, is_written = is_written, overwrites = overwrites}
 end
 
-function requests.backward(number, values, gradient)
+-- `is_needed` says that something before the layer waits for its gradient.
+function requests.backward(number, values, gradient, is_needed)
    local layer = layers[number]
    local object, totals = layer.object, {}
+   local root = layer.is_loss and nn.Criterion or nn.Module
+   -- A graph takes a missing gradient for none. Anywhere else Torch7 failed.
+   if is_needed and layer.manner ~= 'graph' and object.updateGradInput == root.updateGradInput
+      and object.backward == root.backward and not core.is_own(object, 'accGradParameters') then
+      error('it has no updateGradInput, so Torch7 could not train through it', 0)
+   end
    give(layer, values)
    for _, sums in ipairs(layer.sums) do
       for _, x in pairs(sums) do x:zero() end
@@ -269,7 +276,7 @@ function requests.model(flat)
 end
 
 function requests.call(arguments)
-   return strictly(function() return copied((found(unpack(arguments)))) end)
+   return strictly(function() return (found(unpack(arguments))) end)
 end
 
 -- For the translator, which reads the same functions from their source. A table or a function of

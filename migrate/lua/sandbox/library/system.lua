@@ -37,6 +37,8 @@ function __length(value)
    return own and own(value) or #value
 end
 
+function __same(...) return ... end
+
 local function here()
    local frame = core.frames()[1]
    return frame and frame.file
@@ -103,7 +105,7 @@ debug = {traceback = function(text) return text or '' end}
 function debug.getinfo() return {source = '@' .. (here() or ''), short_src = here() or ''} end
 
 paths = {
-   concat = function(...) return join('.', ...):gsub('^%./', '') end, dirname = dirname,
+   concat = join, dirname = dirname,
    basename = function(...) return (basename(...)) end, filep = is_file, dirp = is_folder,
    mkdir = success, rmall = success, dir = listing, tmpname = os.tmpname, home = '.',
    extname = function(path) return path:match('%.(%w+)$') end,
@@ -111,8 +113,8 @@ paths = {
    files = function(name) return each(listing(name)) end,
    thisfile = function(name) return name and join(core.beside(), name) or here() end,
 }
-paths.concat, paths.iterfiles = function(first, ...) return join(first, ...) end, paths.files
-sys = {tic = nothing, toc = function() return 0 end, clock = os.clock, sleep = nothing, 
+paths.iterfiles = paths.files
+sys = {tic = nothing, toc = function() return 0 end, clock = os.clock, sleep = nothing,
    fpath = function() return core.beside(), paths.basename(arg[0] or '') end,
    execute = function() return '' end, concat = join, dirname = dirname, basename = paths.basename,
    filep = is_file, dirp = is_folder, COLORS = setmetatable({}, {__index = function() return '' end})}

@@ -2,36 +2,51 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-import torch
 
 from migrate.errors import MigrateError
-from migrate.inputs.examples import ExampleInput, choose_example, given_input, read_input, read_target
+from migrate.inputs.examples import (
+    ExampleInput,
+    choose_example,
+    given_input,
+    read_input,
+    read_target,
+)
+from migrate.inputs.options import SourceOptions
 from migrate.shims.base import Criterion
 from migrate.shims.builder import Built, UnsupportedModel, build
 from migrate.shims.values import Value, is_table
 
-_NO_INPUT = "its Lua layers are translated on an example, and no input was found. Give one with --input-shape or --input."
+_NO_INPUT = (
+    "its Lua layers are translated on an example, and no input was found. Give one with "
+    "--input-shape or --input."
+)
 
 
-def arguments_for(hosted: Built, file: str, options: Any) -> tuple[ExampleInput, list[Value]]:
+def arguments_for(
+    hosted: Built, file: str, options: SourceOptions
+) -> tuple[ExampleInput, list[Value]]:
     """Also what the model is called with. A criterion's target is left out if it is unknown."""
     if isinstance(hosted.model, Criterion):
         return _for_criterion(hosted, file, options)
-    given = options.example if options.input_file is None else read_input(options.input_file, hosted)
+    given = (
+        options.example if options.input_file is None else read_input(options.input_file, hosted)
+    )
     shapes, example = options.input_shapes, None
     if given is None and not shapes:
         # Built-in shims of the same names know what they take.
         with suppress(UnsupportedModel):
-            example = choose_example(build(hosted.sources[hosted.model], file, copy=False, warn=False), file)
+            example = choose_example(
+                build(hosted.sources[hosted.model], file, copy=False, warn=False), file
+            )
     example = example or choose_example(hosted, file, given, shapes)
     if example is None:
         raise MigrateError(f"{file}: {_NO_INPUT}")
     return example, [example.tensors()]
 
 
-def _for_criterion(hosted: Built, file: str, options: Any) -> tuple[ExampleInput, list[Value]]:
+def _for_criterion(
+    hosted: Built, file: str, options: SourceOptions
+) -> tuple[ExampleInput, list[Value]]:
     example = given_input(options)
     if example is None:
         raise MigrateError(f"{file}: {_NO_INPUT}")

@@ -1,0 +1,63 @@
+"""The translator's reading of the Tensor API, against what real Torch7 gave."""
+
+import re
+
+import pytest
+import torch
+
+from migrate.shims.values import leaves
+from tests.converted import convert
+from tests.sandbox.test_torch7_calls import TENSOR_CALLS, recorded
+
+# Random draws differ by design, and the rest is refused.
+LEFT_OUT = re.compile(
+    r"uniform|normal|bernoulli|rand|geometric|exponential|"
+    r"stride|storage|elementSize|:resize\(|mode|kthvalue|histc|conv2|xcorr2|logspace|"
+    r"expand\(3\):add|scatter.*b\)|a:squeeze\(1\)"
+)
+
+
+def numbers_in(value):
+    """None for a text, a truth or a list of sizes, which a function cannot return."""
+    if isinstance(value, dict):
+        return [value["values"]]
+    if isinstance(value, list):
+        return [item["values"] for item in value] if isinstance(value[0], dict) else None
+    return None if isinstance(value, str | bool) else [torch.tensor(value)]
+
+
+CALLS = [
+    line for line in TENSOR_CALLS if numbers_in(recorded()[line]) and not LEFT_OUT.search(line)
+]
+
+
+def wave(phase, *sizes):
+    n = torch.arange(1, torch.Size(sizes).numel() + 1, dtype=torch.float64)
+    return (1.5 * torch.sin(phase + n * n)).view(sizes)
+
+
+@pytest.mark.parametrize("lines", [CALLS[i : i + 25] for i in range(0, len(CALLS), 25)])
+def test_translated_calls_give_what_torch7_gave(lines, tmp_path):
+    names = ["a", "b", "c", "m", "v", "w", "i", "mask"]
+    given, copies = ", ".join(names), ", ".join(f"{name}:clone()" for name in names)
+    body = "".join(
+        f"   do local {given} = {copies}; local r = a.new(); found[{n}] = ({line}) end\n"
+        for n, line in enumerate(lines, 1)
+    )
+    script = tmp_path / "calls.lua"
+    script.write_text(
+        f"return function({given})\n   local found = {{}}\n{body}   return found\nend"
+    )
+    operands = [
+        wave(1, 2, 3),
+        wave(2, 2, 3),
+        wave(3, 2, 2, 3),
+        wave(4, 3, 3),
+        wave(5, 3),
+        wave(6, 3),
+    ]
+    operands += [torch.tensor([3, 1]), torch.tensor([[1, 0, 1], [0, 0, 1]], dtype=torch.uint8)]
+    model, _ = convert(script, tmp_path, example=operands)
+    for line, found in zip(lines, model(*operands), strict=True):
+        for got, want in zip(leaves(found), numbers_in(recorded()[line]), strict=True):
+            torch.testing.assert_close(torch.as_tensor(got).double(), want.double(), msg=line)
