@@ -28,6 +28,7 @@ benchmarks: $(READY)
 	$(BIN)/python -m benchmarks.reading
 	$(BIN)/python -m benchmarks.correlation
 	$(BIN)/python -m benchmarks.ops
+	$(BIN)/python -m benchmarks.lua
 	$(BIN)/python -m benchmarks.parity
 
 $(READY): pyproject.toml setup.py

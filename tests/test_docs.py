@@ -51,6 +51,10 @@ def folder(tmp_path, monkeypatch):
     for name, source in FILES.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         shutil.copyfile(source, tmp_path / name)
+    (tmp_path / "train.py").write_text("import torch\nprint(torch.ones(2).sum())\n")
+    shutil.copytree(ROOT / "docs/examples/lua", tmp_path / "repo")
+    shutil.copytree(FIXTURES / "custom", tmp_path / "fixtures/custom")
+    np.save(tmp_path / "flat.npy", np.random.default_rng(0).normal(size=162).astype("float32"))
     np.save(tmp_path / "b.npy", migrate.load(FILES["a.t7"]).numpy())
     monkeypatch.chdir(tmp_path)
     return tmp_path
@@ -61,10 +65,10 @@ def run(command):
     return CliRunner().invoke(main, words, catch_exceptions=False)
 
 
-# test_plugins.py follows custom-layers.md, which has a step for the reader to write.
+# test_plugins.py follows plug-ins.md, which has a step for the reader to write.
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if commands(page) and page.name != "custom-layers.md"],
+    [page for page in PAGES if commands(page) and page.name != "plug-ins.md"],
     ids=lambda page: page.name,
 )
 def test_the_commands_run(page, folder):
@@ -74,7 +78,9 @@ def test_the_commands_run(page, folder):
         if command.startswith("skeleton"):
             shutil.copyfile(FIXTURES / "custom" / "model.t7", "model.t7")
         result = run(command)
-        assert result.exit_code == (command == FINDS_A_DIFFERENCE), f"{command}\n{result.output}"
+        # The old net starts its batch norm otherwise than today, which is left to the reader.
+        finds = command == FINDS_A_DIFFERENCE or "1 finding left open" in result.output
+        assert result.exit_code == finds, f"{command}\n{result.output}"
 
 
 def test_the_readmes_transcript_is_real(folder):
@@ -92,8 +98,16 @@ def test_the_readmes_sample_is_generated_code():
     assert all(part in example for part in sample.split("        ...\n"))
 
 
+def test_the_readmes_lua_and_its_translation_are_the_examples():
+    [(lua, python)] = re.findall(
+        r"(?s)```lua\n(.*?)```\n\n```python\n(.*?)```", README.read_text("utf-8")
+    )
+    assert lua in (ROOT / "docs/examples/lua/layers.lua").read_text()
+    assert python in (ROOT / "docs/examples/lua/layers.py").read_text()
+
+
 def test_the_readmes_function_is_the_example_that_the_codemod_is_tested_on():
-    _, before, after = re.findall(r"(?s)```python\n(.*?)\n```", README.read_text("utf-8"))
+    *_, before, after = re.findall(r"(?s)```python\n(.*?)\n```", README.read_text("utf-8"))
     [rule] = registry.matching(["FN001"])
     assert (before, after) == (rule.example.before, rule.example.after)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from migrate.codemods.editing.spans import Change, Edit, apply
 from migrate.codemods.findings import Finding
 from migrate.codemods.notebooks import Notebook
+from migrate.support.python_source import CONVERTED_FROM_TORCH7
 
 SUPPRESSION = re.compile(r"#\s*migrate:\s*ignore(-file)?(?:\[([^\]]*)\])?(?![\w\[-])")
 
@@ -75,6 +76,9 @@ class Source:
         """Whether a comment turns a rule off for the file, or for the line of any offset."""
         if self._suppressions is None:
             self._suppressions = defaultdict(tuple)
+            # What `migrate convert` wrote is today's code, whatever lies around it.
+            if self.text.partition("\n")[0].rstrip().endswith(CONVERTED_FROM_TORCH7):
+                self._suppressions[None] = ("",)
             for comment in SUPPRESSION.finditer(self.text):
                 place = None if comment[1] else self.text.rfind("\n", 0, comment.start())
                 self._suppressions[place] += suppressed_by(comment)

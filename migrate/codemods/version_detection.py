@@ -19,7 +19,6 @@ from migrate.codemods.settings import Settings
 from migrate.codemods.source import Source
 from migrate.codemods.versions import CURRENT, Age, Python, Release, TorchVersion
 from migrate.errors import MigrateError
-from migrate.support.python_source import CONVERTED_FROM_TORCH7
 
 # A name stands for itself, and for everything inside it if it ends with a dot.
 _GONE_IN = {
@@ -161,8 +160,7 @@ def hides_age(source: Source, age: Age) -> bool:
 
 def _tells_the_age(source: Source) -> bool:
     """A converted model or an ignored file, such as our recorder, is no part of the old code."""
-    is_converted = source.text.partition("\n")[0].endswith(CONVERTED_FROM_TORCH7)
-    return not (is_converted or source.suppresses("any rule"))
+    return not source.suppresses("any rule")
 
 
 def _clues(project: Project, source: Source) -> Clues:

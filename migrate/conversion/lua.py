@@ -25,7 +25,7 @@ from migrate.lua.scripts import Script
 from migrate.shims.base import Criterion
 from migrate.shims.builder import Built, build
 from migrate.shims.values import is_table, leaves, mapped
-from migrate.support.text import counted
+from migrate.support.text import counted, listed
 
 _GRADIENTS = {
     "custom": "its Lua backward is not the true gradient, and is kept. It may be the author's slip",
@@ -75,6 +75,8 @@ class Ported:
             about, gradient = f"{port.typename} ({port.place})", port.to_json()["gradient"]
             found += [f"{about}: {_GRADIENTS[gradient]}."] if gradient in _GRADIENTS else []
             found += [f"{about}: no probe reached `{branch}`." for branch in port.unreached]
+            if port.left_out:
+                found.append(f"{about}: its methods {listed(port.left_out)} are not translated.")
         return found
 
     def verification(self) -> Verification:

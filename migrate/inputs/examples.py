@@ -172,7 +172,7 @@ def _checked(
     if outcome.failure is not None:
         raise MigrateError(
             f"{file}: the model does not accept the input {describe(given)}, which fails in "
-            f"{outcome.failure}. Give the input that Torch7 took, with its batch axis."
+            f"{outcome.failure.rstrip('.')}. Give the input that Torch7 took, with its batch axis."
         )
     return example
 

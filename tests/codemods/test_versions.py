@@ -105,3 +105,9 @@ def test_a_version_must_be_one():
 def test_files_that_are_not_the_old_code_do_not_date_it(text):
     files = {"train.py": IMPORTS + "Variable(x, volatile=True)", "out/model.py": text}
     assert assumed(files).startswith("0.3 or older")
+
+
+def test_a_converted_model_is_never_rewritten():
+    text = '"""a.t7, converted from Torch7.\n"""\n' + IMPORTS + "F.grid_sample(x, grid)\n"
+    with project({"model.py": text}):
+        assert not codemods.run(from_torch="0.3").findings

@@ -59,7 +59,10 @@ def test_a_repo_port_is_record_codemod_check(repo, run):
     recordings = [RECORDINGS / f"pytorch-{mode}.safetensors" for mode in ("eval", "train")]
     before = migrate.check(recordings[0], "old_net.py:Net")
     assert "Legacy autograd function" in str(before)
-    assert run("codemod", ".", "--write", "--from-torch", "1.0").exit_code == 0
+    # The recorded weights replace the initial ones, which NUM018 is about.
+    assert (
+        run("codemod", ".", "--write", "--from-torch", "1.0", "--ignore", "NUM018").exit_code == 0
+    )
     for recording in recordings:
         report = migrate.assert_parity(recording, "old_net:Net(classes=5)")
         assert report.reference.startswith("a recording from PyTorch 1.0.1") and report.layers[6].ok

@@ -50,7 +50,7 @@ def finish(value, forward):
 
 
 def test_the_example_in_the_docs():
-    page = (ROOT / "docs/custom-layers.md").read_text()
+    page = (ROOT / "docs/plug-ins.md").read_text()
     documented, forward = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert "migrate skeleton" in command("convert", MODEL).stderr
     assert command("skeleton", MODEL, "-o", "layers.py").exit_code == 0

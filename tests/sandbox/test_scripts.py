@@ -65,6 +65,7 @@ def test_a_clone_that_parameters_leaves_out_gets_the_weights_too(tmp_path, befor
 
 
 def test_a_criterion_as_a_node(tmp_path):
+    """nngraph wraps it in an nn.ModuleFromCriterion there."""
     source = "local x, y = nn.Identity()(), nn.Identity()()\n"
     source += "return nn.gModule({x, y}, {nn.MSECriterion(){x, y}})"
     pair = [torch.tensor([[1.0, 3]]), torch.zeros(1, 2)]
@@ -84,3 +85,13 @@ def test_a_criterion_as_a_node(tmp_path):
 def test_an_error_names_its_place(tmp_path, source, message):
     with pytest.raises(migrate.MigrateError, match=message):
         migrate.load_module(write(tmp_path / "m.lua", source))
+
+
+def test_what_torch7s_lua_allowed(tmp_path):
+    source = """
+        local M = {}
+        local Maker = torch.class('tools.Maker', M)
+        function Maker:make(size) return nn.Linear -- the bracket may follow
+            (size, 2LL) end
+        return M.Maker():make(3)"""
+    assert migrate.load_module(write(tmp_path / "m.lua", source)).weight.shape == (2, 3)

@@ -278,3 +278,21 @@ def test_the_examples_are_current(tmp_path):
     runpy.run_path(ROOT / "docs/generate.py")["write_translations"](tmp_path)
     for name in ("layers.py", "smoothness.py"):
         assert (tmp_path / name).read_text() == (EXAMPLES / name).read_text()
+
+
+def test_a_batch_norm_that_is_made_for_each_batch_size(tmp_path):
+    source = class_of(
+        """local n, c = input:size(1), input:size(2)
+        if n ~= self.last then self.norm, self.last = nn.SpatialBatchNormalization(n * c), n end
+        self.norm.weight:fill(2)
+        return self.norm:forward(input:view(1, n * c, input:size(3), -1)):viewAs(input)""",
+        start="self.last = 3; self.norm = nn.SpatialBatchNormalization(6)",
+    )
+    model, _, _ = translated(tmp_path, source, randn(3, 2, 4, 4))
+    torch.testing.assert_close(model(x := randn(5, 2, 3, 3)), 2 * F.instance_norm(x))
+
+
+def test_methods_that_no_pass_calls_are_named(tmp_path):
+    more = "function Own:helper(x) return x * 2 end\nfunction Own:sample() end\nfunction Own:reset() end"
+    source = class_of("return self:helper(input)", more=more)
+    assert translated(tmp_path, source, randn(2))[2][0]["methods_left_out"] == ["sample"]

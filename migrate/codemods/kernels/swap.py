@@ -127,15 +127,19 @@ def _docstring(file: File, forward: ast.FunctionDef) -> list[str]:
 def _remarks(file: File, spans: list[tuple[int, int]]) -> list[str]:
     """Comments beside or inside statements. Those between them describe steps that are gone."""
     module, text = file.module, file.module.text
+    # An earlier rewrite may have moved a comment out of its statement.
+    before = file.project.as_read(module.path)
+    kept = {
+        before.text[start:end].rstrip()
+        for start, end in before.tokens.comments
+        if before.text[before.line_start(before.line_of(start)) : start].strip()
+        or before.text[before.tokens.previous_end(start) - 1] in "([,"
+        or before.text.startswith(tuple(".)]"), before.tokens.next_start(end))
+    }
     return [
         text[start:end].rstrip()
         for start, end in module.tokens.comments
-        if any(first <= start < last for first, last in spans)
-        and (
-            text[module.line_start(module.line_of(start)) : start].strip()
-            or text[module.tokens.previous_end(start) - 1] in "([,"
-            or text.startswith(tuple(".)]"), module.tokens.next_start(end))
-        )
+        if any(first <= start < last for first, last in spans) and text[start:end].rstrip() in kept
     ]
 
 

@@ -42,6 +42,8 @@ class Port:
     settings: dict[str, Any] = field(default_factory=dict)
     # Whether a call changes what the next one gives.
     has_state: bool = False
+    # The methods that only other Lua called.
+    left_out: list[str] = field(default_factory=list)
     instances: int = 1
 
     def to_json(self) -> dict[str, Any]:
@@ -58,6 +60,7 @@ class Port:
             "probes_with_gradients": self.verdict.with_gradients,
             "settings": self.settings,
             "unreached": self.unreached,
+            "methods_left_out": self.left_out,
         }
 
 

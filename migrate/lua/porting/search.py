@@ -124,6 +124,9 @@ class Search:
                 written = self._write(plan)
             except Untranslatable as error:
                 complaints.append((rank + 1, error.place or self.reference.place, str(error)))
+                pending += [replace(plan, blank=dict.fromkeys(error.changed, "empty"))] * bool(
+                    error.changed
+                )
                 pending.append(replace(plan, unrolls=True, dynamic=set()))
                 pending += [replace(plan, splits_modes=True)] * ("different" in str(error))
                 continue
@@ -136,7 +139,7 @@ class Search:
                 # What looks like a state is mostly a cache, which needs no place in the port.
                 has_tried_blank, _ = True, tried.pop()
                 blanks = [
-                    replace(plan, blank=dict.fromkeys(caches, how))
+                    replace(plan, blank=plan.blank | dict.fromkeys(caches, how))
                     for how in ("nil", "empty", "stale")
                 ]
                 pending[:0] = [*blanks, plan]
@@ -155,6 +158,7 @@ class Search:
                         missed,
                         written.settings,
                         bool(caches),
+                        self._left_out(),
                     )
                 texts[written.text] = verdict
             verdict = texts[written.text]
@@ -218,6 +222,11 @@ class Search:
                 )
         others = replace(plan, keeps_loops=True), replace(plan, unrolls=True, dynamic=set())
         return [*plans, *others, replace(plan, inlines=True)]
+
+    def _left_out(self) -> list[str]:
+        extra = as_list(self._ask("extra_methods", self.source.typename))
+        asked = " ".join(self._answers)
+        return sorted(name for name in extra if f"{name!r}))" not in asked)
 
     def _gradient(self, plan: Plan) -> str:
         if plan.is_function and self._differing:

@@ -40,7 +40,15 @@ def _around(node: Node, before: bytes, after: bytes) -> list[Insertion]:
 
 
 def _luajit(node: Node) -> list[Insertion]:
-    """Torch7's LuaJIT asked a table for its length, and had 64-bit literals."""
+    """Torch7's LuaJIT asked a table for its length, had 64-bit literals, and let a call's
+    bracket open on the next line."""
+    if node.type == "function_call":
+        callee, given = node.named_children[0], node.named_children[-1]
+        if (given.text or b"")[:1] == b"(" and given.start_point.row > callee.end_point.row:
+            return [
+                (callee.end_byte, callee.end_byte, b"("),
+                (given.start_byte, given.start_byte + 1, b""),
+            ]
     if node.type == "unary_expression" and (sign := node.children[0]).type == "#":
         return [(sign.start_byte, sign.end_byte, b" __length("), _around(node, b"", b")")[1]]
     if node.type == "number" and (text := node.text or b"").upper().endswith(b"LL"):

@@ -15,6 +15,8 @@ class Untranslatable(Exception):
     """The evaluator adds the file and the line."""
 
     place = ""
+    # The saved numbers that the pass had changed by then. They may be the keys of a cache.
+    changed: tuple[Any, ...] = ()
 
 
 def node_of(value: Any) -> Expression:

@@ -327,6 +327,8 @@ class Instance:
         return tuple(found or ())
 
     def construct(self, typename: str, arguments: list[Any]) -> Table:
+        if typename.endswith("BatchNormalization"):
+            return layers.new_batch_norm(self.cx, typename, *arguments)
         given = [numbers.fixed(self.cx, x, f"a new {typename}") for x in arguments]
         if not all(isinstance(x, int | float | str | None) for x in given):
             raise Untranslatable(f"it builds a {typename} while it runs")

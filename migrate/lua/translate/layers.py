@@ -19,6 +19,21 @@ _FORWARD, _BACKWARD = (
 )
 
 
+_STATISTICS = ("running_mean", "running_var")
+
+
+def new_batch_norm(cx: Context, typename: str, size: Any, *settings: Any) -> Table:
+    """Instance normalisations make one for each batch size."""
+    eps, _, affine = [*settings, None, None, None][:3]
+    layer = Table(eps=1e-5 if eps is None else eps, train=True)
+    layer.typename = typename
+    fills: dict[str, Any] = {"running_mean": 0, "running_var": 1}
+    fills |= {} if affine is False else {"weight": None, "bias": 0, "gradWeight": 0, "gradBias": 0}
+    for key, fill in fills.items():
+        layer[key] = memory.ref_to(Content((numbers.whole(cx, size),), memory.FLOAT, fill=fill))
+    return layer
+
+
 def _formula(cx: Context, kind: str, layer: Table, x: Any) -> Formula | None:
     def field(key: str, default: Any = None) -> Any:
         found = tables.get(cx, layer, key)
@@ -33,6 +48,12 @@ def _formula(cx: Context, kind: str, layer: Table, x: Any) -> Formula | None:
             for p, default in (("d", 1), ("pad", 0))
         ]
         return "F.conv2d({0}, {1}, {2}, {3}, {4})", window
+    if kind.endswith("BatchNormalization") and isinstance(layer.get("train"), bool):
+        # Such a layer serves for its sums. The witness tells if its statistics matter after all.
+        kept = [None if layer["train"] else memory.value_of(cx, layer[key]) for key in _STATISTICS]
+        normed = "F.batch_norm({0}, {3}, {4}, {1}, {2}, training={5}, eps={6})"
+        is_called = layer.path is not None and not cx.instance.is_changed(layer)
+        return None if is_called else (normed, [*kept, layer["train"], field("eps")])
     if kind == "Threshold":
         return "F.threshold({0}, {3}, {4})", [field("threshold"), field("val")]
     if kind == "LookupTable" and not (field("maxNorm") or field("shouldScaleGradByFreq")):
@@ -92,6 +113,9 @@ def stock(cx: Context, typename: str, method: str, layer: Table, *given: Any) ->
         sizes = operations.sizes_in(cx, given)
         cx.set(layer, "size", Sizes(Table(enumerate(sizes, 1))))
         return layer
+    if method in ("training", "evaluate") and "BatchNormalization" in kind and layer.path is None:
+        cx.set(layer, "train", method == "training")
+        return None
     if method == "setNumInputDims":
         cx.set(layer, "numInputDims", given[0])
         return layer
@@ -155,7 +179,11 @@ def forward(cx: Context, typename: str, layer: Table, x: Any, target: Any = None
             memory.scalar(cx, node)
             if is_loss
             else memory.ref_to(
-                memory.held(cx, node, None if layer.get("weight") else memory.shape_of(x))
+                memory.held(
+                    cx,
+                    node,
+                    None if layer.get("weight") and "Batch" not in kind else memory.shape_of(x),
+                )
             )
         )
         if layer.get("inplace") is True:

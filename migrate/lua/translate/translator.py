@@ -74,7 +74,7 @@ def evaluate(task: Task, plan: Plan) -> Passes:
     for _ in range(_MOST_RESTARTS):
         try:
             with torch.no_grad(), torch.random.fork_rng(devices=[]):
-                passes = _evaluate(task, Context(plan))
+                passes = _evaluate(task, cx := Context(plan))
             numbers = (
                 a.path
                 for key, a in passes.attributes.items()
@@ -85,6 +85,10 @@ def evaluate(task: Task, plan: Plan) -> Passes:
             plan.literals |= folded
         except Again:
             continue
+        except Untranslatable as error:
+            fields = (a for a in cx.instance.attributes.values() if a.kind == "number" and a.slot)
+            error.changed = tuple(a.path for a in fields if a.slot[0].get(a.slot[1]) is not a.first)
+            raise
         except Ends:
             raise Untranslatable("it raises an error on the example") from None
         except RecursionError:

@@ -71,6 +71,7 @@ function core.need(name)
 end
 
 function torch.class(name, parent_name, home)
+   if type(parent_name) == 'table' then parent_name, home = nil, parent_name end
    local parent = parent_name and (parent_name == name and classes[name] or core.need(parent_name))
    if parent_name and not parent then
       core.refuse(('%s extends %s, which no --lua folder defines'):format(name, parent_name))

@@ -317,6 +317,15 @@ function requests.method(typename, key)
    while class.file and class.parent do class = class.parent end
    return described(value, class.name .. '.' .. key)
 end
+-- The author's own methods that no stock layer has.
+function requests.extra_methods(typename)
+   local names, class = {}, core.classes[typename]
+   for key, value in next, class and class.file and class.methods or {} do
+      local is_own = type(value) == 'function' and core.origin(value)
+      if is_own and key:find('^%a') and not nn.Container[key] then names[#names + 1] = key end
+   end
+   return names
+end
 function requests.member(handle, key)
    local owner = by_handle[handle]
    local class = owner ~= _G and rawget(getmetatable(owner) or {}, '__call') and owner.__typename or rawget(owner, '__typename')
