@@ -99,6 +99,7 @@ def test_a_crash_is_an_error_and_the_next_call_starts_afresh(tmp_path):
     [
         ("local ffi = require 'ffi'", "ffi.C.blur(input)", "ffi.C.blur"),
         ("require 'libfast'", "libfast.blur(input)", "libfast.blur"),
+        ("", "kernels.blur(input)", "kernels, which no Lua file defines"),
         ("", "input.THNN.Blur_updateOutput(input:cdata())", "Blur_updateOutput"),
         ("", "input.nn.Blur_updateOutput(self, input)", "Blur_updateOutput"),
     ],

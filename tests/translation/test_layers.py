@@ -293,6 +293,7 @@ def test_a_batch_norm_that_is_made_for_each_batch_size(tmp_path):
 
 
 def test_methods_that_no_pass_calls_are_named(tmp_path):
-    more = "function Own:helper(x) return x * 2 end\nfunction Own:sample() end\nfunction Own:reset() end"
+    more = "function Own:helper(x) return x * 2 end\n"
+    more += "function Own:sample() end\nfunction Own:reset() end"
     source = class_of("return self:helper(input)", more=more)
     assert translated(tmp_path, source, randn(2))[2][0]["methods_left_out"] == ["sample"]

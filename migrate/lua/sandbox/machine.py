@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from migrate.shims import registry
 __all__ = ["Failure", "Machine", "maths", "structure"]  # those two register their functions
 
 _LIBRARY = Path(__file__).with_name("library")
+_UNKNOWN_GLOBAL = re.compile(r"attempt to (?:index|call) global '(\w+)' \(a nil value\)")
 _OUT_OF_MEMORY = ("not enough memory", "can't allocate memory", "Storage size calculation overflow")
 # Lua's collector does not see the size of a tensor, so it is run after this many new bytes.
 _BYTES_BETWEEN_COLLECTIONS = 1 << 28
@@ -84,6 +86,9 @@ class Machine:
     def _checked(self, outcome: Any, is_in_pass: bool = False) -> Any:
         if not outcome.ok:
             place, cause = (str(from_lua_text(t or "")) for t in (outcome.place, outcome.cause))
+            if is_in_pass and (unknown := _UNKNOWN_GLOBAL.match(cause)):
+                cause = f"it uses {unknown[1]}, which no Lua file defines. It may be C or CUDA code"
+                raise Failure(place, cause, False)
             raise Failure(place, cause.partition("\n")[0][:500], is_in_pass and not outcome.refused)
         return outcome.value
 

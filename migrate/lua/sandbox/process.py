@@ -1,6 +1,7 @@
 """The child process and its limits. Only these stop any loop, pattern or allocation."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -115,6 +116,7 @@ def _start(connection: Connection) -> int:
         pid = os.fork()
     if not pid:
         try:
+            gc.freeze()  # what the parent left, whose finalisers are not ours to run
             os.closerange(3, connection.fileno())
             os.closerange(connection.fileno() + 1, 1 << 16)
             # A new thread has none of the caller's modes of torch, such as no_grad.

@@ -22,7 +22,6 @@ def main() -> None:
 
 
 def serve(connection: Connection) -> None:
-    gc.freeze()  # what the parent left, whose finalisers are not ours to run
     gc.enable()
     torch.set_num_threads(1)
     torch.set_default_dtype(torch.float32)
