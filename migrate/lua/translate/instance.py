@@ -233,7 +233,7 @@ class Instance:
                 sizes = [(code("{0}.size({1})", node, i), n) for i, n in enumerate(x.shape)]
                 is_weight = path[-1] in ("weight", "bias")
                 shape = tuple(
-                    Number(size, n, frozenset([(*path, "size")]), 1) if is_weight else n
+                    Number(size, n, frozenset([(*path, "size")]), 1) if is_weight or n > 1 else n
                     for size, n in sizes
                 )
                 content = self.attributes[name].first = Content(shape, dtype, node)

@@ -322,7 +322,9 @@ def resize(cx: Context, ref: Ref, shape: tuple[Any, ...]) -> Ref:
     shape = tuple(numbers.whole(cx, size) for size in shape)
     if 0 in counts(shape) and not any(map(may_be_zero, shape)):
         shape = shape[: counts(shape).index(0)]
-    is_saved = isinstance(old.node, ast.Attribute) and all(type(n) is int for n in view.shape)
+    is_saved = isinstance(old.node, ast.Attribute) and not old.node.attr.endswith(
+        ("weight", "bias")
+    )
     if is_saved and shape and not view.steps and not all(map(numbers.is_fixed, shape)):
         # Mostly dead code. It matters where a layer keeps something from one call to the next.
         kept = cx.bind(code("{0}.clone().resize_(*{1})", old.node, shape), ref.name)

@@ -153,8 +153,11 @@ class _Batch:
                 raise _StaysALoop
             total = code("{0}.sum()", self._value(value.right))
             return assign(variable, ast.BinOp(value.left, value.op, total))
-        if variable in self.outlive or variable in self.batched or not self._varies(value):
+        if variable in self.outlive or variable in self.batched:
             raise _StaysALoop
+        if not self._varies(value):
+            self.changed.discard(variable)
+            return statement
         found = assign(variable, self._value(value))
         self.batched.add(variable)
         return found
