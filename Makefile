@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-gpu lint generated benchmarks
+.PHONY: demo test coverage test-gpu lint generated benchmarks
 
 demo: $(READY)
 	$(BIN)/migrate convert fixtures/golden/models/resnet-basic.t7 -o build/demo --force
 
 test: lint
-	$(BIN)/pytest -q -n auto --cov
+	$(BIN)/pytest -q -n auto --dist worksteal
+
+coverage: $(READY)
+	$(BIN)/pytest -q -n auto --dist worksteal --cov
 
 test-gpu: $(READY)
 	$(BIN)/pytest -q -m cuda --require-gpu

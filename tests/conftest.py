@@ -1,3 +1,4 @@
+import gc
 import itertools
 from contextlib import nullcontext
 
@@ -21,6 +22,12 @@ def pytest_configure(config):
         raise pytest.UsageError("no GPU is available to torch, so the CUDA tests cannot run")
     # TF32 would round far more than Torch7's float32 did.
     torch.backends.cudnn.allow_tf32 = False
+
+
+def pytest_collection_finish():
+    """Otherwise the collector spends much of the run walking torch and the list of tests."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
 
 
 def pytest_runtest_setup(item):

@@ -72,7 +72,7 @@ def run(command):
     ids=lambda page: page.name,
 )
 def test_the_commands_run(page, folder):
-    if page != README:
+    if page != README and "resnet_pytorch" in page.read_text("utf-8"):
         migrate.convert("resnet.t7", "resnet_pytorch")
     for command in commands(page):
         if command.startswith("skeleton"):
