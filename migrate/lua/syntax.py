@@ -10,8 +10,9 @@ from tree_sitter import Language, Node, Parser
 
 
 def clean_source(data: bytes) -> bytes:
-    """Without what LuaJIT passed over: a byte order mark and a `#!` line."""
-    return re.sub(rb"\A#[^\r\n]*", b"", data.removeprefix(codecs.BOM_UTF8))
+    """Without what LuaJIT passed over: a byte order mark and a `#!` line. Lines end alike."""
+    lines = data.removeprefix(codecs.BOM_UTF8).splitlines()
+    return re.sub(rb"\A#.*", b"", b"\n".join(lines))
 
 
 @functools.cache

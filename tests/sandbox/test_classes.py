@@ -73,10 +73,11 @@ def test_two_definitions_must_agree_or_the_user_chooses(tmp_path):
     [
         lambda text: b"\xef\xbb\xbf" + text,
         lambda text: text.replace(b"\n", b"\r\n"),
+        lambda text: text.replace(b"\n", b"\r"),
         lambda text: b"#!/usr/bin/env th\n-- caf\xe9\n" + text.rstrip(),
         lambda text: b"local data = torch.load('gone.t7'); cutorch.setDevice(data.gpu)\n" + text,
     ],
-    ids=["mark", "crlf", "latin-1", "failing statement"],
+    ids=["mark", "crlf", "cr", "latin-1", "failing statement"],
 )
 def test_files_as_people_save_them(tmp_path, change):
     (tmp_path / "own.lua").write_bytes(change(DOUBLES.encode()))

@@ -69,10 +69,10 @@ class Process:
     def request(self, what: str, action: str, *arguments: Any) -> Any:
         """`what` names the work in an error."""
         seconds, megabytes = self._limits.seconds, self._limits.megabytes
-        message = wire.encode([seconds, megabytes, action, arguments])
+        request = wire.encode([seconds, megabytes, action, arguments])
         with self._lock:
             try:
-                self._connection.send_bytes(message)
+                self._connection.send_bytes(request)
                 # Wall time too, for a child that waits and so uses no CPU.
                 if not self._connection.poll(4 * seconds):
                     raise TimeoutError
@@ -90,7 +90,8 @@ class Process:
                 self._end()  # its answer would be taken for that of the next request
                 raise
         if status != "ok":
-            raise (LuaRejects if status == "rejected" else LuaError)(f"{what}: {result}")
+            message = result if result.startswith(f"{what}:") else f"{what}: {result}"
+            raise (LuaRejects if status == "rejected" else LuaError)(message)
         return result
 
 
