@@ -101,7 +101,13 @@ def _from_model(port: nn.Module, model: Shim, file: str) -> Filling:
                 f"{_side_by_side(left, right, fits.index(False))}\n"
                 "Define the port's layers in the original's order, with the same sizes and biases."
             )
-        for (name, new), old in zip(news.items(), olds.values(), strict=True):
+        for (name, new), (old_name, old) in zip(news.items(), olds.items(), strict=True):
+            is_cell = isinstance(_owner(port, name), nn.RNNBase | nn.RNNCellBase)
+            if is_cell and isinstance(_owner(model, old_name), nn.Linear):
+                raise MigrateError(
+                    f"{file}: {labels[old_name]} does not say how its gates are ordered, so it "
+                    f"cannot fill {name}. Write that layer with nn.Linear, as the original did."
+                )
             state[name] = old.detach().reshape(new.shape)
     paired = {*_parameters(model), *_statistics(model)}
     others = [
@@ -147,6 +153,10 @@ def _from_vector(port: nn.Module, vector: Tensor, file: str) -> Filling:
             "left as they were. Estimate them on data in training mode before you evaluate."
         )
     return Filling(state, notes)
+
+
+def _owner(module: nn.Module, name: str) -> nn.Module:
+    return module.get_submodule(name.rpartition(".")[0])
 
 
 def _parameters(module: nn.Module) -> dict[str, Tensor]:

@@ -102,6 +102,12 @@ def test_the_gate_order_of_a_flat_vector_is_not_guessed():
         migrate.load_weights(nn.LSTMCell(1, 1), torch.zeros(16))
 
 
+def test_gates_that_were_built_by_hand_do_not_fill_a_stock_cell():
+    gates = sequential(linear(3, 8, bias=None), linear(2, 8, bias=None))
+    with pytest.raises(migrate.MigrateError, match="how its gates are ordered"):
+        migrate.load_weights(nn.LSTMCell(3, 2, bias=False), gates)
+
+
 def test_a_file_with_neither_is_refused(tmp_path):
     with pytest.raises(migrate.MigrateError, match="neither a Torch7 model nor a flat vector"):
         migrate.load_weights(port(), saved({"epoch": 1}, tmp_path))

@@ -13,7 +13,7 @@ from migrate.lua.contents import contents
 from migrate.lua.porting.coverage import lines_run, unreached
 from migrate.lua.porting.ports import NoPort, Port, load_class
 from migrate.lua.porting.probes import Probe
-from migrate.lua.porting.witness import Verdict, Witness, run
+from migrate.lua.porting.witness import ERRORS, Verdict, Witness, run
 from migrate.lua.remote import as_list
 from migrate.lua.translate.code import Untranslatable
 from migrate.lua.translate.context import Plan
@@ -23,6 +23,7 @@ from migrate.lua.writing.writer import IMPORTED, Writer, Written
 from migrate.shims.builder import UnsupportedModel
 from migrate.shims.values import Value
 from migrate.support.python_source import identifier
+from migrate.support.text import describe_error
 
 if TYPE_CHECKING:
     from migrate.lua.porting.porter import Porter
@@ -176,9 +177,17 @@ class Search:
         name = next(n for n in (base, *(f"{base}{i}" for i in range(2, 9999))) if n not in taken)
         place = "".join(c if c.isalnum() or c in "./_-:" else "?" for c in self.reference.place)
 
+        title = f"Translated from {place}."
+
         def write(plan: Plan) -> Written:
-            writer = Writer(self.task, evaluate(self.task, plan), name, f"Translated from {place}.")
-            return writer.write(self.reference.sharing == "overwrites")
+            try:
+                writer = Writer(self.task, evaluate(self.task, plan), name, title)
+                written = writer.write(self.reference.sharing == "overwrites")
+                compile(written.text, name, "exec")
+            except (*ERRORS, SyntaxError) as error:
+                # Lua can do far more than the rules foresee, and that must end in a refusal.
+                raise Untranslatable(f"it is not translated ({describe_error(error)})") from error
+            return written
 
         def for_both_modes() -> Written | None:
             """Many classes branch on the mode only to pick their buffers."""
