@@ -17,6 +17,7 @@ from migrate.loaders.tensor_files import load_tensors
 from migrate.models import label_of, lua_value
 from migrate.shims.base import Shim
 from migrate.shims.builder import build
+from migrate.shims.layers.linear import Linear
 from migrate.shims.legacy_nn import as_lua
 from migrate.shims.lookup import find_model, find_modules, is_module
 from migrate.support.text import listed
@@ -103,7 +104,7 @@ def _from_model(port: nn.Module, model: Shim, file: str) -> Filling:
             )
         for (name, new), (old_name, old) in zip(news.items(), olds.items(), strict=True):
             is_cell = isinstance(_owner(port, name), nn.RNNBase | nn.RNNCellBase)
-            if is_cell and isinstance(_owner(model, old_name), nn.Linear):
+            if is_cell and isinstance(_owner(model, old_name), Linear):
                 raise MigrateError(
                     f"{file}: {labels[old_name]} does not say how its gates are ordered, so it "
                     f"cannot fill {name}. Write that layer with nn.Linear, as the original did."
