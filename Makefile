@@ -2,12 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test coverage test-gpu lint generated benchmarks
+.PHONY: demo test pytest coverage test-gpu lint generated benchmarks
 
 demo: $(READY)
 	$(BIN)/migrate convert fixtures/golden/models/resnet-basic.t7 -o build/demo --force
 
-test: lint
+# Side by side, since mypy uses one core.
+test: $(READY)
+	$(MAKE) -j2 lint pytest
+
+pytest: $(READY)
 	$(BIN)/pytest -q -n auto --dist worksteal
 
 coverage: $(READY)
@@ -36,5 +40,5 @@ benchmarks: $(READY)
 
 $(READY): pyproject.toml setup.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	touch $@
