@@ -11,7 +11,7 @@ from torch import nn
 from migrate.conversion.ir.layers import CannotConvert
 from migrate.conversion.options import ConvertOptions
 from migrate.conversion.report import Verification
-from migrate.inputs.examples import ExampleInput, describe, given_input
+from migrate.inputs.examples import ExampleInput, describe, given_input, in_type
 from migrate.inputs.for_lua import arguments_for
 from migrate.loaders.objects import TorchObject
 from migrate.lua.contents import contents
@@ -24,7 +24,7 @@ from migrate.lua.repo import Repo
 from migrate.lua.scripts import Script
 from migrate.shims.base import Criterion
 from migrate.shims.builder import Built, build
-from migrate.shims.values import is_table, leaves, mapped
+from migrate.shims.values import is_table, leaves
 from migrate.support.text import counted, listed
 
 _GRADIENTS = {
@@ -103,7 +103,7 @@ def port_model(
     if options.zero_based and any(port.text for port in porter.ports):
         raise CannotConvert("translated Lua counts ids from 1. Convert it without --zero-based.")
     if isinstance(reference.model, Criterion):
-        pair = [*arguments, _in_type(porter.target, reference.dtype)][:2]
+        pair = [*arguments, in_type(porter.target, reference.dtype)][:2]
         example = replace(example, value=pair, runs_on_meta=False)
     with hosting(host):
         return Ported(build(source, file, warn=False), porter.ports, example, porter.target)
@@ -129,7 +129,7 @@ def port_function(script: Script, path: Path, options: ConvertOptions) -> Ported
         raise CannotConvert(f"{error}. Rewrite that line with tensor operations.") from None
     for _, x in contents(reference.source):
         if torch.is_tensor(x):
-            x.data = _in_type(x, dtype)
+            x.data = in_type(x, dtype)
     with hosting(porter.host):
         return Ported(
             build(reference.source, str(path), warn=False),
@@ -138,9 +138,3 @@ def port_function(script: Script, path: Path, options: ConvertOptions) -> Ported
             None,
             reference.argument_names,
         )
-
-
-def _in_type(value: Any, dtype: torch.dtype) -> Any:
-    return mapped(
-        lambda x: x.to(dtype) if torch.is_tensor(x) and x.is_floating_point() else x, value
-    )

@@ -94,7 +94,7 @@ class ModelConversion:
         repo: Repo | None = None,
         script: Any = None,
     ) -> None:
-        self.root, self.script = root, script
+        self.root = root
         self.file = str(path)
         self.options = options
         self.progress = progress

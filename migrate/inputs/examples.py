@@ -159,7 +159,7 @@ def _checked(
         given = shaped_like(sizes if len(sizes) > 1 else sizes[0], hint, built.dtype)
     given = _as_example(given, "the example")
     if next(model.parameters(), None) is not None:
-        given = mapped(lambda x: _in_type(x, built.dtype), given)
+        given = in_type(given, built.dtype)
     if isinstance(model, Criterion) and not (is_table(given) and len(given) == 2):
         raise MigrateError(f"{file}: it holds a criterion. Give both an input and a target.")
     outcome = trial_run(model, on_meta(given))
@@ -192,5 +192,8 @@ def _as_example(value: Value, name: str) -> Value:
     return mapped(leaf, value)
 
 
-def _in_type(x: Value, dtype: torch.dtype) -> Value:
-    return x.to(dtype) if isinstance(x, Tensor) and x.is_floating_point() else x
+def in_type(value: Value, dtype: torch.dtype) -> Value:
+    """With its float tensors in that type. Ids keep theirs."""
+    return mapped(
+        lambda x: x.to(dtype) if isinstance(x, Tensor) and x.is_floating_point() else x, value
+    )

@@ -7,12 +7,13 @@ from migrate.loaders.objects import TorchObject
 from migrate.loaders.tensors import is_storage
 from migrate.lua.contents import contents
 from migrate.lua.sandbox import wire
+from migrate.lua.sandbox.tensors import whole_storage
 from migrate.shims.values import Value, mapped
 
 
 def doubled(source: TorchObject) -> tuple[TorchObject, dict[TorchObject, TorchObject]]:
     """A copy in float64, and the original of each object in it."""
-    twin, wide = wire.decode(wire.encode(source)), dict[int, Tensor]()
+    twin, wide = wire.decode(wire.encode(source)), dict[int, tuple[Tensor, Tensor]]()
     for _, x in contents(twin):
         if (
             isinstance(x, Tensor)
@@ -20,10 +21,11 @@ def doubled(source: TorchObject) -> tuple[TorchObject, dict[TorchObject, TorchOb
             and x.dtype != torch.float64
             and not is_storage(x)
         ):
-            whole = x.new_empty(0).set_(x.untyped_storage())
-            memory = wide.setdefault(x.untyped_storage()._cdata, whole.double())
-            wide[-len(wide) - 1] = whole  # so that its address stays its own
-            x.data = memory.as_strided(x.shape, x.stride(), x.storage_offset())
+            address = x.untyped_storage()._cdata
+            if address not in wide:
+                whole = whole_storage(x)  # kept, so that its address stays its own
+                wide[address] = whole, whole.double()
+            x.data = wide[address][1].as_strided(x.shape, x.stride(), x.storage_offset())
     pairs = zip(contents(twin), contents(source), strict=True)
     return twin, {a: b for (_, a), (_, b) in pairs if isinstance(a, TorchObject)}
 

@@ -10,7 +10,7 @@ from torch import nn
 from migrate.errors import MigrateError
 from migrate.loaders.objects import TorchObject
 from migrate.lua.scripts import Script
-from migrate.lua.translate.instance import function_trees
+from migrate.lua.syntax import function_trees
 from migrate.lua.writing.names import plain_name
 from migrate.shims.values import Value, is_table, mapped
 

@@ -139,7 +139,7 @@ class Porter:
     def port_layer(
         self, reference: Any, calls: Calls, others: Any = (), form: str | None = None
     ) -> None:
-        """The first that passes: a plug-in or a built-in shim, a known translation, a new one."""
+        """The first that passes: a known translation, a plug-in or a built-in shim, a new one."""
         source, place = reference.remote.source, reference.place
         extra = [
             Probe("another target", call, is_optional=_form(call[1]) != _form(calls[0][1]))

@@ -19,6 +19,7 @@ from migrate.lua.translate.code import Untranslatable
 from migrate.lua.translate.context import Plan
 from migrate.lua.translate.instance import Reflection
 from migrate.lua.translate.translator import Task, evaluate
+from migrate.lua.writing.names import first_free
 from migrate.lua.writing.writer import IMPORTED, Writer, Written
 from migrate.shims.builder import UnsupportedModel
 from migrate.shims.values import Value
@@ -174,7 +175,7 @@ class Search:
         wanted = getattr(self.reference, "class_name", self.source.typename.rpartition(".")[2])
         base = identifier(wanted[:1].upper() + wanted[1:])
         taken = {*IMPORTED, *(port.shim.__name__ for port in self.porter.ports)}
-        name = next(n for n in (base, *(f"{base}{i}" for i in range(2, 9999))) if n not in taken)
+        name = first_free(base, taken)
         place = "".join(c if c.isalnum() or c in "./_-:" else "?" for c in self.reference.place)
 
         title = f"Translated from {place}."

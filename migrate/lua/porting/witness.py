@@ -138,9 +138,8 @@ class Witness:
                     for y, unwritten in zip(
                         leaves(outcome.output), leaves(alone.output), strict=False
                     ):
-                        y.masked_fill_(
-                            unwritten.isnan(), math.nan
-                        ) if y.shape == unwritten.shape else None
+                        if y.shape == unwritten.shape:
+                            y.masked_fill_(unwritten.isnan(), math.nan)
                     self._expected.append((again, outcome, False))
         return self._expected
 
@@ -233,9 +232,9 @@ class Witness:
     def drop_stale_gradients(self) -> bool:
         """Some backward passes work only after a pass in training, whose buffers they read."""
         probe, alone, _ = self.expected()[0]
-        layer = copy.deepcopy(self._reference)
         if not probe.sequel:
             return False
+        layer = copy.deepcopy(self._reference)
         earlier = replace(probe.sequel[0], training=True)
         after = self._outcome(layer, earlier) and self._outcome(layer, probe)
         if probe.training or not (after and after.input_grads and alone.input_grads):

@@ -7,8 +7,18 @@ from typing import Any
 
 import torch
 
-from migrate.lua.translate import flow, library, memory, numbers, operations, tables, views
-from migrate.lua.translate.code import Expression, Untranslatable, code, node_of, text_of
+from migrate.lua.syntax import can_exit, field_of, node_text, parts_of, statements_of
+from migrate.lua.translate import (
+    flow,
+    layers,
+    library,
+    memory,
+    numbers,
+    operators,
+    tables,
+    views,
+)
+from migrate.lua.translate.code import Untranslatable, code, text_of
 from migrate.lua.translate.context import Context
 from migrate.lua.translate.flow import Break, Return
 from migrate.lua.translate.values import (
@@ -38,33 +48,6 @@ _OLD_CODE = re.compile(
 )
 
 
-def _text(node: Any) -> str:
-    return str(node.text.decode("utf-8", "replace"))
-
-
-def _parts(node: Any) -> list[Any]:
-    return [child for child in node.named_children if child.type != "comment"] if node else []
-
-
-def _field(node: Any, name: str) -> Any:
-    return node.child_by_field_name(name)
-
-
-def _statements(block: Any) -> list[Any]:
-    """With the comments above the first, which tree-sitter puts outside the block."""
-    found, before = list(block.named_children) if block else [], block and block.prev_sibling
-    while before and before.type == "comment":
-        found.insert(0, before)
-        before = before.prev_sibling
-    return found
-
-
-def _exits(node: Any) -> bool:
-    if node.type in ("return_statement", "break_statement"):
-        return True
-    return "function" not in node.type and any(map(_exits, node.named_children))
-
-
 class Evaluator:
     def __init__(self, cx: Context) -> None:
         self.cx, self.file, self._depth = cx, "", 0
@@ -72,12 +55,6 @@ class Evaluator:
         self._leave: Any = None
         # Inside `apply`, where a branch is a choice for each element.
         self._is_elementwise = False
-
-    def to_python(self, value: Any) -> Expression:
-        return tables.to_python(self.cx, value)
-
-    def from_python(self, node: Expression) -> Any:
-        return tables.from_python(self.cx, node)
 
     def call(self, function: Any, arguments: list[Any]) -> list[Any]:
         function = self.usable(function)
@@ -88,8 +65,8 @@ class Evaluator:
         if self._depth > _MOST_DEPTH:
             raise Untranslatable("it recurses")
         tree, scope = function.tree, dict(function.scope)
-        names = [_text(part) for part in _parts(_field(tree, "parameters"))]
-        if getattr(_field(tree, "name"), "type", "") == "method_index_expression":
+        names = [node_text(part) for part in parts_of(field_of(tree, "parameters"))]
+        if getattr(field_of(tree, "name"), "type", "") == "method_index_expression":
             names.insert(0, "self")
         for i, name in enumerate(names):
             given = arguments[i:] if name == "..." else arguments[i] if i < len(arguments) else None
@@ -97,7 +74,7 @@ class Evaluator:
         outer, self.file = (self.file, self._leave), function.file
         self._depth += 1
         try:
-            self._block(_statements(_field(tree, "body")), scope, (([None], scope),))
+            self._block(statements_of(field_of(tree, "body")), scope, (([None], scope),))
         except Return as done:
             return done.values
         finally:
@@ -106,7 +83,7 @@ class Evaluator:
 
     def method(self, owner: Any, name: str, arguments: list[Any]) -> list[Any]:
         owner = self.usable(owner)
-        if isinstance(owner, Table) and (found := self.cx.instance.intercept(owner, name)):
+        if isinstance(owner, Table) and (found := layers.intercept(self.cx, owner, name)):
             return self.call(found, [owner, *arguments])
         return self.call(self.index(owner, name), [owner, *arguments])
 
@@ -140,7 +117,7 @@ class Evaluator:
             if not value["view"].steps:
                 if isinstance(content.node, ast.Subscript) and name not in ("input", "output"):
                     cx.item_names.setdefault(text_of(content.node), name)
-                value["view"].cell.name = getattr(value["view"].cell, "name", "") or name
+                value["view"].cell.name = value["view"].cell.name or name
                 if isinstance(content.node, ast.Name) and not cx.hints.get(content.node.id, True):
                     cx.hints[content.node.id] = name
         elif (
@@ -182,37 +159,39 @@ class Evaluator:
         if kind == "comment":
             self._comment(node)
         elif kind == "variable_declaration":
-            inner = _parts(node)[0]
-            names, given = _parts(inner) if inner.type == "assignment_statement" else (inner, None)
-            values = self._values(_parts(given), scope)
-            for i, name in enumerate(map(_text, _parts(names))):
+            inner = parts_of(node)[0]
+            names, given = (
+                parts_of(inner) if inner.type == "assignment_statement" else (inner, None)
+            )
+            values = self._values(parts_of(given), scope)
+            for i, name in enumerate(map(node_text, parts_of(names))):
                 scope[name] = self._variable(name, values[i] if i < len(values) else None)
         elif kind == "assignment_statement":
-            targets, given = _parts(node)
-            setters = [self._setter(target, scope) for target in _parts(targets)]
-            values = [*self._values(_parts(given), scope), *[None] * len(setters)]
+            targets, given = parts_of(node)
+            setters = [self._setter(target, scope) for target in parts_of(targets)]
+            values = [*self._values(parts_of(given), scope), *[None] * len(setters)]
             for setter, value in zip(setters, values, strict=False):
                 setter(value)
         elif kind == "function_declaration":
-            if _text(node).startswith("local"):
-                scope[_text(_field(node, "name"))] = Variable()
-            self._setter(_field(node, "name"), scope)(Closure(node, dict(scope), self.file))
+            if node_text(node).startswith("local"):
+                scope[node_text(field_of(node, "name"))] = Variable()
+            self._setter(field_of(node, "name"), scope)(Closure(node, dict(scope), self.file))
         elif kind == "function_call":
             self._call(node, scope)
         elif kind == "return_statement":
-            raise Return(self._values(_parts(next(iter(_parts(node)), None)), scope))
+            raise Return(self._values(parts_of(next(iter(parts_of(node)), None)), scope))
         elif kind == "break_statement":
             raise Break
         elif kind == "do_statement":
-            self._block(_statements(_field(node, "body")), scope, rest)
+            self._block(statements_of(field_of(node, "body")), scope, rest)
         elif kind == "if_statement":
             self._if([node, *node.children_by_field_name("alternative")], scope, rest)
         elif kind == "for_statement":
-            self._for(_field(node, "clause"), _statements(_field(node, "body")), scope)
+            self._for(field_of(node, "clause"), statements_of(field_of(node, "body")), scope)
         elif kind == "while_statement":
-            body = _statements(_field(node, "body"))
+            body = statements_of(field_of(node, "body"))
             self._unrolled(
-                iter(lambda: self._is_true(_field(node, "condition"), scope), False),
+                iter(lambda: self._is_true(field_of(node, "condition"), scope), False),
                 lambda _: scope,
                 body,
             )
@@ -220,10 +199,12 @@ class Evaluator:
             raise Untranslatable(f"a {kind.replace('_', ' ')} is not translated")
 
     def _is_true(self, node: Any, scope: Scope) -> bool:
-        return bool(numbers.fixed(self.cx, self._truth(self._value(node, scope)), "a `while`"))
+        return bool(
+            numbers.fixed(self.cx, operators.truth(self.cx, self._value(node, scope)), "a `while`")
+        )
 
     def _comment(self, node: Any) -> None:
-        text = _text(node).strip("-[]= \t\r\n")
+        text = node_text(node).strip("-[]= \t\r\n")
         is_trailing = node.prev_sibling and node.prev_sibling.end_point.row == node.start_point.row
         if re.search("[a-zA-Z]{2}", text) and "\n" not in text and not _OLD_CODE.search(text):
             self.cx.block.append(comment := ast.Pass())
@@ -231,28 +212,22 @@ class Evaluator:
                 comment=text, is_trailing=bool(is_trailing), row=node.start_point.row
             )
 
-    def _truth(self, value: Any) -> Any:
-        value = self.usable(value)
-        if isinstance(value, Number) and numbers.is_truth(value):
-            return numbers.decided(self.cx, value) if numbers.is_fixed(value) else value
-        return value is not None and value is not False
-
     def _if(self, clauses: list[Any], scope: Scope, rest: Rest) -> None:
         if not clauses:
             return
         clause = clauses[0]
         if clause.type == "else_statement":
-            self._block(_statements(_field(clause, "body")), scope, rest)
+            self._block(statements_of(field_of(clause, "body")), scope, rest)
             return
-        test = self._truth(self._value(_field(clause, "condition"), scope))
+        test = operators.truth(self.cx, self._value(field_of(clause, "condition"), scope))
         sides: list[Callable[[Rest], None]] = [
-            lambda rest: self._block(_statements(_field(clause, "consequence")), scope, rest),
+            lambda rest: self._block(statements_of(field_of(clause, "consequence")), scope, rest),
             lambda rest: self._if(clauses[1:], scope, rest),
         ]
         if not isinstance(test, Number):
             sides[not test](rest)
             return
-        returns = rest[-1][0] == [None] and any(map(_exits, clauses))
+        returns = rest[-1][0] == [None] and any(map(can_exit, clauses))
 
         def side(run: Callable[[Rest], None]) -> Callable[[], None]:
             def whole() -> None:
@@ -275,18 +250,18 @@ class Evaluator:
     def _for(self, clause: Any, body: list[Any], scope: Scope) -> None:
         cx = self.cx
         if clause.type == "for_numeric_clause":
-            names, table = [_text(_field(clause, "name"))], None
+            names, table = [node_text(field_of(clause, "name"))], None
             first, last = (
-                self.usable(self._value(_field(clause, end), scope)) for end in ("start", "end")
+                self.usable(self._value(field_of(clause, end), scope)) for end in ("start", "end")
             )
             step = numbers.fixed(
                 cx,
-                self._value(_field(clause, "step"), scope) if _field(clause, "step") else 1,
+                self._value(field_of(clause, "step"), scope) if field_of(clause, "step") else 1,
                 "a step",
             )
         else:
-            names = list(map(_text, _parts(_parts(clause)[0])))
-            source, table = [*self._values(_parts(_parts(clause)[1]), scope), None][:2]
+            names = list(map(node_text, parts_of(parts_of(clause)[0])))
+            source, table = [*self._values(parts_of(parts_of(clause)[1]), scope), None][:2]
             is_listed = isinstance(table, Table) and (
                 source == Builtin("ipairs") or table.node or table.variable
             )
@@ -360,11 +335,14 @@ class Evaluator:
     def _setter(self, node: Any, scope: Scope) -> Callable[[Any], None]:
         cx = self.cx
         if node.type == "identifier":
-            name = _text(node)
+            name = node_text(node)
             if name in scope:
                 return lambda value: cx.set(scope[name], "value", self._named(name, value))
             return lambda value: cx.set(cx.instance.globals, name, self._named(name, value))
-        owner, key = self.usable(self._value(_field(node, "table"), scope)), self._key(node, scope)
+        owner, key = (
+            self.usable(self._value(field_of(node, "table"), scope)),
+            self._key(node, scope),
+        )
         if isinstance(owner, Ref):
             return lambda value: views.put(cx, owner, key, self.usable(value))
         table = owner.items if isinstance(owner, Sizes) else owner
@@ -376,8 +354,8 @@ class Evaluator:
 
     def _key(self, node: Any, scope: Scope) -> Any:
         if node.type == "bracket_index_expression":
-            return self.usable(self._value(_field(node, "field"), scope))
-        return _text(_field(node, "field") or _field(node, "method"))
+            return self.usable(self._value(field_of(node, "field"), scope))
+        return node_text(field_of(node, "field") or field_of(node, "method"))
 
     def index(self, owner: Any, key: Any) -> Any:
         owner = self.usable(owner)
@@ -401,10 +379,12 @@ class Evaluator:
         return values + [self._value(node, scope) for node in nodes[-1:]]
 
     def _call(self, node: Any, scope: Scope) -> list[Any]:
-        callee, given = _field(node, "name"), _parts(_field(node, "arguments"))
+        callee, given = field_of(node, "name"), parts_of(field_of(node, "arguments"))
         if callee.type == "method_index_expression":
-            owner = self._value(_field(callee, "table"), scope)
-            return self.method(owner, _text(_field(callee, "method")), self._values(given, scope))
+            owner = self._value(field_of(callee, "table"), scope)
+            return self.method(
+                owner, node_text(field_of(callee, "method")), self._values(given, scope)
+            )
         function = self._value(callee, scope)
         if function == Builtin("assert"):
             return self._checked(given[0], scope)
@@ -437,72 +417,59 @@ class Evaluator:
     def _value(self, node: Any, scope: Scope) -> Any:
         kind = node.type
         if kind == "identifier":
-            name = _text(node)
+            name = node_text(node)
             return (
                 scope[name].get("value")
                 if name in scope
                 else tables.get(self.cx, self.cx.instance.globals, name)
             )
         if kind in ("dot_index_expression", "bracket_index_expression"):
-            return self.index(self._value(_field(node, "table"), scope), self._key(node, scope))
+            return self.index(self._value(field_of(node, "table"), scope), self._key(node, scope))
         if kind == "number":
-            text = _text(node).lower().rstrip("ul")
+            text = node_text(node).lower().rstrip("ul")
             return int(text, 16) if text.startswith("0x") else numbers.plain(float(text))
         if kind == "string":
-            text = _text(content) if (content := _field(node, "content")) else ""
+            text = node_text(content) if (content := field_of(node, "content")) else ""
             return (
                 text
-                if _text(node)[0] == "["
+                if node_text(node)[0] == "["
                 else re.sub(r"\\(.)", lambda m: _ESCAPES.get(m[1], m[1]), text)
             )
         if kind in ("function_call", "vararg_expression"):
             return [*self._values([node], scope), None][0]
         if kind == "parenthesized_expression":
-            return self._value(_parts(node)[0], scope)
+            return self._value(parts_of(node)[0], scope)
         if kind == "function_definition":
             return Closure(node, dict(scope), self.file)
         if kind == "table_constructor":
             return self._table(node, scope)
         if kind == "unary_expression":
-            return self._unary(
-                node.children[0].type, self.usable(self._value(_parts(node)[0], scope))
+            return operators.unary(
+                self.cx, node.children[0].type, self.usable(self._value(parts_of(node)[0], scope))
             )
         if kind == "binary_expression":
             sign = next(child.type for child in node.children if not child.is_named)
-            left, right = self._value(_field(node, "left"), scope), _field(node, "right")
+            left, right = self._value(field_of(node, "left"), scope), field_of(node, "right")
             if sign in ("and", "or"):
                 return self._logical(sign, left, lambda: self._value(right, scope))
-            return self._binary(sign, self.usable(left), self.usable(self._value(right, scope)))
+            return operators.binary(
+                self.cx, sign, self.usable(left), self.usable(self._value(right, scope))
+            )
         return {"nil": None, "true": True, "false": False}[kind]
 
     def _table(self, node: Any, scope: Scope) -> Table:
-        fields = _parts(node)
-        listed = [_field(field, "value") for field in fields if not _field(field, "name")]
+        fields = parts_of(node)
+        listed = [field_of(field, "value") for field in fields if not field_of(field, "name")]
         table = table_of(self._values(listed, scope))
-        for field in (field for field in fields if _field(field, "name")):
+        for field in (field for field in fields if field_of(field, "name")):
             is_computed = field.children[0].type == "["
             key = (
-                self._value(_field(field, "name"), scope)
+                self._value(field_of(field, "name"), scope)
                 if is_computed
-                else _text(_field(field, "name"))
+                else node_text(field_of(field, "name"))
             )
-            table[key] = self._value(_field(field, "value"), scope)
+            table[key] = self._value(field_of(field, "value"), scope)
         return tables.made(self.cx, table, (self.file, node.start_byte))
-
-    def _unary(self, sign: str, value: Any) -> Any:
-        if sign == "not":
-            truth = self._truth(value)
-            return numbers.negation(truth) if isinstance(truth, Number) else not truth
-        if sign == "-":
-            return self._binary("*", -1, value)
-        if isinstance(value, Ref):
-            return operations.call(self.cx, "size", True, [value])[0]
-        self.cx.asked_rank |= isinstance(value, Sizes)
-        return (
-            len(value)
-            if isinstance(value, str)
-            else tables.length(self.cx, value.items if isinstance(value, Sizes) else value)
-        )
 
     def _logical(self, sign: str, left: Any, right: Callable[[], Any]) -> Any:
         cx = self.cx
@@ -510,7 +477,7 @@ class Evaluator:
             if sign == "or":  # `test and a or b`
                 return self._branch(left.test, lambda: [left.value()], lambda: [right()])[0]
             left = left.test
-        test = self._truth(left)
+        test = operators.truth(self.cx, left)
         if not isinstance(test, Number):
             is_truth = isinstance(left, Number) and numbers.is_truth(left)
             return right() if test == (sign == "and") else test if is_truth else left
@@ -524,7 +491,7 @@ class Evaluator:
             return test if bool(other) == (sign == "and") else bool(other)
         if is_pure and isinstance(other, Number) and numbers.is_truth(other):
             if numbers.is_fixed(other):
-                return self._logical(sign, left, lambda: self._truth(other))
+                return self._logical(sign, left, lambda: operators.truth(self.cx, other))
             is_many = self._is_elementwise and torch.is_tensor(test.example)
             word = {"and": "&", "or": "|"}[sign] if is_many else sign
             return Number(node := code(f"{{0}} {word} {{1}}", test, other), cx.example(node))
@@ -533,38 +500,3 @@ class Evaluator:
         if sign == "and":
             return tables.Either(test.node, test.example, test=test, value=right)
         return self._branch(test, lambda: [True], lambda: [right()])[0]
-
-    def _binary(self, sign: str, a: Any, b: Any) -> Any:
-        cx = self.cx
-        if isinstance(a, Text) or isinstance(b, Text):
-            if sign not in ("==", "~="):
-                raise Untranslatable(f"`{sign}` is used on a text that it has read")
-            return tables.from_python(cx, code(f"{{0}} {sign.replace('~', '!')} {{1}}", a, b))
-        if sign == "..":
-            return "".join(
-                x if isinstance(x, str) else f"{numbers.fixed(cx, x, 'a text'):.14g}"
-                for x in (a, b)
-            )
-        if sign in ("==", "~=") and not (isinstance(a, Number) or isinstance(b, Number)):
-            cx.asked_types += [x for x, other in ((a, b), (b, a)) if other is not None]
-            is_equal = (a == b) and isinstance(a, bool) == isinstance(b, bool)
-            return is_equal == (sign == "==")
-        if sign in ("==", "~=", "<", "<=", ">", ">="):
-            return numbers.compare(cx, sign.replace("~", "!"), a, b)
-        if not (isinstance(a, Ref) or isinstance(b, Ref)):
-            return numbers.arithmetic(cx, sign.replace("^", "**"), a, b)
-        if sign == "*" and isinstance(a, Ref) and isinstance(b, Ref):
-            is_dot = len(memory.shape_of(a)) == 1
-            return operations.call(cx, "dot" if is_dot else "mm", False, [a, b])[0]
-        if not isinstance(a, Ref):
-            if sign == "-":
-                return memory.ref_to(
-                    memory.held(
-                        cx,
-                        code("{0} - {1}", node_of(a), memory.value_of(cx, b)),
-                        memory.shape_of(b),
-                    )
-                )
-            a, b = b, a
-        name = {"+": "add", "-": "csub", "*": "mul", "/": "div", "%": "remainder"}.get(sign, sign)
-        return operations.call(cx, name, False, [a, b])[0]

@@ -8,16 +8,22 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from migrate.loaders.objects import LuaFunction, TorchObject
 from migrate.loaders.tensors import is_storage
 from migrate.lua.contents import Steps, contents, entries
 from migrate.lua.index import Index
-from migrate.lua.syntax import clean_source, descendants, parse_tree
-from migrate.lua.translate import layers, memory, numbers, tables
-from migrate.lua.translate.code import Expression, Untranslatable, assign, code, snake_case
+from migrate.lua.syntax import function_trees
+from migrate.lua.translate import inner_layers, layers, memory, numbers, tables
+from migrate.lua.translate.code import (
+    Expression,
+    Untranslatable,
+    assign,
+    code,
+    names_in,
+    snake_case,
+)
 from migrate.lua.translate.context import Context
 from migrate.lua.translate.values import (
     Again,
@@ -32,12 +38,9 @@ from migrate.lua.translate.values import (
     Unknown,
     Variable,
     View,
-    items_of,
     table_of,
 )
-from migrate.shims.lookup import is_module
 
-_BUFFERS = ("output", "gradInput")
 # A constant of the file with no more elements than this is written out.
 _MOST_LITERAL, _FEW = 256, 8
 _RESERVED = {
@@ -77,23 +80,6 @@ class Reflection:
     kind: str
     # For each field that a pass fills with clones: the saved layer that each one stands for.
     clones: dict[str, dict[Any, Steps]]
-
-
-@functools.cache
-def _functions(file: str, modified: float) -> dict[tuple[int, int], list[Any]]:
-    found: dict[tuple[int, int], list[Any]] = {}
-    for node in descendants(parse_tree(clean_source(Path(file).read_bytes()))):
-        if node.type in ("function_declaration", "function_definition"):
-            found.setdefault((node.start_point.row + 1, node.end_point.row + 1), []).append(node)
-    return found
-
-
-def function_trees(described: dict[str, Any]) -> list[Any]:
-    """The functions on the lines of one that the sandbox described."""
-    file = Path(described["file"])
-    return _functions(str(file), file.stat().st_mtime).get(
-        (described["line"], described["last"]), []
-    )
 
 
 class Instance:
@@ -148,7 +134,8 @@ class Instance:
             table.source, table.first, table.typename = value, {}, getattr(value, "typename", None)
             table.path = table.site = None if path is None else self._paths.get(id(value), path)
             table.is_pending = True
-            self.fill(table) if table.path == () or table.typename else None
+            if table.path == () or table.typename:
+                self.fill(table)
         return self.tables[id(value)]
 
     def fill(self, table: Table) -> None:
@@ -166,16 +153,16 @@ class Instance:
         for key, item in entries(table.source):
             path = None if table.path is None else (*table.path, key)
             blank = self.cx.plan.blank.get(path or ()) or (
-                "empty" if key in _BUFFERS and table.typename else None
+                "empty" if key in inner_layers.BUFFERS and table.typename else None
             )
             if blank == "nil":
                 continue
             if blank == "stale" and isinstance(item, Tensor) and not is_storage(item):
                 # No input has these sizes, so the Lua fills it anew.
-                dtype = memory.FLOAT if item.is_floating_point() else item.dtype
+                dtype = memory.type_of(item)
                 table[key] = memory.ref_to(Content((-1,) * item.dim(), dtype))
             elif blank and isinstance(item, Tensor) and not is_storage(item):
-                table[key] = memory.empty(memory.FLOAT if item.is_floating_point() else item.dtype)
+                table[key] = memory.empty(memory.type_of(item))
             elif blank and isinstance(item, dict | list):
                 table[key] = self._emptied(item, path)
             elif type(item) in (int, float) and path and table.typename != "nngraph.Node":
@@ -197,18 +184,20 @@ class Instance:
         table.first = dict(table)
         if table.site in self.cx.plan.dynamic:
             table.clear()
-            table.variable = self.cx.variable(str(table.site[-1]))
-            self.cx.examples[table.variable] = {}
-            self.cx.opening.append(ast.Assign([code(table.variable)], ast.Dict([], [])))
+            self._as_dict(table, str(table.site[-1]))
+
+    def _as_dict(self, table: Table, hint: str) -> None:
+        """Its keys depend on the input, so the generated code keeps it in a dict."""
+        table.variable = self.cx.variable(hint)
+        self.cx.examples[table.variable] = {}
+        self.cx.opening.append(ast.Assign([code(table.variable)], ast.Dict([], [])))
 
     def _emptied(self, saved: Any, path: Steps | None) -> Table:
         """A list of buffers keeps its tensors, without their content."""
         table = Table()
         table.site = path
         if path in self.cx.plan.dynamic:
-            table.variable = self.cx.variable(str((path or ["items"])[-1]))
-            self.cx.examples[table.variable] = {}
-            self.cx.opening.append(ast.Assign([code(table.variable)], ast.Dict([], [])))
+            self._as_dict(table, str((path or ["items"])[-1]))
             return table
         for key, item in entries(saved):
             if isinstance(item, Tensor | list):
@@ -222,7 +211,7 @@ class Instance:
     def _tensor(self, x: Tensor, path: Steps | None) -> Any:
         if is_storage(x):
             return Sizes(table_of(x.tolist()))
-        dtype = memory.FLOAT if x.is_floating_point() else x.dtype
+        dtype = memory.type_of(x)
         if not x.numel():
             return self._refs.setdefault(id(x), memory.empty(dtype))
         layout = x.data_ptr(), x.shape, x.stride()
@@ -337,98 +326,22 @@ class Instance:
     def is_custom(self, typename: str) -> bool:
         return bool(self._reflection.index.find("class", typename))
 
-    def intercept(self, table: Table, method: str) -> Builtin | None:
-        """An inner layer of the author's is called too, and is translated by itself."""
-        is_pass = method in (
-            "forward",
-            "updateOutput",
-            "backward",
-            "updateGradInput",
-            "accGradParameters",
-        )
-        if not (
-            is_pass and table is not self.own and table.typename and self.is_custom(table.typename)
-        ):
-            return None
-        if table.path is None or self.is_changed(table) or self.is_opened(table):
-            return None
-        if method in ("forward", "updateOutput"):
-            return Builtin(
-                method, lambda cx, *given: layers.forward(cx, table.typename or "", *given[:3])
-            )
-        return Builtin(
-            method, lambda cx, *given: layers.backward(cx, table.typename or "", method, *given)
-        )
-
-    def is_opened(self, layer: Table) -> bool:
-        parts = contents(layer.source) if self.cx.plan.inlines and layer.source else ()
-        has_own = any(is_module(x) and self.is_custom(x.typename) for _, x in parts)
-        return has_own or layer.path in self.cx.plan.opened
-
-    def layers_inside(self, layer: Table) -> list[Table]:
-        """Those that the Lua has reached so far, or can reach through `modules`."""
-        found = [layer]
-        for table in found:  # it grows
-            children = (
-                self.member(table, "modules")
-                if table.typename != "nn.gModule" and "modules" in table
-                else None
-            )
-            self.fill(children) if isinstance(children, Table) else None
-            found += (
-                [c for c in items_of(children) if isinstance(c, Table) and c not in found]
-                if isinstance(children, Table)
-                else []
-            )
-        return found[1:]
-
-    def is_changed(self, layer: Table) -> bool:
-        for table in (layer, *self.layers_inside(layer)):
-            for key in {*table, *table.first} - {
-                *_BUFFERS,
-                "(pass)",
-                "gradWeight",
-                "gradBias",
-            }:
-                value: Any = table.get(key)
-                if value is not table.first.get(key):
-                    return True
-                if (
-                    key in ("weight", "bias")
-                    and isinstance(value, Ref)
-                    and not isinstance(memory.read(self.cx, value).node, ast.Attribute)
-                    and memory.shape_of(value)
-                ):
-                    return True
-        return False
-
-    def _likeness(self, layer: Table) -> Any:
-        """Equal for clones that share their weights."""
-        parts = list(contents(layer.source))
-        weights = [
-            (x.data_ptr(), x.numel())
-            for path, x in parts
-            if path[-1:] in (("weight",), ("bias",)) and torch.is_tensor(x)
-        ]
-        return layer.typename, frozenset(weights), sum(is_module(x) for _, x in parts)
-
-    def has_parameters(self, layer: Table) -> bool:
-        return bool(self._likeness(layer)[1])
-
     def _clone(self, layer: Table) -> Table:
-        clone = Table({key: value for key, value in layer.items() if key not in _BUFFERS})
+        clone = Table(
+            {key: value for key, value in layer.items() if key not in inner_layers.BUFFERS}
+        )
         vars(clone).update(vars(layer), born=clone.born)
         return clone
 
     def any_clone(self, items: list[Table]) -> Table:
-        if len({self._likeness(item) for item in items}) > 1:
+        if len({inner_layers.likeness(item) for item in items}) > 1:
             raise Untranslatable(
                 "it picks among different layers by an index that depends on the input"
             )
         return self._clone(items[0])
 
     def child(self, layer: Table, typename: str) -> Expression:
-        is_parent, likeness = layer is self.own, self._likeness(layer)
+        is_parent, likeness = layer is self.own, inner_layers.likeness(layer)
         key = likeness if likeness[1] and not is_parent else (layer.path, typename)
         if key not in self._children:
             source = (
@@ -454,14 +367,12 @@ class Instance:
 
     def is_long(self, node: Expression) -> bool:
         """Whether an index is sure to be int64. Torch7 took ids of any type from its caller."""
-        return not self.cx.given & {
-            part.id for part in ast.walk(node) if isinstance(part, ast.Name)
-        }
+        return not self.cx.given & names_in(node)
 
 
 def _functional(layer: Table, cx: Context, *given: Any) -> Any:
     """A layer of torch-autograd, which is handed its weights."""
-    tables_with = [t for t in (layer, *cx.instance.layers_inside(layer)) if t.get("weight")]
+    tables_with = [t for t in (layer, *inner_layers.layers_inside(cx, layer)) if t.get("weight")]
     slots = [(t, key) for t in tables_with for key in ("weight", "bias") if t.get(key)]
     for i, (table, key) in enumerate(slots, 1):
         weight = memory.fitted(

@@ -4,10 +4,20 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from migrate.lua.translate import memory, numbers, operations, tables, views
+from migrate.lua.repo import PASSES
+from migrate.lua.translate import inner_layers, memory, numbers, operations, tables, views
 from migrate.lua.translate.code import Expression, Untranslatable, code, name, node_of
 from migrate.lua.translate.context import Context
-from migrate.lua.translate.values import Content, Number, Ref, Sizes, Table, Unknown, items_of
+from migrate.lua.translate.values import (
+    Builtin,
+    Content,
+    Number,
+    Ref,
+    Sizes,
+    Table,
+    Unknown,
+    items_of,
+)
 
 # A template for the forward pass, in which {0} is the input, {1} the weight or target and {2} the
 # bias, and the values of its further holes.
@@ -52,7 +62,7 @@ def _formula(cx: Context, kind: str, layer: Table, x: Any) -> Formula | None:
         # Such a layer serves for its sums. The witness tells if its statistics matter after all.
         kept = [None if layer["train"] else memory.value_of(cx, layer[key]) for key in _STATISTICS]
         normed = "F.batch_norm({0}, {3}, {4}, {1}, {2}, training={5}, eps={6})"
-        is_called = layer.path is not None and not cx.instance.is_changed(layer)
+        is_called = layer.path is not None and not inner_layers.is_changed(cx, layer)
         return None if is_called else (normed, [*kept, layer["train"], field("eps")])
     if kind == "Threshold":
         return "F.threshold({0}, {3}, {4})", [field("threshold"), field("val")]
@@ -162,8 +172,8 @@ def _leave(cx: Context, layer: Table, field: str, value: Any) -> Any:
 def forward(cx: Context, typename: str, layer: Table, x: Any, target: Any = None) -> Any:
     kind, instance = typename.partition(".")[2], cx.instance
     is_loss, is_stock = "Criterion" in kind or kind == "L1Cost", not instance.is_custom(typename)
-    is_changed = (layer is not instance.own and instance.is_changed(layer)) or (
-        instance.is_opened(layer) and (kind in _OPENED or layer is not instance.own)
+    is_changed = (layer is not instance.own and inner_layers.is_changed(cx, layer)) or (
+        inner_layers.is_opened(cx, layer) and (kind in _OPENED or layer is not instance.own)
     )
     is_inner = layer is not instance.own and not is_changed and layer.path is not None
     formula = (
@@ -209,7 +219,7 @@ def _called(cx: Context, typename: str, layer: Table, given: list[Any]) -> Any:
         node = cx.bind(code("{0}.output", kept))
     else:
         node = cx.bind(code("{0}(*{1})", child, arguments))
-    for inner in cx.instance.layers_inside(layer):
+    for inner in inner_layers.layers_inside(cx, layer):
         cx.set(
             inner, "output", Unknown("it reads the output of a layer inside a graph", layer.path)
         )
@@ -347,7 +357,7 @@ def backward(
         _called(cx, typename, layer, [x, second] if is_loss else [x])
         kept = layer["(pass)"]
     grad = node_of(None) if is_loss else tables.to_python(cx, second)
-    if method != "updateGradInput" and not is_loss and cx.instance.has_parameters(layer):
+    if method != "updateGradInput" and not is_loss and inner_layers.has_parameters(layer):
         scales = [] if scale is None or scale == 1 else [scale]
         adding = code("{0}.add_gradients({1}, {2}, *{3})", kept, name(cx.totals), grad, scales)
         cx.block.append(ast.Expr(adding))
@@ -394,3 +404,20 @@ def kernel(cx: Context, symbol: str, given: list[Any]) -> None:
                 }
             )
         backward(cx, f"nn.{kind}", method, layer, given[0], given[1], given[12])
+
+
+def intercept(cx: Context, table: Table, method: str) -> Builtin | None:
+    """An inner layer of the author's is called too, and is translated by itself."""
+    if method not in PASSES or table is cx.instance.own:
+        return None
+    if not (table.typename and cx.instance.is_custom(table.typename)):
+        return None
+    if (
+        table.path is None
+        or inner_layers.is_changed(cx, table)
+        or inner_layers.is_opened(cx, table)
+    ):
+        return None
+    if method in ("forward", "updateOutput"):
+        return Builtin(method, lambda cx, *given: forward(cx, table.typename or "", *given[:3]))
+    return Builtin(method, lambda cx, *given: backward(cx, table.typename or "", method, *given))

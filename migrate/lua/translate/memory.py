@@ -55,6 +55,11 @@ def empty(dtype: torch.dtype = FLOAT) -> Ref:
     return ref_to(Content((), dtype))
 
 
+def type_of(example: torch.Tensor) -> torch.dtype:
+    """All float types are one here, since generated code follows the type of its input."""
+    return FLOAT if example.is_floating_point() else example.dtype
+
+
 def held(
     cx: Context, node: Expression, shape: tuple[Any, ...] | None = None, hint: str = ""
 ) -> Content:
@@ -64,7 +69,7 @@ def held(
     if not example.dim():
         return held(cx, code("{0}.view(1)", node), (1,), hint)
     is_known = shape is not None and counts(shape) == tuple(example.shape)
-    dtype = FLOAT if example.is_floating_point() else example.dtype
+    dtype = type_of(example)
     return Content(shape if shape and is_known else sizes_of(node, example), dtype, node)
 
 
@@ -287,7 +292,7 @@ def _store(cx: Context, ref: Ref, content: Content, change: tuple[str, Any] | No
         and old.fill is not None
     ):
         return
-    owner = own(cx, view.cell, getattr(view.cell, "name", "") or ref.name)
+    owner = own(cx, view.cell, view.cell.name or ref.name)
     target = through(cx, owner.node, view.steps, to_store=True)
     if not isinstance(target, ast.Subscript):
         target = code("{0}[...]", target)

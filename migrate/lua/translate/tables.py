@@ -65,7 +65,7 @@ def from_python(cx: Context, node: Expression) -> Any:
         table.node, table.first = node, dict(table)
         return table
     if torch.is_tensor(example) and example.dim():
-        dtype = memory.FLOAT if example.is_floating_point() else example.dtype
+        dtype = memory.type_of(example)
         return memory.ref_to(Content(memory.sizes_of(node, example), dtype, node))
     if isinstance(example, str):
         return Text(node)
@@ -203,7 +203,6 @@ def put(cx: Context, table: Table, key: Any, value: Any) -> None:
     is_appended = type(key) is int and key > 1 and key not in table and key - 1 in table
     if not numbers.is_fixed(key) or (is_appended and cx.loops and table.born < cx.loops[-1]):
         make_dynamic(cx, table)
-    cx.instance.fill(table)
     cx.set(table, numbers.plain(numbers.fixed(cx, key)), value)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from migrate.lua.translate import memory, numbers
+from migrate.lua.translate import memory, numbers, tables
 from migrate.lua.translate.code import Untranslatable, code, same
 from migrate.lua.translate.context import Context
 from migrate.lua.translate.memory import FLOAT, counts, dtype_of, indexed, shape_of, stepped
@@ -51,7 +51,7 @@ def new(cx: Context, dtype: torch.dtype, *arguments: Any) -> Ref:
     if isinstance(first, Sizes) and dtype == torch.long:  # it holds them
         first = first.items
     if isinstance(first, Table):
-        values = cx.evaluator.to_python(first)
+        values = tables.to_python(cx, first)
         if any(map(torch.is_tensor, cx.example(values))):
             return memory.ref_to(memory.held(cx, code("torch.stack({0})", values)))
         made = memory.held(cx, cx.make("tensor", [values], dtype))
@@ -191,7 +191,10 @@ def view_of(cx: Context, x: Ref, *given: Any) -> View:
         left, divisors = list(old), []
         for size in (*sizes[:free], *sizes[free + 1 :]):
             match = next((i for i, other in enumerate(left) if same(size, other)), None)
-            divisors.append(size) if match is None else left.pop(match)
+            if match is None:
+                divisors.append(size)
+            else:
+                left.pop(match)
         total, divisor = numbers.product(cx, left), numbers.product(cx, divisors)
         shape[free] = total if divisor == 1 else numbers.arithmetic(cx, "//", total, divisor)
     if memory.numel(tuple(shape)) != memory.numel(old):
@@ -263,7 +266,7 @@ rule("reshape", "T (n+|S)")(
 def _split(cx: Context, x: Ref, size: Any, dimension: Any = 1) -> Table:
     d, size = axis(cx, x, dimension), numbers.whole(cx, size)
     node = code("{0}.split({1}, {2})", memory.value_of(cx, x, to_keep=True), size, d)
-    parts: Table = cx.evaluator.from_python(cx.bind(node))
+    parts: Table = tables.from_python(cx, cx.bind(node))
     content, view = x["view"].cell["value"], x["view"]
     if content.node is None or content.is_owned:  # a buffer, whose pieces may be written to
 
@@ -283,7 +286,7 @@ def _chunk(cx: Context, x: Ref, count: Any, dimension: Any = 1) -> Table:
     node = code(
         "{0}.chunk({1}, {2})", memory.value_of(cx, x, to_keep=True), count, axis(cx, x, dimension)
     )
-    parts: Table = cx.evaluator.from_python(cx.bind(node))
+    parts: Table = tables.from_python(cx, cx.bind(node))
     return parts
 
 
@@ -341,4 +344,4 @@ def _apply(cx: Context, x: Ref, *rest: Any) -> Ref:
 
 @rule("totable", "T", "direct")
 def _to_table(cx: Context, x: Ref) -> Any:
-    return cx.evaluator.from_python(cx.bind(code("{0}.tolist()", memory.value_of(cx, x))))
+    return tables.from_python(cx, cx.bind(code("{0}.tolist()", memory.value_of(cx, x))))

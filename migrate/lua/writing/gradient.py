@@ -8,7 +8,7 @@ import torch
 
 from migrate.lua.translate.code import Expression, assign, code, name, node_of, statement, text_of
 from migrate.lua.translate.translator import leaf_nodes
-from migrate.lua.writing.names import lines_of, named, plain_name
+from migrate.lua.writing.names import first_free, lines_of, named, plain_name
 from migrate.lua.writing.statements import Block, prune, rewritten
 from migrate.lua.writing.tidy import tidied
 from migrate.shims.values import Value, is_table
@@ -111,9 +111,7 @@ class FunctionWriter:
     def _names(self, variables: list[str]) -> dict[str, str]:
         names = {self.layer: "layer"}
         for variable in (variable for variable in variables if variable not in names):
-            base = plain_name(self.cx.hints[variable])
-            options = (base, *(f"{base}{i}" for i in range(2, len(variables) + 2)))
-            names[variable] = next(option for option in options if option not in names.values())
+            names[variable] = first_free(plain_name(self.cx.hints[variable]), names.values())
         return names
 
     def _through_ctx(

@@ -4,6 +4,7 @@ import ast
 import builtins
 import itertools
 import keyword
+from collections.abc import Container
 from typing import Any
 
 from migrate.lua.translate.code import code, name, snake_case, text_of
@@ -39,6 +40,12 @@ def plain_name(hint: str) -> str:
     return base + "_" * (base in _TAKEN or keyword.iskeyword(base))
 
 
+def first_free(base: str, taken: Container[str | None]) -> str:
+    """The name itself, or it with the least number from 2 that makes it new."""
+    numbered = (f"{base}{i}" for i in itertools.count(2))
+    return next(option for option in itertools.chain([base], numbered) if option not in taken)
+
+
 def named(block: Block, hints: dict[str, str], fixed: dict[str, str]) -> Block:
     """Give the variables the author's names. Those that are never live together share one."""
     clashes: dict[str, set[str]] = {variable: set() for variable in hints}
@@ -57,9 +64,7 @@ def named(block: Block, hints: dict[str, str], fixed: dict[str, str]) -> Block:
     for statement in walk(block):
         for variable in (v for v in set_by_any(statement) if v in hints and v not in names):
             base, taken = plain_name(hints[variable]), {names.get(v) for v in clashes[variable]}
-            names[variable] = next(
-                n for n in (base, *(f"{base}{i}" for i in range(2, 9999))) if n not in taken
-            )
+            names[variable] = first_free(base, taken)
     block = rewritten(
         block, lambda n: name(names.get(n.id, n.id)) if isinstance(n, ast.Name) else n
     )

@@ -106,7 +106,7 @@ def prune(
         elif isinstance(statement, ast.Break):
             live = set(at_break or ())
         elif target := set_by(statement):
-            if target not in live and not hasattr(statement, "is_needed"):
+            if target not in live:
                 continue
             note and note(target, live, getattr(statement.value, "id", None))
             live = live - {target}

@@ -99,7 +99,7 @@ def _inline(block: Block, counts: Counter[str], sets: Counter[str], cx: Context)
         for inner in blocks_of(statement):
             changed |= _inline(inner, counts, sets, cx)
         target = set_by(statement)
-        if not target or sets[target] != 1 or hasattr(statement, "is_needed"):
+        if not target or sets[target] != 1:
             continue
         value, reads = statement.value, read_by(statement)
         is_copy = (

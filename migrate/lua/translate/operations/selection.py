@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from migrate.lua.translate import numbers
+from migrate.lua.translate import numbers, tables
 from migrate.lua.translate.code import Expression, code
 from migrate.lua.translate.context import Context
 from migrate.lua.translate.memory import (
@@ -98,7 +98,7 @@ for _name, _method in (
 @rule("cat", "t n?")
 def _cat(cx: Context, parts: Table, dimension: Any = None) -> Content:
     if parts.variable or (parts.node and dimension):
-        listed = cx.evaluator.to_python(parts)
+        listed = tables.to_python(cx, parts)
         rank = cx.example(listed)[0].dim()
         return held(
             cx, code("torch.cat({0}, {1})", listed, int(numbers.fixed(cx, dimension or rank)) - 1)
