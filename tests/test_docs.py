@@ -79,7 +79,9 @@ def test_the_commands_run(page, folder):
             shutil.copyfile(FIXTURES / "custom" / "model.t7", "model.t7")
         result = run(command)
         # The old net starts its batch norm otherwise than today, which is left to the reader.
-        finds = command == FINDS_A_DIFFERENCE or "1 finding left open" in result.output
+        is_codemod = command.startswith("codemod") and "--explain" not in command
+        assert ("1 finding left open" in result.output) == is_codemod, f"{command}\n{result.output}"
+        finds = command == FINDS_A_DIFFERENCE or is_codemod
         assert result.exit_code == finds, f"{command}\n{result.output}"
 
 

@@ -48,10 +48,8 @@ def test_tf32_is_off_during_a_check_under_either_set_of_switches():
     assert json.loads(done.stdout) == [[True] * 5, ["ieee"]]
 
 
-@pytest.mark.parametrize(
-    ("name", "train"),
-    [("resnet-basic", False), ("enet", True), ("torch-rnn-lstm", False), ("torch-rnn-lstm", True)],
-)
+@pytest.mark.parametrize("train", [False, True])
+@pytest.mark.parametrize("name", ["resnet-basic", "enet", "torch-rnn-lstm"])
 def test_an_unedited_conversion_passes_on_every_probe(converted, gpu, name, train):
     port = converted(name)
     report = migrate.check(port.model, port.folder, device=gpu, train=train)
