@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import migrate
-from migrate import shims
+from migrate import ops, shims
 
 RELEASES = sorted(
     path.parent for path in (Path(__file__).parents[1] / "fixtures/released").glob("*/surface.json")
@@ -44,9 +44,10 @@ def test_functions_keep_their_arguments(release):
     known = surface(release)
     assert all(hasattr(migrate, name) for name in known["names"])
     assert all(hasattr(shims, name) for name in known["shims"])
-    for name, arguments in known["functions"].items():
-        now = inspect.signature(getattr(migrate, name)).parameters
-        assert [argument for argument in now if argument in arguments] == arguments, name
+    for owner, functions in ((migrate, known["functions"]), (ops, known.get("ops", {}))):
+        for name, arguments in functions.items():
+            now = inspect.signature(getattr(owner, name)).parameters
+            assert [argument for argument in now if argument in arguments] == arguments, name
 
 
 def test_a_recording_still_checks_a_converted_folder(release):
