@@ -19,6 +19,20 @@ if TYPE_CHECKING:
 
 # How a layer's output relates to its input's memory in Torch7. See aliasing.py.
 Sharing = Literal["copies", "overwrites", "views", "slices"]
+# What a call did to the output of the call before, in Torch7. It shows where a module runs twice.
+Buffering = Literal[
+    "keeps",  # One `output` tensor, which each call fills or points elsewhere.
+    "allocates",  # New tensors on each call.
+    "steps",  # "allocates" in training, and "keeps" in evaluation.
+    "passes",  # No tensor of its own: it hands on those that it is given.
+    "lists",  # "passes", into one list that each call fills.
+    "casts",  # "passes" an input of the right type. Any other it copies.
+    "packs",  # "keeps", and a view only of a contiguous input. Any other it copies.
+    "transposes",  # "keeps", and the output is not contiguous.
+    "flattens",  # "keeps", but the earlier tensor is left as a matrix.
+    "batches",  # "keeps", but the earlier tensor is left as a batch.
+    "scrambles",  # The earlier tensor is used as scratch space, and may not be contiguous.
+]
 
 
 @dataclass(frozen=True)
@@ -45,6 +59,7 @@ class Shim(nn.Module):
     """
 
     sharing: Sharing = "copies"
+    buffering: Buffering = "keeps"
     # The elements that one sample must have, where the layer fixes that. Guides the inference.
     sample_size: int | None = None
     # Whether the output holds positions that count from 1.

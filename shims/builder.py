@@ -1,7 +1,7 @@
 """Builds the shims of a loaded model, and gathers everything that stands in the way."""
 
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from migrate.loaders.limits import MAX_MODULE_DEPTH
 from migrate.loaders.objects import LuaFunction, TorchObject
 from migrate.loaders.t7.bytecode import is_empty_function
 from migrate.shims import registry
-from migrate.shims.aliasing import Container
+from migrate.shims.aliasing_notes import aliasing_notes
 from migrate.shims.base import Origin, Shim
 from migrate.shims.fields import Fields, Unsupported
 from migrate.shims.lookup import modules_within
@@ -35,11 +35,6 @@ _BACKWARD_METHODS = ("backward", "updateGradInput", "accGradParameters")
 _PARTLY_FROZEN = (
     "its accGradParameters was emptied to freeze it, but in Torch7 its weights may have been "
     "trained by another way. Here they get the ordinary gradient."
-)
-_REUSED = (
-    "this one module is used in several places, and in Torch7 had one output buffer. Here too a "
-    "later use replaces an earlier result, but its gradients, and its result when fed its own "
-    "output, are the true ones, where Torch7's were not."
 )
 
 
@@ -228,20 +223,6 @@ class Builder:
         )
 
 
-def _reused_layers(model: Shim) -> list[Shim]:
-    uses: Counter[torch.nn.Module] = Counter()
-    pending: list[torch.nn.Module] = [model]
-    while pending:
-        uses[layer := pending.pop()] += 1
-        pending += layer if isinstance(layer, Container) else []
-    return [
-        layer
-        for layer, count in uses.items()
-        if count > 1 and isinstance(layer, Shim) and not isinstance(layer, Container)
-        if layer.sharing == "copies"
-    ]
-
-
 def build_partially(source: TorchObject, file: str, *, copy: bool = False) -> Built:
     """Build what can be built. Without `copy` the weights stay views of the file."""
     builder = Builder(file, torch.float32)
@@ -258,8 +239,8 @@ def build_partially(source: TorchObject, file: str, *, copy: bool = False) -> Bu
         builder.weights.settle(copy=copy)
         model.to(builder.weights.dtype)
         builder.freeze()
-    for shim in _reused_layers(model):
-        builder.warn(shim.origin.typename, shim.origin.path, _REUSED)
+    for shim, text in aliasing_notes(model):
+        builder.warn(shim.origin.typename, shim.origin.path, text)
     if builder.mixes_types:
         model.register_forward_pre_hook(_widen_inputs)
     sources = {shim: source for source, shim in reversed(builder.shims.items())}

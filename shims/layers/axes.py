@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from migrate.shims.base import Inline, Sharing, Shim
+from migrate.shims.base import Buffering, Inline, Sharing, Shim
 from migrate.shims.fields import Fields, Unsupported, as_list
 from migrate.shims.input_hints import Expected, InputHint, shaped
 from migrate.shims.lowering import Stock, compact, sizes
@@ -205,6 +205,7 @@ class Collapse(Inline):
     """Flattens each sample. An input with at most `sample_rank` axes is one sample."""
 
     sharing = "views"
+    buffering = "packs"
 
     def __init__(self, sample_rank: int) -> None:
         super().__init__()
@@ -229,6 +230,14 @@ class Unchanged(Inline):
     """Hands on its input. No layer here needs contiguous memory, and none prints."""
 
     sharing = "views"
+    buffering: Buffering = "packs"
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        layer = cls()
+        if lua.typename == "nn.PrintSize":
+            layer.buffering = "passes"
+        return layer
 
     def forward(self, x: Value) -> Value:
         return x

@@ -48,7 +48,7 @@ class ConcatTable(Container):
         return cls(lua.children())
 
     def compute(self, x: Value, memory: Memory) -> Value:
-        return [memory.run(layer, x) for layer in self]
+        return memory.kept_list(self, [memory.run(layer, x) for layer in self])
 
     def expects(self, after: InputHint) -> InputHint:
         hints = [expected_by(layer, item_of(after, i)) for i, layer in enumerate(self)]
@@ -64,7 +64,7 @@ class ParallelTable(Container):
         return cls(lua.children())
 
     def compute(self, x: Table, memory: Memory) -> Value:
-        return [memory.run(layer, x[i]) for i, layer in enumerate(self)]
+        return memory.kept_list(self, [memory.run(layer, x[i]) for i, layer in enumerate(self)])
 
     def expects(self, after: InputHint) -> InputHint:
         return [expected_by(layer, item_of(after, i)) for i, layer in enumerate(self)]

@@ -1,11 +1,12 @@
 """Containers that wrap one child, or hand out the slices or items of their input."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from migrate.shims.aliasing import Container, Memory, weak_reference
+from migrate.shims.aliasing import Container, Memory
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported, as_list
 from migrate.shims.input_hints import Expected, InputHint, freed, shaped
@@ -14,19 +15,14 @@ from migrate.shims.layers.casting import cast_layer, named_dtype
 from migrate.shims.layers.containers import Sequential, expected_by
 from migrate.shims.lowering import sizes
 from migrate.shims.registry import register
-from migrate.shims.values import Value
+from migrate.shims.storages import Cut
+from migrate.shims.values import Value, is_table
 
 
 def decorated(lua: Fields) -> Shim:
     """The wrapped module. Further ones are replicas, and early dpnn had only `module`."""
     modules = as_list(lua.raw("modules", []))
     return lua.build(modules[0], "1") if modules else lua.child("module")
-
-
-def noted_view(memory: Memory, view: Value, base: Value, whole: bool = True) -> Value:
-    """Tell `memory` that an in-place layer on `view` reached `base` in Torch7."""
-    memory.views.append((weak_reference(view), base, whole))
-    return view
 
 
 @register(
@@ -80,11 +76,16 @@ class Parallel(Container):
             raise ValueError(f"got {count} slices for {len(self)} layers")
         # Unlike `select`, this makes generated code fail on a different number of slices.
         slices = x.split([1] * count, dim=self.input_dim)
-        outputs = [
-            memory.run(self[i], noted_view(memory, slices[i].squeeze(self.input_dim), x, False))
+        cut = Cut()
+        parts = [
+            memory.part_of(x, slices[i].squeeze(self.input_dim), partial(self.slice, i), cut)
             for i in range(count)
         ]
+        outputs = [memory.run(self[i], part) for i, part in enumerate(parts)]
         return memory.buffered(self, torch.cat(memory.current(outputs), dim=self.output_dim))
+
+    def slice(self, index: int, x: Tensor) -> Tensor:
+        return x.select(self.input_dim, index)
 
     def expects(self, after: InputHint) -> InputHint:
         hint = expected_by(self[0], freed(after, self.output_dim)) if len(self) else None
@@ -113,11 +114,12 @@ class Bottle(Container):
     def compute(self, x: Value, memory: Memory) -> Value:
         extra = x.dim() - self.input_rank
         if extra < 1:
-            return memory.run(self[0], x)
-        y = memory.run(self[0], noted_view(memory, x.flatten(0, extra), x))
+            y = memory.run(self[0], x)
+            return y if is_table(y) else memory.viewed(self, y, y)
+        y = memory.run(self[0], memory.view_of(x, x.flatten(0, extra)))
         if y.dim() != self.output_rank:
             raise ValueError(f"expected {self.output_rank} axes from the child, got {y.dim()}")
-        return noted_view(memory, y.unflatten(0, (*(x.size(i) for i in range(extra)), -1)), y)
+        return memory.viewed(self, y, y.unflatten(0, (*(x.size(i) for i in range(extra)), -1)))
 
     def expects(self, after: InputHint) -> InputHint:
         rank = len(after.shape) if isinstance(after, Expected) else 0

@@ -26,13 +26,16 @@ class ConvertLayout(Inline):
     def from_lua(cls, lua: Fields) -> Shim:
         source, target = lua.text("inputShape"), lua.text("outputShape")
         cast = cast_layer(lua.buffer_dtype("output"), lua)
+        cast.sharing, cast.buffering = "views", "casts"
         if source == target:
-            # Torch7 hands on an input that has the right type already.
-            cast.sharing = "views"
             return cast
         if not _is_convertible(source, target):
             raise Unsupported(f"Torch7 has no conversion from {source!r} to {target!r}")
-        return Sequential([cast, cls(source, target)])
+        layout = cls(source, target)
+        if source[0] == "b" and target in ("bf", "bt"):
+            # Torch7 only reshapes these.
+            layout.sharing, layout.buffering = "views", "packs"
+        return Sequential([cast, layout])
 
     def forward(self, x: Tensor) -> Tensor:
         if x.dim() == len(self.source) - 1:

@@ -77,6 +77,7 @@ class L1Penalty(Inline):
     """Adds the gradient of an L1 penalty to the one that arrives, or puts it in its place."""
 
     sharing = "views"
+    buffering = "passes"
 
     def __init__(self, strength: float, average: bool = False, pass_gradient: bool = True) -> None:
         super().__init__()

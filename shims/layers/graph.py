@@ -52,7 +52,10 @@ class Graph(Container):
     def compute(self, x: Value, memory: Memory) -> Value:
         layers, values = list(self), {0: x}
         for index, (action, number, sources) in enumerate(self.steps, 1):
-            x = values[sources[0]] if len(sources) == 1 else [values[i] for i in sources]
+            if len(sources) == 1:
+                x = values[sources[0]]
+            else:
+                x = memory.kept_list(self, [values[i] for i in sources], index)
             if action == "call":
                 x = memory.run(layers[number], x)
             elif action == "select":

@@ -17,6 +17,7 @@ class NarrowTable(Inline):
     """Keeps `length` items of a list from `start` on, or as many as there are."""
 
     sharing = "views"
+    buffering = "lists"
 
     def __init__(self, start: int, length: int = 1) -> None:
         super().__init__()
@@ -43,6 +44,7 @@ class ReverseTable(Inline):
     """Reverses a list."""
 
     sharing = "views"
+    buffering = "lists"
 
     def forward(self, table: Table) -> Table:
         if isinstance(table, Tensor):
@@ -58,6 +60,7 @@ class ZipTable(Inline):
     """Turns `[[a1, a2], [b1, b2]]` into `[[a1, b1], [a2, b2]]`. Later lists may be shorter."""
 
     sharing = "views"
+    buffering = "passes"
 
     def forward(self, tables: Table) -> Table:
         lists = [list(table) for table in tables]
@@ -77,6 +80,7 @@ class ZipTableOneToMany(Inline):
     """Turns `[v, [a, b]]` into `[[v, a], [v, b]]`."""
 
     sharing = "views"
+    buffering = "passes"
 
     def forward(self, pair: Table) -> Table:
         one, many = pair
@@ -90,6 +94,8 @@ class ZipTableOneToMany(Inline):
 @register("nn.CAddTensorTable")
 class CAddTensorTable(Inline):
     """Turns `[v, [a, b]]` into `[v + a, v + b]`. Nothing is broadcast."""
+
+    buffering = "allocates"
 
     def forward(self, pair: Table) -> Table:
         one, many = pair

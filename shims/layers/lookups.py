@@ -19,6 +19,8 @@ from migrate.shims.values import Value
 class LookupTable(Shim):
     """An `nn.Embedding` for ids that count from 1. An entry may have any shape."""
 
+    buffering = "flattens"
+
     def __init__(
         self,
         num_embeddings: int,

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from torch import nn
 
-from migrate.shims.aliasing import Container
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields
 from migrate.shims.input_hints import InputHint
@@ -35,11 +34,6 @@ class MapTable(Shim):
             lua.warn(
                 "its recurrent layers start afresh for each item and call, where Torch7 could "
                 "keep a state for each position."
-            )
-        if _overwrites_input(first):
-            lua.warn(
-                "in Torch7 its layer overwrote the items of the list. Here they stay unchanged, "
-                "which differs if another branch reads them."
             )
         if all(_tensors_of(copy) == _tensors_of(first) for copy in copies):
             copies = []
@@ -72,9 +66,3 @@ def _tensors_of(layer: nn.Module) -> list[int]:
 def _may_keep_state(layer: nn.Module) -> bool:
     parts = layer.modules()
     return any(getattr(type(part), "forget", Shim.forget) is not Shim.forget for part in parts)
-
-
-def _overwrites_input(layer: nn.Module) -> bool:
-    while isinstance(layer, Container) and len(layer):
-        layer = layer[0]
-    return getattr(layer, "sharing", None) == "overwrites"

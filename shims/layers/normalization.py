@@ -62,6 +62,8 @@ class SpatialCrossMapLRN(Shim):
     It takes a lone image too. An even window reaches further ahead, and PyTorch's further back.
     """
 
+    buffering = "batches"
+
     def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
         super().__init__()
         self.size = size

@@ -74,6 +74,7 @@ class Reshape(Shim):
     """
 
     sharing = "views"
+    buffering = "packs"
 
     def __init__(self, shape: tuple[int, ...], batched: bool | None = None) -> None:
         super().__init__()

@@ -33,6 +33,8 @@ class SparseLinear(Shim):
     The input is one (n, 2) sample, a list of those, or a (batch, n, 2) tensor.
     """
 
+    buffering = "batches"
+
     def __init__(self, in_features: int, out_features: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.empty(out_features, in_features))

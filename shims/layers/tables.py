@@ -22,6 +22,7 @@ class Identity(Inline):
     """Hands on its input, be it a tensor or a list."""
 
     sharing = "views"
+    buffering = "passes"
 
     def forward(self, x: Value) -> Value:
         return x
@@ -99,6 +100,7 @@ class SelectTable(Inline):
     """Takes one item of a list."""
 
     sharing = "views"
+    buffering = "passes"
 
     def __init__(self, index: int) -> None:
         super().__init__()
@@ -123,6 +125,7 @@ class FlattenTable(Inline):
     """Lists every tensor of nested lists."""
 
     sharing = "views"
+    buffering = "passes"
 
     def forward(self, table: Table) -> Table:
         return list(leaves(table))

@@ -70,6 +70,8 @@ class TemporalConvolution(Shim):
             bias is not None,
             by_row and lua.flag("featFirst"),
         )
+        if by_row and not layer.features_first:
+            layer.buffering = "transposes"
         return lua.fill(layer, weight=weight, bias=bias)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -125,6 +127,8 @@ class DynamicKMaxPooling(Shim):
 
     k is `factor` times the length, rounded up, and at least `min_k`.
     """
+
+    buffering = "allocates"
 
     def __init__(self, min_k: int, factor: float = 0.0) -> None:
         super().__init__()

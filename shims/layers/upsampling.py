@@ -51,9 +51,13 @@ class UpSampling(Shim):
                 "Here they become n * scale, as in every later Torch7."
             )
         if "scale_factor" in lua or not linear:
-            return cls(scale_factor=counted(lua, "scale_factor"), linear=linear)
-        names = ["odepth", "oheight", "owidth"] if "odepth" in lua else ["oheight", "owidth"]
-        return cls(tuple(counted(lua, name) for name in names), linear=linear)
+            layer = cls(scale_factor=counted(lua, "scale_factor"), linear=linear)
+        else:
+            names = ["odepth", "oheight", "owidth"] if "odepth" in lua else ["oheight", "owidth"]
+            layer = cls(tuple(counted(lua, name) for name in names), linear=linear)
+        if lua.typename == "nn.SpatialUpSamplingBilinear":
+            layer.buffering = "batches"
+        return layer
 
     def forward(self, x: Tensor) -> Tensor:
         batch = x.unsqueeze(0) if x.dim() == 3 else x

@@ -23,7 +23,8 @@ class Inception(Sequential):
 
     def compute(self, x: Value, memory: Memory) -> Value:
         if x.dim() == 3:
-            return super().compute(x.unsqueeze(0), memory).squeeze(0)
+            y = super().compute(memory.view_of(x, x.unsqueeze(0)), memory)
+            return memory.viewed(self, y, y.squeeze(0))
         return super().compute(x, memory)
 
 
@@ -40,8 +41,8 @@ class DenseConnectLayer(Sequential):
 
     def compute(self, x: Value, memory: Memory) -> Value:
         if is_table(x):
-            return [*x, super().compute(torch.cat(x, dim=1), memory)]
-        return [x, super().compute(x, memory)]
+            return memory.kept_list(self, [*x, super().compute(torch.cat(x, dim=1), memory)])
+        return memory.kept_list(self, [x, super().compute(x, memory)])
 
     def expects(self, after: InputHint) -> InputHint:
         return expected_by(self[0], expected_by(self[1], None))

@@ -171,6 +171,7 @@ class TotalVariation(Inline):
     """Hands on its images, and adds the gradient of a penalty on their roughness."""
 
     sharing = "views"
+    buffering = "passes"
 
     def __init__(self, strength: float) -> None:
         super().__init__()

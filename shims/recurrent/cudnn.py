@@ -77,6 +77,8 @@ class CudnnRNN(Shim):
             bidirectional=_directions(lua) == 2,
             remember=remember,
         )
+        if lua.flag("batchFirst"):
+            layer.buffering = "scrambles"
         lua.fill(layer.rnn, **weights)
         saved = ["hiddenOutput"] if remember else ["hiddenInput", "cellInput"]
         warn_of_saved_state(lua, any(name in lua and bool(lua.raw(name).any()) for name in saved))

@@ -83,6 +83,8 @@ class MaskZero(Shim):
 class LookupTableMaskZero(Shim):
     """An embedding whose ids count from 1, and whose row 0, for padding, stays zero."""
 
+    buffering = "flattens"
+
     def __init__(
         self,
         num_embeddings: int,

@@ -148,6 +148,8 @@ class BiSequencer(Shim):
 class BiSequencerLM(BiSequencer):
     """A `BiSequencer` whose output for a step sees the steps on either side, but not that step."""
 
+    buffering = "scrambles"
+
     def forward(self, steps: Table) -> Value:
         if len(steps) < 2:
             raise ValueError("expected a list of at least two steps")

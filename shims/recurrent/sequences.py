@@ -96,10 +96,10 @@ class SeqLSTM(WholeSequence):
         if proj_size < hidden_size:
             layer = cls(input_size, hidden_size, proj_size=proj_size, **_options(lua))
             lua.fill(layer.rnn, **stacked_weights(lua, gates=4), weight_hr_l0=projection)
-            return layer
+            return _with_layout(layer)
         wide = WideSeqLSTM(input_size, hidden_size, proj_size, **_options(lua))
         lua.fill(wide.rnn, **_with_one_bias(lua, gates=4), weight_hr=projection)
-        return wide
+        return _with_layout(wide)
 
 
 class WideSeqLSTM(WholeSequence):
@@ -136,10 +136,17 @@ class SeqGRU(WholeSequence):
     def from_lua(cls, lua: Fields) -> Shim:
         layer = cls(*stacked_sizes(lua, gates=3), **_options(lua))
         lua.fill(layer.rnn, **_with_one_bias(lua, gates=3))
-        return layer
+        return _with_layout(layer)
 
     def initial_state(self, given: Table, kept: Value) -> Value:
         return rnn_state(given, kept)
+
+
+def _with_layout(layer: WholeSequence) -> Shim:
+    """Note that Torch7 computed with time first, and for `batchfirst` gave a transposed view."""
+    if layer.rnn.batch_first:
+        layer.buffering = "transposes"
+    return layer
 
 
 def _with_one_bias(lua: Fields, gates: int) -> dict[str, Tensor]:
@@ -160,7 +167,10 @@ class SeqReverseSequence(Inline):
     def from_lua(cls, lua: Fields) -> Shim:
         if lua.integer("dim") not in (1, 2, 3):
             raise Unsupported(f"its 'dim' is {lua.integer('dim')}, not 1, 2 or 3")
-        return cls(lua.integer("dim") - 1)
+        layer = cls(lua.integer("dim") - 1)
+        if layer.dim:
+            layer.buffering = "scrambles"
+        return layer
 
     def forward(self, x: Tensor) -> Tensor:
         return x.flip(self.dim)

@@ -17,6 +17,8 @@ register("nn.CopyGrad")(Identity)
 class SAdd(Inline):
     """`x + addend`, or its negative."""
 
+    buffering = "scrambles"
+
     def __init__(self, addend: float, negate: bool = False) -> None:
         super().__init__()
         self.addend = addend
@@ -34,7 +36,7 @@ class SAdd(Inline):
 class ExpandAs(Inline):
     """From `[a, b]` to `a` and `b` expanded to the shape of `a`."""
 
-    sharing = "views"
+    sharing = "slices"
 
     def forward(self, pair: Table) -> Table:
         return [pair[0], pair[1].expand_as(pair[0])]

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from migrate.shims.base import Shim
+from migrate.shims.base import Buffering, Shim
 from migrate.shims.fields import Fields, Unsupported, as_list
 from migrate.shims.input_hints import InputHint, item_of, shaped
 from migrate.shims.layers.containers import expected_by
@@ -26,6 +26,8 @@ MAX_STATE_DEPTH = 4
 
 class Stepwise(Shim):
     """Takes one step per call, and keeps `state` for the next until `forget()`."""
+
+    buffering: Buffering = "steps"
 
     def __init__(self) -> None:
         super().__init__()
@@ -204,6 +206,9 @@ class NormChangePenalty(torch.autograd.Function):
 @register("nn.NormStabilizer")
 class NormStabilizer(Stepwise):
     """The identity. In training its gradient penalises changes of norm from step to step."""
+
+    sharing = "views"
+    buffering = "passes"
 
     def __init__(self, beta: float = 1.0) -> None:
         super().__init__()

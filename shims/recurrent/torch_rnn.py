@@ -161,8 +161,8 @@ class TemporalAdapter(Sequential):
         return adapter
 
     def compute(self, x: Value, memory: Memory) -> Value:
-        y = super().compute(x.flatten(0, 1), memory)
-        return y.reshape(x.size(0), x.size(1), -1)
+        y = super().compute(memory.view_of(x, x.flatten(0, 1)), memory)
+        return memory.viewed(self, y, y.reshape(x.size(0), x.size(1), -1))
 
     def expects(self, after: InputHint) -> InputHint:
         width = after.shape[-1] if isinstance(after, Expected) and after.shape else None

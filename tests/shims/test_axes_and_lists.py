@@ -5,7 +5,7 @@ import torch
 
 import migrate
 from migrate.errors import MigrateError, MigrateWarning
-from tests.lua import holding, lua, sequential
+from tests.lua import fork, holding, lua, relu, sequential
 
 
 def linear(rows, columns, dtype=torch.float32):
@@ -120,7 +120,7 @@ def test_map_table_takes_any_length_with_one_layer():
     ("source", "warning"),
     [
         (holding("nn.MapTable", linear(1, 2), shared=False), "for 1 list items"),
-        (holding("nn.MapTable", sequential(lua("nn.ReLU", inplace=True))), "overwrote"),
+        (fork(lua("nn.Identity"), holding("nn.MapTable", sequential(relu(True)))), "overwrote"),
     ],
 )
 def test_map_table_says_where_it_may_differ(source, warning):

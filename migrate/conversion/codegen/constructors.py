@@ -10,6 +10,7 @@ from migrate.conversion.ir.equivalence import Slot, sizes_in
 from migrate.conversion.ir.literals import default_arguments, literal, same
 from migrate.conversion.ir.nodes import Chain, Layer, Node
 from migrate.shims.aliasing import with_sharing
+from migrate.shims.base import Shim
 
 # Fewer equal neighbours than this are written out.
 MIN_RUN = 3
@@ -32,9 +33,11 @@ class Constructors:
             return f"nn.Sequential({self.chain_arguments(node)})"
         assert isinstance(node, Layer)
         call = self._layer(node)
-        if node.sharing in (None, "copies"):
+        if node.sharing is None or node.sharing == (Shim.sharing, Shim.buffering):
             return call
-        return f"{self.copier.copy(with_sharing)}({call}, {node.sharing!r})"
+        sharing, buffering = node.sharing
+        more = "" if buffering == Shim.buffering else f", {buffering!r}"
+        return f"{self.copier.copy(with_sharing)}({call}, {sharing!r}{more})"
 
     def chain_arguments(self, chain: Chain) -> str:
         layers = [self.of(layer) for layer in chain.layers]

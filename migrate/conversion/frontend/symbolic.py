@@ -91,7 +91,7 @@ class Traced(Recorded):
     def reshape_as(self, other: Traced) -> Value:
         if self.example.shape == other.example.shape:
             # Inputs of other ranks would be broadcast, where Torch7 paired their elements.
-            self.tracer.depends_on_rank |= self.tracer.has_several_inputs
+            self.tracer.depends_on_rank |= self.tracer.has_several_inputs and other is not self
             # A new object, since containers tell buffers apart by identity.
             return Traced(self.tracer, self.variable, self.example)
         return self._call_method("reshape_as", other)

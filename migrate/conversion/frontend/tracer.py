@@ -30,13 +30,17 @@ from migrate.conversion.ir.nodes import (
 )
 from migrate.conversion.passes.outline import as_node
 from migrate.inputs.meta import ShapesOnly
-from migrate.shims.aliasing import Container
+from migrate.shims.aliasing import Container, Memory
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.lowering import Stock
 from migrate.shims.values import Value, is_table, mapped
 
 _SPLITTERS = ("unbind", "split", "chunk")
 _LITERALS = (int, float, str, torch.dtype, type(None), type(Ellipsis))
+_KEEPS_CONTAINERS = (
+    "what its in-place or reused layers overwrite depends on sizes or on the mode, so model.py "
+    "holds Torch7's containers, which follow that as they run."
+)
 
 
 class Tracer:
@@ -126,8 +130,10 @@ class Tracer:
         self._scope = inner
         try:
             with _training_hidden(shim):
-                is_container = isinstance(shim, Container)
-                result = type(shim).forward(shim, *args) if is_container else shim.lower(*args)
+                if isinstance(shim, Container):
+                    result = self._routed(shim, *args)
+                else:
+                    result = shim.lower(*args)
         except NotTraceable:
             return None
         except TypeError as error:
@@ -140,6 +146,27 @@ class Tracer:
         if result is not None:
             outer.items += [inner] if shim._modules else inner.items
         return result
+
+    def _routed(self, container: Container, x: Value, memory: Memory | None = None) -> Value:
+        """Trace a container. The outermost gives up if its aliasing depends on more than ranks."""
+        if memory is not None:
+            try:
+                return type(container).forward(container, x, memory)
+            except NotTraceable:
+                # Its copy would run on a memory of its own, blind to what is reused around it.
+                memory.aliases.is_dynamic |= bool(memory.reused)
+                raise
+        memory, noted = Memory(container), len(self.notes)
+        try:
+            result = type(container).forward(container, x, memory)
+        except ValueError:
+            if not memory.aliases.is_dynamic:
+                raise
+        if not memory.aliases.is_dynamic:
+            return result
+        del self.notes[noted:]
+        self.remark(_KEEPS_CONTAINERS)
+        raise NotTraceable("what its layers overwrite depends on sizes or on the mode")
 
     def _call_copy(self, shim: Shim, args: tuple[Value, ...]) -> Value:
         if isinstance(shim, Container):

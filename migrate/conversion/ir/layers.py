@@ -79,7 +79,7 @@ def _untraced_layer(shim: Shim) -> Layer:
 
 def _with_sharing(shim: Shim) -> Node:
     layer = _untraced_layer(shim)
-    layer.sharing = shim.sharing
+    layer.sharing = shim.sharing, shim.buffering
     return layer
 
 

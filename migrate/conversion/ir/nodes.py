@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
-from migrate.shims.base import Shim
+from migrate.shims.base import Buffering, Sharing, Shim
 
 # A variable, a literal, or lists, tuples, dicts and slices of those.
 Operand = Any
@@ -67,7 +67,7 @@ class Layer(Node):
     tensors: dict[str, Tensor] = field(default_factory=dict)
     children: dict[str, Node] = field(default_factory=dict)
     # Set if a copied container has to be told how this layer used memory.
-    sharing: str | None = None
+    sharing: tuple[Sharing, Buffering] | None = None
     # Of the first input and the output, in the example.
     shapes: tuple[Shape, Shape] = (None, None)
     # The tensors of the several shims that it stands for, from which its own were put together.
