@@ -19,6 +19,7 @@ from migrate.shims.fields import Fields, Unsupported
 from migrate.shims.lookup import modules_within
 from migrate.shims.lowering import standalone
 from migrate.shims.ranks import enforce_ranks
+from migrate.shims.recurrent.by_hand import prepare_stepping
 from migrate.shims.values import Value, mapped
 from migrate.shims.weights import Weights
 from migrate.support.text import listed
@@ -239,7 +240,7 @@ def build_partially(source: TorchObject, file: str, *, copy: bool = False) -> Bu
         builder.weights.settle(copy=copy)
         model.to(builder.weights.dtype)
         builder.freeze()
-    for shim, text in aliasing_notes(model):
+    for shim, text in [*aliasing_notes(model), *prepare_stepping(model, builder.shims)]:
         builder.warn(shim.origin.typename, shim.origin.path, text)
     if builder.mixes_types:
         model.register_forward_pre_hook(_widen_inputs)

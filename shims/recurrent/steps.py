@@ -1,7 +1,7 @@
 """The rnn package's layers that take one step per call, and continue until `forget()`.
 
-Their state keeps its history, so a loss over several calls backpropagates through time. Torch7's
-`rho` limited how far; here the limit is the last `forget()`, or the start of a `Sequencer` call.
+Their state keeps its history, so a loss over several calls backpropagates through time: to the last
+`forget()`, the start of a `Sequencer` call, or as far as the `limit` that stands for `rho` allows.
 """
 
 from typing import Any
@@ -29,9 +29,15 @@ class Stepwise(Shim):
 
     buffering: Buffering = "steps"
 
-    def __init__(self) -> None:
+    def __init__(self, limit: nn.Module | None = None) -> None:
         super().__init__()
+        self.limit = limit
         self.state: Value = None
+
+    def keep(self, state: Value) -> None:
+        # An older pickle has no `limit`, and a default on the class would hide the child.
+        limit = getattr(self, "limit", None)
+        self.state = state if limit is None else limit(state)
 
     def forget(self) -> None:
         self.state = None
@@ -52,17 +58,21 @@ class LSTMStep(Stepwise):
     """One step of an LSTM. With `mask_zero`, a sample of zeros gives zeros and resets its state."""
 
     def __init__(
-        self, input_size: int, hidden_size: int, two_biases: bool = False, mask_zero: bool = False
+        self,
+        input_size: int,
+        hidden_size: int,
+        two_biases: bool = False,
+        mask_zero: bool = False,
+        limit: nn.Module | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(limit)
         self.cell = nn.LSTMCell(input_size, hidden_size)
         self.cell.bias_hh.requires_grad_(two_biases)
         self.mask_zero = mask_zero
 
     def forward(self, x: Tensor) -> Tensor:
-        self.state = self.cell(x, self.state)
-        if self.mask_zero:
-            self.state = zero_samples(self.state, (x == 0).all(-1))
+        state = self.cell(x, self.state)
+        self.keep(zero_samples(state, (x == 0).all(-1)) if self.mask_zero else state)
         h: Tensor = self.state[0]
         return h
 
@@ -74,8 +84,10 @@ class LSTMStep(Stepwise):
 class LSTMRecurrence(Stepwise):
     """One step of an LSTM that is not PyTorch's: `h, c = cell([x, h, c])`, from zeros."""
 
-    def __init__(self, cell: nn.Module, input_size: int, hidden_size: int) -> None:
-        super().__init__()
+    def __init__(
+        self, cell: nn.Module, input_size: int, hidden_size: int, limit: nn.Module | None = None
+    ) -> None:
+        super().__init__(limit)
         self.cell = cell
         self.input_size = input_size
         self.hidden_size = hidden_size
@@ -100,7 +112,7 @@ class LSTMRecurrence(Stepwise):
     def forward(self, x: Tensor) -> Tensor:
         if self.state is None:
             self.state = [x.new_zeros(*x.shape[:-1], self.hidden_size) for _ in range(2)]
-        self.state = self.cell([x, *self.state])
+        self.keep(self.cell([x, *self.state]))
         h: Tensor = self.state[0]
         return h
 
@@ -116,8 +128,14 @@ class Recurrence(Stepwise):
     reset gate before the recurrent matrix, where `nn.GRU` applies it after.
     """
 
-    def __init__(self, cell: nn.Module, state_shape: Any, sample_rank: int = 1) -> None:
-        super().__init__()
+    def __init__(
+        self,
+        cell: nn.Module,
+        state_shape: Any,
+        sample_rank: int = 1,
+        limit: nn.Module | None = None,
+    ) -> None:
+        super().__init__(limit)
         self.cell = cell
         self.state_shape = state_shape
         self.sample_rank = sample_rank
@@ -132,7 +150,7 @@ class Recurrence(Stepwise):
     def forward(self, x: Value) -> Value:
         if self.state is None:
             self.state = self.zeros(self.state_shape, next(leaves(x)))
-        self.state = self.cell([x, self.state])
+        self.keep(self.cell([x, self.state]))
         return self.state
 
     def zeros(self, shape: Any, x: Tensor) -> Value:
@@ -164,8 +182,8 @@ def _state_shape(size: Any, depth: int = 0) -> Any:
 class Recurrent(Stepwise):
     """One step of `h = cell([x, h])`, except that the first step is `h = first(x)`."""
 
-    def __init__(self, first: nn.Module, cell: nn.Module) -> None:
-        super().__init__()
+    def __init__(self, first: nn.Module, cell: nn.Module, limit: nn.Module | None = None) -> None:
+        super().__init__(limit)
         self.first = first
         self.cell = cell
 
@@ -174,7 +192,7 @@ class Recurrent(Stepwise):
         return cls(lua.child("initialModule"), lua.child("recurrentModule"))
 
     def forward(self, x: Value) -> Value:
-        self.state = self.first(x) if self.state is None else self.cell([x, self.state])
+        self.keep(self.first(x) if self.state is None else self.cell([x, self.state]))
         return self.state
 
     def expects(self, after: InputHint) -> InputHint:
