@@ -26,6 +26,7 @@ from migrate.conversion.output.data import write_data
 from migrate.conversion.output.export import Request, export
 from migrate.conversion.output.exporters import check_available
 from migrate.conversion.output.extras import gather_extras
+from migrate.conversion.output.unused import Unused, find_unused
 from migrate.conversion.output.verify import (
     ModelVerifier,
     imported,
@@ -58,14 +59,13 @@ from migrate.lua.repo import Repo
 from migrate.lua.scripts import UNTRAINED
 from migrate.numerics.seeding import seeded
 from migrate.shims.aliasing import Container
-from migrate.shims.base import Criterion, Shim
+from migrate.shims.base import Criterion
 from migrate.shims.builder import Built, build
 from migrate.shims.input_hints import has_ids
 from migrate.shims.lookup import Found, find_model
 from migrate.shims.values import leaves
 from migrate.support.python_source import CONVERTED_FROM_TORCH7, identifier
 from migrate.support.terminal import Progress
-from migrate.support.text import listed
 
 if TYPE_CHECKING:
     from migrate.conversion.lua import Ported
@@ -148,6 +148,7 @@ class ModelConversion:
             "model.py": f"standalone PyTorch code, {len(source.splitlines())} lines",
             weights.file: f"{len(weights.tensors)} tensors",
         }
+        files |= self.generated.unused.write(folder, self.file)
         if (extras := gather_extras(self.root, self.found, self.built)) is not None:
             files |= write_data(extras, folder, "extras", self.file)
         verifications = self._verify_and_export(folder)
@@ -226,6 +227,7 @@ class ModelConversion:
 class Generated:
     source: str
     weights: WeightPlan
+    unused: Unused
     # Each call of a generated module that stands for one legacy layer, in order.
     layers: list[dict[str, Any]]
     notes: list[str]
@@ -255,7 +257,8 @@ def generate(
     templates = merge_blocks(root)
     splice_chains(root)
     weights = plan_weights(root, f"weights.{options.weights_format}")
-    notes += _unused_weights(built.model, root)
+    unused = find_unused(built, root)
+    notes += unused.notes()
     heading = docstring_text(title) + CONVERTED_FROM_TORCH7
     if not (example and example.rank_is_known) and _holds_containers(root):
         cause = "No input was found" if example is None else "No layer fixes the input's rank"
@@ -265,7 +268,8 @@ def generate(
     interface.description += [UNTRAINED] * (UNTRAINED in remarks)
     docstring = "\n".join([heading, "", *interface.description, ""])
     source = render(ModelFile(root, templates, interface, weights, built.dtype, docstring))
-    return Generated(source, weights, list(_layer_calls(root, "")), notes, _output_names(program))
+    layers = list(_layer_calls(root, ""))
+    return Generated(source, weights, unused, layers, notes, _output_names(program))
 
 
 def _holds_containers(root: Block) -> bool:
@@ -305,17 +309,6 @@ def _program(
     if has_ids(hint):
         interface.description.append(f"Ids and labels count from {first_id}.")
     return program, interface
-
-
-def _unused_weights(model: Shim, root: Block) -> list[str]:
-    layers = [node for node in all_nodes(root) if isinstance(node, Layer)]
-    kept = {id(x) for layer in layers for x in (*layer.tensors.values(), *layer.packed_from)}
-    left = [
-        str(shim.origin)
-        for shim in model.modules()
-        if isinstance(shim, Shim) and any(id(p) not in kept for p in shim.parameters(recurse=False))
-    ]
-    return [f"{listed(left, 1)}: left out, since no output depends on it."] if left else []
 
 
 def _layer_calls(node: Node, path: str) -> Iterator[dict[str, Any]]:

@@ -163,12 +163,6 @@ def test_a_batch_of_one_that_loses_its_axis_is_reported(tmp_path):
     assert model(torch.ones(1, 2, 3)).shape == (2,)
 
 
-def test_weights_that_nothing_uses_are_reported(tmp_path):
-    source = sequential(fork(linear(3, 2), linear(3, 4)), lua("nn.SelectTable", index=1))
-    with pytest.warns(migrate.MigrateWarning, match="nn.Linear at 1.2: left out"):
-        convert(source, tmp_path)
-
-
 def test_a_model_that_mixes_types_takes_its_old_input(tmp_path):
     wide = linear(3, 2, weight=torch.ones(2, 3).double(), bias=torch.ones(2).double())
     source = sequential(linear(3, 3), wide)

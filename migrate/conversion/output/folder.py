@@ -19,7 +19,7 @@ from migrate.support.process import cleaning_up_on_termination
 # Every name that a conversion may write. Nothing else in a folder is ever touched.
 _OWN_FILE = re.compile(
     r"model\.(py|onnx|onnx\.data|pt2)|weights(\.[\w.-]+)?\.(safetensors|pth)"
-    r"|(extras|data)\.(json|safetensors)|source\.txt|report\.json"
+    r"|(extras|data)\.(json|safetensors)|unused\.safetensors|source\.txt|report\.json"
 )
 
 
