@@ -151,6 +151,10 @@ class CriterionTable(Shim):
 
     @classmethod
     def from_lua(cls, lua: Fields) -> Shim:
+        lua.warn(
+            "Torch7 ignored the gradient that arrives at it. Here that scales the result, which "
+            "differs if its loss is weighted or feeds another layer."
+        )
         return cls(lua.child("criterion"))
 
     def forward(self, x: Table) -> Value:

@@ -8,6 +8,7 @@ from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields, Unsupported
 from migrate.shims.input_hints import InputHint, freed, merged, shaped
 from migrate.shims.lowering import Stock, sizes
+from migrate.shims.packages.waifu2x import Waifu2xLeakyReLU
 from migrate.shims.registry import register
 from migrate.shims.values import Value
 
@@ -53,7 +54,7 @@ class Threshold(Shim):
         return Stock(nn.Threshold, self.threshold, self.value)
 
 
-@register("nn.LeakyReLU", "w2nn.LeakyReLU")
+@register("nn.LeakyReLU")
 class LeakyReLU(Shim):
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
 
@@ -64,8 +65,9 @@ class LeakyReLU(Shim):
     @classmethod
     def from_lua(cls, lua: Fields) -> Shim:
         # Before waifu2x had a namespace, its class was called nn.LeakyReLU too.
-        slope = lua.number("negative_scale" if "negative_scale" in lua else "negval")
-        return cls(slope).overwriting(lua.flag("inplace"))
+        if "negative_scale" in lua:
+            return Waifu2xLeakyReLU.from_lua(lua)
+        return cls(lua.number("negval")).overwriting(lua.flag("inplace"))
 
     def forward(self, x: Tensor) -> Tensor:
         return F.leaky_relu(x, self.negative_slope)

@@ -124,6 +124,7 @@ class FractionalMaxPooling(Shim):
         # The name misleads: `fixPoolingRegions` sets it.
         fixed = lua.flag("newRandomPool")
         if not fixed or "randomSamples" not in lua:
+            lua.warn("its regions are random, in evaluation too, and not those that Torch7 drew.")
             return cls(kernel_size, size, ratio, fixed)
         samples = lua.tensor("randomSamples")
         if samples.shape[2:] != (len(axes),) or not ((samples >= 0) & (samples < 1)).all():

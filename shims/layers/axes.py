@@ -236,6 +236,7 @@ class Unchanged(Inline):
     def from_lua(cls, lua: Fields) -> Shim:
         layer = cls()
         if lua.typename == "nn.PrintSize":
+            lua.warn("Torch7 printed the sizes that passed it. Here nothing is printed.")
             layer.buffering = "passes"
         return layer
 

@@ -27,6 +27,8 @@ class DepthWiseConvolution(Convolution):
         if bias is not None:
             bias = bias.reshape(multiplier, planes).t()
         lua.warn("on the CPU, Torch7 scrambled images that are not square. Here they stay intact.")
+        if multiplier > 1 and planes > 1:
+            lua.warn("Torch7 permuted the gradients of its weights. Here they are the true ones.")
         window = kernel_size, per_axis(lua, "d", 1), padding_of(lua), (1, 1)
         layer = cls(planes, planes * multiplier, *window, planes, bias is not None)
         return lua.fill(layer, weight=weight, bias=bias)
@@ -91,6 +93,8 @@ class ConvolutionMap(Shim):
         planes = int(links[:, 0].max()) + 1, len(bias)
         window = (height, width), per_axis(lua, "d", 1)
         transposed = "Full" in lua.typename
+        if transposed:
+            lua.warn("Torch7 took only one image at a time. Here it takes a batch too.")
         if not transposed and (groups := _groups_of(links, *planes)):
             ordinary = Convolution(*planes, *window, (0, 0), (1, 1), groups)
             return lua.fill(ordinary, weight=weight, bias=bias)

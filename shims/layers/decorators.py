@@ -39,7 +39,23 @@ class Decorator(Shim):
 
     @classmethod
     def from_lua(cls, lua: Fields) -> Shim:
-        return Sequential([decorated(lua)])
+        layer = decorated(lua)
+        if lua.typename == "nn.NaN":
+            lua.warn("Torch7 raised an error on a NaN in it. Here nothing is checked.")
+        elif lua.typename == "nn.Profile":
+            lua.warn("Torch7 printed how long it took. Here nothing is printed.")
+        elif lua.typename == "nn.DataParallelTable" and _splits_statistics(lua, layer):
+            lua.warn(
+                "in training, Torch7's batch normalisation saw only each GPU's share of the batch. "
+                "Here it sees the whole batch."
+            )
+        return Sequential([layer])
+
+
+def _splits_statistics(lua: Fields, layer: Shim) -> bool:
+    """Whether several GPUs each ran a batch normalisation inside `layer`."""
+    gpus = max(len(as_list(lua.raw(name, []))) for name in ("gpuAssignments", "modules"))
+    return gpus > 1 and any(name.endswith("running_mean") for name, _ in layer.named_buffers())
 
 
 @register("nn.DontCast")

@@ -63,6 +63,8 @@ class PairwiseDistance(RowMeasure):
         p = lua.number("norm", 2)
         if not 0 < p < math.inf:
             raise Unsupported(f"its norm is {p}, for which Torch7 gives no distance")
+        if p < 2 and p != 1:
+            lua.warn("Torch7's gradient lacked a factor for this norm. Here it is the true one.")
         return cls(int(p) if p.is_integer() else p)
 
     def forward(self, pair: Table) -> Tensor:

@@ -161,6 +161,7 @@ class TemporalSubSampling(Shim):
     @classmethod
     def from_lua(cls, lua: Fields) -> Shim:
         weight = lua.tensor("weight")
+        lua.warn("Torch7 took only one sequence at a time. Here it takes a batch too.")
         layer = cls(len(weight), counted(lua, "kW"), counted(lua, "dW", 1))
         return lua.fill(layer, weight=weight, bias=lua.tensor("bias"))
 

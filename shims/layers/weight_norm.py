@@ -191,6 +191,10 @@ class LinearWeightNorm(Shim):
                     "one, so this is a plain linear layer with that weight."
                 )
                 return lua.fill(Linear(*arguments), weight=stored, bias=bias)
+        lua.warn(
+            "over several backward passes without zeroing, Torch7 rescaled the gradients that it "
+            "had gathered. Here they add up."
+        )
         return lua.fill(cls(*arguments, eps), weight_v=v, weight_g=g, bias=bias)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """FlowNet2's three CUDA layers in plain torch, under the original argument names and defaults."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from migrate.errors import MigrateError
+from migrate.errors import MigrateError, MigrateWarning
 
 # Output columns per matrix product. It bounds the work and memory spent on pairs too far apart.
 TILE_WIDTH = 64
@@ -235,6 +236,13 @@ class Correlation(nn.Module):
             raise MigrateError(
                 "Correlation: pad_size and max_displacement must be at least 0, and the strides "
                 f"at least 1, but they are {pad_size}, {max_displacement}, {stride1}, {stride2}."
+            )
+        if stride1 > 1:
+            warnings.warn(
+                f"Correlation: with stride1={stride1} the original's gradient was wrong. "
+                "This one is the true gradient, so training differs.",
+                MigrateWarning,
+                stacklevel=2,
             )
         self.pad_size = pad_size
         self.kernel_size = kernel_size

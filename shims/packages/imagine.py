@@ -130,6 +130,7 @@ class StochasticPooling(Shim):
 
     @classmethod
     def from_lua(cls, lua: Fields) -> Shim:
+        lua.warn("Torch7 had no valid gradient in evaluation mode. Here it is the true one.")
         return cls(per_axis(lua, "k"), per_axis(lua, "d"))
 
     def forward(self, x: Tensor) -> Tensor:

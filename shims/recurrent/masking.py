@@ -6,10 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from migrate.shims.aliasing import Container
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields, Unsupported
 from migrate.shims.input_hints import InputHint, shaped
-from migrate.shims.layers.containers import expected_by
+from migrate.shims.layers.containers import Sequential, expected_by
+from migrate.shims.layers.graph import Graph
 from migrate.shims.lowering import Stock
 from migrate.shims.recurrent.inner import inner_module, keeps_state, modules_below
 from migrate.shims.recurrent.state import run_rnn
@@ -66,7 +68,13 @@ class MaskZero(Shim):
                 "Torch7 hid padded samples from the recurrent or batch normalisation layers inside "
                 "it. Here they see them, which can change the results of a padded batch."
             )
-        return cls(lua.build(source, "1"), lua.integer("nInputDim"))
+        layer = lua.build(source, "1")
+        if lua.typename == "nn.MaskZero" and _ends_in_weights(layer):
+            lua.warn(
+                "Torch7 let padded samples into the weight gradients of its last layer. "
+                "Here padding gives no gradient."
+            )
+        return cls(layer, lua.integer("nInputDim"))
 
     def forward(self, x: Value) -> Value:
         first = next(leaves(x))
@@ -77,6 +85,20 @@ class MaskZero(Shim):
 
     def expects(self, after: InputHint) -> InputHint:
         return expected_by(self.layer, after) or shaped(*[None] * min(self.sample_rank + 1, 5))
+
+
+def _ends_in_weights(layer: nn.Module) -> bool:
+    """Whether a layer with weights took the gradient that `accGradParameters` was given.
+
+    A graph and a step-wise layer used the one that they had kept from `updateGradInput`.
+    """
+    if isinstance(layer, Sequential):
+        return len(layer) > 0 and _ends_in_weights(layer[-1])
+    if isinstance(layer, Graph) or getattr(layer, "buffering", None) == "steps":
+        return False
+    if isinstance(layer, Container):
+        return any(map(_ends_in_weights, layer))
+    return any(True for _ in layer.parameters())
 
 
 @register("nn.LookupTableMaskZero")

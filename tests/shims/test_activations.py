@@ -22,7 +22,7 @@ def value_and_slope(source, *points):
         (lua("nn.Clamp", min_val=-1, max_val=2), (-1.0, 0.0, 2.0), [-1, 0, 2], [0, 1, 0]),
         (lua("nn.ReLU6"), (0.0, 6.0), [0, 6], [0, 0]),
         (lua("nn.LeakyReLU", negval=0.25), (-4.0, 0.0), [-1, 0], [0.25, 0.25]),
-        (lua("nn.LeakyReLU", negative_scale=0.5), (-4.0,), [-2], [0.5]),
+        (lua("nn.LeakyReLU", negative_scale=0.5), (-4.0, 0.0), [-2, 0], [0.5, 1]),
         (lua("nn.Threshold", threshold=1, val=5), (1.0, 2.0), [5, 2], [0, 1]),
         (lua("cudnn.ReLU", threshold=1, val=5), (-1.0, 0.5), [0, 0.5], [0, 1]),
         (lua("nn.Clip", minval=0, maxval=1), (-3.0, 0.5, 1e9), [0, 0.5, 1], [1, 1, 1]),

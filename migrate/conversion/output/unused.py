@@ -1,6 +1,6 @@
 """Gathers the saved weights that model.py has no place for, since no output depends on them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,7 +14,6 @@ from migrate.shims.aliasing import Container
 from migrate.shims.base import Shim
 from migrate.shims.builder import Built
 from migrate.shims.lookup import find_modules
-from migrate.shims.recurrent.inner import modules_below
 from migrate.support.text import counted, listed
 
 UNUSED_FILE = "unused.safetensors"
@@ -61,7 +60,7 @@ def find_unused(built: Built, root: Block) -> Unused:
         tensors = {key: x for key, x in _own_tensors(shim, name) if id(x) not in kept}
         unused.add(str(shim.origin), tensors)
 
-    seen = {module for source in built.sources.values() for module in modules_below(source)}
+    seen = _with_children(built.sources.values())
     known = {view_identity(x) for module in seen for _, x in _saved_weights(module)}
     for name, shim in shims:
         if not isinstance(shim, Container) or shim not in built.sources:
@@ -83,6 +82,16 @@ def _own_tensors(module: nn.Module, prefix: str) -> Iterator[tuple[str, Tensor]]
     for name, child in module.named_children():
         if not isinstance(child, Shim):
             yield from _own_tensors(child, _below(prefix, name))
+
+
+def _with_children(sources: Iterable[TorchObject]) -> set[TorchObject]:
+    """These and all in their `modules`, where a shim may have read weights without building."""
+    found, pending = set(), list(sources)
+    while pending:
+        if (source := pending.pop()) not in found:
+            found.add(source)
+            pending += [child.source for child in find_modules(source.get("modules"))]
+    return found
 
 
 def _hung_on(
