@@ -1,6 +1,7 @@
 """`migrate.load_weights`: fills a hand-written port from Torch7's weights, by order and shape."""
 
 import itertools
+import math
 import os
 import warnings
 from dataclasses import dataclass
@@ -109,6 +110,8 @@ def _from_model(port: nn.Module, model: Shim, file: str) -> Filling:
                     f"{file}: {labels[old_name]} does not say how its gates are ordered, so it "
                     f"cannot fill {name}. Write that layer with nn.Linear, as the original did."
                 )
+            label = f"{file}: {labels[old_name]}"
+            _check_eps(_owner(model, old_name), _owner(port, name), label, name)
             state[name] = old.detach().reshape(new.shape)
     paired = {*_parameters(model), *_statistics(model)}
     others = [
@@ -118,6 +121,16 @@ def _from_model(port: nn.Module, model: Shim, file: str) -> Filling:
     ]
     note = f"{file}: {listed(others)}: no place in the port is known. Copy them yourself."
     return Filling(state, [note] if others else [])
+
+
+def _check_eps(old: nn.Module, new: nn.Module, label: str, name: str) -> None:
+    """Refuse a normalisation with another `eps`, since the same weights give it other results."""
+    wanted, own = getattr(old, "eps", None), getattr(new, "eps", None)
+    if isinstance(wanted, float) and isinstance(own, float) and not math.isclose(wanted, own):
+        raise MigrateError(
+            f"{label} goes with eps = {wanted:g}, and the port's {name} with {own:g}. "
+            f"Give that layer eps={wanted:g}."
+        )
 
 
 def _from_vector(port: nn.Module, vector: Tensor, file: str) -> Filling:

@@ -9,6 +9,7 @@ from migrate.shims import builder, input_hints
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.criteria.ssim import SSIMCriterion
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.input_hints import Expected
 from migrate.shims.ops import flow
 from migrate.shims.ops.flow import ChannelNorm, Correlation, Resample2d
 from migrate.shims.registry import register
@@ -17,6 +18,7 @@ __all__ = [
     "ChannelNorm",
     "Correlation",
     "Criterion",
+    "Expected",
     "Fields",
     "Resample2d",
     "SSIMCriterion",

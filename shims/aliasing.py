@@ -65,6 +65,11 @@ class Memory:
             return layer(x, self)
         y = layer(x)
         sharing = getattr(layer, "sharing", "copies")
+        if sharing == "rewrites":
+            return self.rewritten(layer, x, y[0], y[1])
+        if (written := getattr(layer, "written", None)) is not None:
+            # A layer that runs as Lua has just found out that it wrote into its input.
+            return self.rewritten(layer, x, y, written)
         if sharing == "overwrites":
             return self.overwritten(layer, x, y)
         if sharing == "copies":
@@ -105,6 +110,19 @@ class Memory:
             self.aliases.replace(old, y)
             self.aliases.add(y, old.place, old.owner)
         return self.kept(layer, y, old.place) if self.reused else y
+
+    def rewritten(self, layer: nn.Module, x: Value, y: Value, after: Value) -> Value:
+        """Note that the layer gave `y`, and left `after` in the memory of its input."""
+        pairs = list(zip(leaves(x), leaves(after), strict=True))
+        for old, new in pairs:
+            if new is not old and hasattr(old, "dim"):
+                alias = self.aliases.of(old)
+                self.aliases.write(alias.place, new)
+                self.aliases.replace(alias, new)
+                self.aliases.add(new, alias.place, alias.owner)
+        if getattr(layer, "returns_input", False):
+            return self.kept(layer, y, self.aliases.of(pairs[0][1]).place)
+        return self.buffered(layer, y)
 
     def viewed(self, layer: nn.Module, x: Tensor, y: Tensor) -> Tensor:
         """Note that `y` is all of `x`, in the same or another shape."""

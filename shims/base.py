@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from migrate.shims.lowering import Stock
 
 # How a layer's output relates to its input's memory in Torch7. See aliasing.py.
-Sharing = Literal["copies", "overwrites", "views", "slices"]
+Sharing = Literal["copies", "overwrites", "views", "slices", "rewrites"]
 # What a call did to the output of the call before, in Torch7. It shows where a module runs twice.
 Buffering = Literal[
     "keeps",  # One `output` tensor, which each call fills or points elsewhere.
@@ -60,6 +60,9 @@ class Shim(nn.Module):
 
     sharing: Sharing = "copies"
     buffering: Buffering = "keeps"
+    # With "rewrites", `forward` gives its output and then its input as Torch7 left it. This says
+    # that the two were the same memory.
+    returns_input = False
     # The elements that one sample must have, where the layer fixes that. Guides the inference.
     sample_size: int | None = None
     # Whether the output holds positions that count from 1.

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +85,8 @@ class Built:
     problems: list[Problem]
     notes: list[str]
     mixes_types: bool
+    # What `from_lua` gave for each parameter and buffer.
+    origins: dict[torch.Tensor, torch.Tensor] = field(default_factory=dict)
 
 
 @standalone
@@ -252,6 +254,7 @@ def build_partially(source: TorchObject, file: str, *, copy: bool = False) -> Bu
         builder.problems,
         builder.notes(),
         builder.mixes_types,
+        builder.weights.origins,
     )
 
 

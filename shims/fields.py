@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from migrate.loaders.keys import follow
+from migrate.loaders.keys import entries, follow
 from migrate.loaders.objects import TorchObject
 from migrate.loaders.views import is_expanded
 
@@ -18,6 +19,20 @@ if TYPE_CHECKING:
 Module = TypeVar("Module", bound=nn.Module)
 
 _REQUIRED: Any = object()
+
+# What `Fields.require` can ask of a field.
+Requirement = (
+    bool
+    | int
+    | float
+    | str
+    | tuple[int | None, ...]
+    | list[int]
+    | frozenset[int | float | str]
+    | set[int | float | str]
+    | EllipsisType
+    | None
+)
 
 
 class Unsupported(Exception):
@@ -34,6 +49,22 @@ def as_list(table: Any) -> list[Any]:
     while len(items) + 1 in table:
         items.append(table[len(items) + 1])
     return items
+
+
+def _meets(value: object, wanted: Requirement) -> bool:
+    if wanted is ...:
+        return value is not None and value is not False
+    if isinstance(wanted, set | frozenset):
+        return isinstance(value, dict | list) and {key for key, _ in entries(value)} == wanted
+    if isinstance(value, Tensor) and isinstance(wanted, tuple):
+        shape = value.shape if value.numel() else ()
+        pairs = zip(shape, wanted, strict=False)
+        return len(shape) == len(wanted) and all(size in (None, own) for own, size in pairs)
+    if isinstance(value, Tensor):
+        return isinstance(wanted, list) and value.tolist() == wanted
+    if isinstance(value, TorchObject):
+        return wanted == f"<{value.typename}>"
+    return isinstance(value, bool) == isinstance(wanted, bool) and value == wanted
 
 
 class Fields:
@@ -79,6 +110,16 @@ class Fields:
         if default is _REQUIRED:
             raise Unsupported(f"it lacks the field {name!r}")
         return default
+
+    def require(self, wanted: dict[str, Requirement]) -> None:
+        """Refuse a layer whose fields are not as the code was written for.
+
+        None is nil and `...` anything else. A tuple is a tensor's shape, with None for any size.
+        A list is a storage's content, a set a table's keys, and "<nn.Tanh>" an object's class.
+        """
+        for name, requirement in wanted.items():
+            if not _meets(self._get(name), requirement):
+                raise Unsupported(f"this translation is for {name} = {requirement!r}")
 
     def flag(self, name: str, default: bool = False) -> bool:
         """True unless false, as in Lua, where 0 is true."""

@@ -49,6 +49,8 @@ class Weights:
         # Sources are kept so that their addresses stay theirs.
         self._assigned: dict[Layout, tuple[Tensor, Tensor]] = {}
         self._filled: dict[int, Tensor] = {}
+        # What `from_lua` gave for each parameter and buffer.
+        self.origins: dict[Tensor, Tensor] = {}
         self._first_reader: dict[Layout, _Reader] = {}
         self._readers: list[_Reader] = []
         self._open: list[_Reader] = []
@@ -90,6 +92,7 @@ class Weights:
                 tensor = nn.Parameter(tensor, slot.requires_grad)
             self._assigned[_layout(source)] = source, tensor
             self._filled[id(tensor)] = tensor
+            self.origins[tensor] = source
         else:
             self._open[-1].tied = True
         if trainable:

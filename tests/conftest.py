@@ -5,6 +5,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 
+from migrate.lua.translate.failures import TranslatorBug
 from tests.pretend_gpu import pretend_gpu
 
 # The tests run side by side, and their tensors are tiny.
@@ -59,3 +60,18 @@ def same_random_numbers(monkeypatch):
     # Layers that are built on import take the seeds from 0.
     monkeypatch.setattr("tests.lua._seeds", itertools.count(100_000))
     torch.default_generator.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def translator_bugs(monkeypatch):
+    """The search goes on after a fault of our own, so a test could pass in spite of one."""
+    found, start = [], TranslatorBug.__init__
+
+    def note(bug, place):
+        start(bug, place)
+        found.append(bug)
+
+    monkeypatch.setattr(TranslatorBug, "__init__", note)
+    yield found
+    if found:
+        raise found[0]

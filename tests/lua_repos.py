@@ -5,6 +5,8 @@ import textwrap
 import warnings
 from pathlib import Path
 
+import pytest
+import torch
 from click.testing import CliRunner
 
 import migrate
@@ -45,11 +47,33 @@ def saved_model(folder, source, made="nn.Own()"):
     return folder / "model.t7", repo
 
 
+def refusal(folder, source, example, made="nn.Own()", **options):
+    """The message with which the conversion stops."""
+    with pytest.raises(migrate.MigrateError) as caught:
+        translated(folder, source, example, made, **options)
+    return str(caught.value)
+
+
+def report_in(folder):
+    return json.loads((folder / "out/report.json").read_text())
+
+
+def randn(*sizes):
+    return torch.randn(sizes, dtype=torch.float64)
+
+
+def gradient_of(model, x, incoming=None):
+    """The gradient of the input, for ones unless another incoming gradient is given."""
+    y = model(x := x.clone().requires_grad_())
+    y.backward(torch.ones_like(y) if incoming is None else incoming)
+    return x.grad
+
+
 def translated(folder, source, example, made="nn.Own()", **options):
     """The converted model, its source, and its entries in the report."""
     path, repo = saved_model(folder, source, made)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", migrate.MigrateWarning)
         migrate.convert(path, folder / "out", example=example, lua=[repo], **options)
-    report = json.loads((folder / "out/report.json").read_text())
-    return load_converted(folder / "out"), (folder / "out/model.py").read_text(), report["lua"]
+    code = (folder / "out/model.py").read_text()
+    return load_converted(folder / "out"), code, report_in(folder)["lua"]

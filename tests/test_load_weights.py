@@ -125,3 +125,14 @@ def test_convert_points_here_for_a_lone_vector(tmp_path):
     path = saved(flat(original()), tmp_path)
     result = CliRunner().invoke(main, ["convert", str(path), "-o", str(tmp_path / "out")])
     assert result.exit_code == 0 and "migrate.load_weights" in result.stdout
+
+
+def test_a_port_with_another_eps_is_refused_and_left_as_it_was():
+    ones = torch.ones(3)
+    fields = {"weight": 2 * ones, "bias": 0 * ones, "running_mean": -ones, "running_var": ones}
+    saved = migrate.TorchObject("nn.BatchNormalization", {**fields, "eps": 1e-3, "momentum": 0.1})
+    with pytest.raises(migrate.MigrateError, match=r"Give that layer eps=0\.001"):
+        migrate.load_weights(port := nn.BatchNorm1d(3), saved)
+    assert port.weight.equal(ones)
+    migrate.load_weights(port := nn.BatchNorm1d(3, eps=1e-3), saved)
+    assert port.weight.equal(2 * ones)

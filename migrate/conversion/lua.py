@@ -1,9 +1,9 @@
 """The part of a conversion that deals with the author's Lua."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
@@ -14,25 +14,29 @@ from migrate.conversion.report import Verification
 from migrate.inputs.examples import ExampleInput, describe, given_input, in_type
 from migrate.inputs.for_lua import arguments_for
 from migrate.loaders.objects import TorchObject
-from migrate.lua.contents import contents
+from migrate.lua.contents import tensors_in
 from migrate.lua.hosting import hosting
-from migrate.lua.porting.doubling import widened
-from migrate.lua.porting.functions import HostedFunction
 from migrate.lua.porting.porter import Porter
-from migrate.lua.porting.ports import NoPort, Port
+from migrate.lua.porting.ports import Gradient, NoPort, Port
 from migrate.lua.repo import Repo
 from migrate.lua.scripts import Script
+from migrate.lua.translate.program import Role
+from migrate.lua.witness.doubling import floats_as
+from migrate.lua.witness.originals import OriginalFunction
 from migrate.shims.base import Criterion
 from migrate.shims.builder import Built, build
-from migrate.shims.values import is_table, leaves
+from migrate.shims.values import Value, is_table, leaves
 from migrate.support.text import counted, listed
 
 _GRADIENTS = {
-    "custom": "its Lua backward is not the true gradient, and is kept. It may be the author's slip",
-    "detached": "its Lua gives an input no gradient, and so does the translation",
-    "frozen": "its Lua does not train some of its weights, so they are frozen",
-    "not checked": "its Lua gives no gradient, and finite differences confirm none",
+    Gradient.CUSTOM: (
+        "its Lua backward is not the true gradient, and is kept. It may be the author's slip"
+    ),
+    Gradient.DETACHED: "its Lua gives an input no gradient, and so does the translation",
+    Gradient.FROZEN: "its Lua does not train some of its weights, so they are frozen",
+    Gradient.NOT_CHECKED: "its Lua gives no gradient, and finite differences confirm none",
 }
+_OUR_FAULT = "That is a fault of migrate's and not of the Lua, so please report it."
 
 
 @dataclass
@@ -44,7 +48,7 @@ class Ported:
     # The input that it was translated on.
     example: ExampleInput
     # The target, if it was guessed.
-    guess: Any = None
+    guess: Value = None
     # Those of a plain function.
     argument_names: Sequence[str] = ()
 
@@ -53,16 +57,11 @@ class Ported:
 
     def hold_states(self, model: nn.Module) -> None:
         """A trial call must leave a layer's state as it was, since that state is saved."""
-        names = {port.shim.__name__ for port in self.ports if port.has_state}
-        for layer in (layer for layer in model.modules() if type(layer).__name__ in names):
-            numbers = {key: x for key, x in vars(layer).items() if type(x) in (int, float)}
-            saved = numbers | dict(layer.named_buffers(recurse=False))
-
-            def restore(layer: nn.Module, *_: Any, saved: dict[str, Any] = saved) -> None:
-                for key, value in saved.items():
-                    setattr(layer, key, value)
-
-            layer.register_forward_hook(restore, always_call=True)
+        programs = {x.shim.__name__: x.program for x in self.ports if x.translation and x.program}
+        for kind in set(map(type, model.modules())):
+            program = programs.get(kind.__name__)
+            if program is not None and (program.state or program.results):
+                _restore_after_each_call(kind, [*program.state, *program.results])
 
     def notes(self) -> list[str]:
         found = []
@@ -72,19 +71,74 @@ class Ported:
                 "If yours is of another kind, convert again with --target."
             )
         for port in self.ports:
-            about, gradient = f"{port.typename} ({port.place})", port.to_json()["gradient"]
-            found += [f"{about}: {_GRADIENTS[gradient]}."] if gradient in _GRADIENTS else []
-            found += [f"{about}: no probe reached `{branch}`." for branch in port.unreached]
-            if port.left_out:
-                found.append(f"{about}: its methods {listed(port.left_out)} are not translated.")
+            found += (f"{port.typename} ({port.place}): {remark}." for remark in _remarks(port))
         return found
 
     def verification(self) -> Verification:
         """A class that the witness rejects has stopped the conversion by now."""
         classes = counted(len(self.ports), "definition")
-        probes = counted(sum(port.verdict.probes for port in self.ports), "probe")
+        probes = counted(sum(port.evidence.calls for port in self.ports), "probe")
         message = f"{classes} matched the author's Lua on {probes}, in float64"
+        if unreached := [site for port in self.ports for site in port.unreached()]:
+            tests = counted(len(unreached), "test")
+            message += f", but no probe reached the other side of {tests}: {listed(unreached, 2)}"
+        if failed := [port.typename for port in self.ports if port.has_failing_backward()]:
+            message += f". The backward pass of {listed(failed, 2)} fails, and was not compared"
         return Verification("verified", "Lua", "the author's Lua in the sandbox", message)
+
+
+def _remarks(port: Port) -> Iterator[str]:
+    if port.gradient in _GRADIENTS:
+        yield _GRADIENTS[port.gradient]
+    if port.has_failing_backward():
+        cause = str(port.evidence.backward_error).rstrip(".")
+        yield f"the code has autograd's gradient, since the Lua's fails: {cause}"
+    yield from (f"no probe reached the other side of {site}" for site in port.unreached())
+    if rejected := port.rejected():
+        yield f"the code raises an error for {listed(rejected)}, where the Lua does not"
+    if port.translation and port.program:
+        attributes = port.program.attributes
+        if unsaved := [
+            key for key in port.program.state if attributes[key].role is not Role.TENSOR
+        ]:
+            yield f"it keeps {listed(unsaved)} from call to call, outside its `state_dict()`"
+        for key, is_training in port.translation.fixed_modes.items():
+            mode, method = ("training", "evaluate") if is_training else ("evaluation", "training")
+            yield f"`{key}` stays in {mode} mode, since the Lua's `{method}` does not reach it"
+        if port.program.sorts:
+            yield "the code raises an error where the order of equal values would matter"
+        if port.program.spare:
+            yield f"no pass uses {listed(port.program.spare)}, whose weights are kept all the same"
+    if port.left_out:
+        yield f"its methods {listed(port.left_out)} are not translated"
+
+
+def _restore_after_each_call(kind: type[nn.Module], keys: list[str]) -> None:
+    """Wrap the `forward` of a class that this conversion made. The tracer would skip a hook."""
+    forward = kind.forward
+
+    @functools.wraps(forward)
+    def restoring(layer: nn.Module, *arguments: Value) -> Value:
+        saved = {key: getattr(layer, key) for key in keys}
+        values = {x: x.data for x in saved.values() if isinstance(x, nn.Parameter)}
+        try:
+            return forward(layer, *arguments)
+        finally:
+            for key, value in saved.items():
+                setattr(layer, key, value)
+            for parameter, data in values.items():
+                parameter.data = data
+
+    kind.forward = restoring
+
+
+def _check_ids(ports: list[Port], options: ConvertOptions) -> None:
+    for port in ports if options.zero_based else ():
+        if port.translation and port.program and port.program.has_unclear_ids:
+            raise CannotConvert(
+                f"--zero-based cannot tell which numbers of {port.typename} ({port.place}) are "
+                "ids. Convert without it, and count them from 1."
+            )
 
 
 def port_model(
@@ -96,12 +150,12 @@ def port_model(
         with torch.random.fork_rng(devices=[]):
             host = porter.port_model(source, arguments)
     except NoPort as error:
+        fault = f" {_OUR_FAULT}" if error.is_our_fault else ""
         raise CannotConvert(
-            f"{error}. Run `migrate skeleton` with the same --lua, write its `forward`, and pass "
-            "--plugin. That is then verified against the Lua."
+            f"{error}.{fault} Run `migrate skeleton` with the same --lua, write its `forward`, and "
+            "pass --plugin. That is then verified against the Lua."
         ) from None
-    if options.zero_based and any(port.text for port in porter.ports):
-        raise CannotConvert("translated Lua counts ids from 1. Convert it without --zero-based.")
+    _check_ids(porter.ports, options)
     if isinstance(reference.model, Criterion):
         pair = [*arguments, in_type(porter.target, reference.dtype)][:2]
         example = replace(example, value=pair, runs_on_meta=False)
@@ -120,21 +174,22 @@ def port_function(script: Script, path: Path, options: ConvertOptions) -> Ported
     given = example.tensors()
     floats = [x.dtype for x in leaves(given) if torch.is_tensor(x) and x.is_floating_point()]
     porter = Porter(script.repo, str(path), dtype := next(iter(floats), torch.float32))
-    reference = HostedFunction(script, path, given)
-    reference(widened(given))  # its own error says more than a refusal would
+    reference, wide = OriginalFunction(script, path, given, dtype), floats_as(given, torch.float64)
+    reference.fresh()(wide)  # its own error says more than a refusal would
     try:
         with torch.random.fork_rng(devices=[]):
-            porter.port_layer(reference, [[widened(given)]])
+            porter.port_layer(reference, [[wide]])
     except NoPort as error:
-        raise CannotConvert(f"{error}. Rewrite that line with tensor operations.") from None
-    for _, x in contents(reference.source):
-        if torch.is_tensor(x):
-            x.data = in_type(x, dtype)
+        advice = _OUR_FAULT if error.is_our_fault else "Rewrite that line with tensor operations."
+        raise CannotConvert(f"{error}. {advice}") from None
+    _check_ids(porter.ports, options)
+    for _, x in tensors_in(reference.source):
+        x.data = in_type(x, dtype)
     with hosting(porter.host):
         return Ported(
             build(reference.source, str(path), warn=False),
             porter.ports,
             example,
             None,
-            reference.argument_names,
+            reference.names,
         )

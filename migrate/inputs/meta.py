@@ -24,7 +24,11 @@ _PER_SAMPLE: dict[Any, int] = {
 }
 # Their meta kernels run every step, in Python.
 _RECURRENT = {torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu}
-_ARITHMETIC = {Tensor.add, Tensor.sub, Tensor.mul, Tensor.div}
+_METHODS = (
+    "add sub mul div pow __pow__ __rsub__ __rtruediv__ __rpow__ neg abs sign sqrt rsqrt square exp "
+    "log log1p sin cos floor ceil sigmoid tanh relu clamp lt le gt ge eq ne masked_fill"
+)
+_ELEMENTWISE = {torch.where, F.hardtanh, *(getattr(Tensor, name) for name in _METHODS.split())}
 
 
 def on_meta(value: Value) -> Value:
@@ -86,7 +90,7 @@ def _treats_samples_alike(
         return len(shapes) == 1 and first is args[0] and first.dim() >= _PER_SAMPLE[func]
     if len(shapes) < len(tensors) or not first.dim():
         return False
-    if func in _ARITHMETIC:
+    if func in _ELEMENTWISE:
         return all(tensor.shape == first.shape for tensor in shapes)
     if func is torch.cat:
         same_batch = all(tensor.shape[:1] == first.shape[:1] for tensor in shapes)

@@ -1,9 +1,10 @@
 """Moves a Torch7 model's inputs and outputs to the numbering of a `--zero-based` conversion."""
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.input_hints import Expected, InputHint, has_ids
+from migrate.shims.layers.containers import Sequential
 from migrate.shims.values import Value, is_table, mapped
 
 
@@ -25,6 +26,11 @@ def input_from_zero(value: Value, hint: InputHint) -> Value:
 def output_from_zero(value: Value, model: Shim) -> Value:
     if not any(getattr(module, "gives_ids", False) for module in model.modules()):
         return value
+    last: nn.Module = model
+    while isinstance(last, Sequential) and len(last):
+        last = last[-1]
+    if getattr(last, "gives_ids", False):  # an author's layer may give them as floats
+        return mapped(lambda y: y - 1, value)
     return mapped(
         lambda y: y - 1 if isinstance(y, Tensor) and not y.is_floating_point() else y, value
     )

@@ -1,26 +1,24 @@
 """Walks a loaded value."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator
 
 from torch import Tensor
 
+from migrate.loaders.keys import entries
 from migrate.loaders.objects import IdentityKey, TorchObject
 
-Steps = tuple[Any, ...]
+# The keys that lead from a loaded value to a part of it, with lists counted from 1.
+Steps = tuple[Hashable, ...]
 
 
-def entries(value: Any) -> list[tuple[Any, Any]]:
-    """The keys and values of an object or a table, with a list counted from 1."""
-    items = value.fields if isinstance(value, TorchObject) else value
-    if isinstance(items, dict):
-        return list(items.items())
-    return list(enumerate(items, 1)) if isinstance(items, list) else []
+def as_list(table: object) -> list[object]:
+    """An empty Lua table comes back from the sandbox as a dict."""
+    return list(table) if isinstance(table, list) else []
 
 
-def contents(root: Any) -> Iterator[tuple[Steps, Any]]:
+def contents(root: object) -> Iterator[tuple[Steps, object]]:
     """Each table, object and tensor below a value, once, with its shortest path."""
-    found: list[tuple[Steps, Any]] = [((), root)]
+    found: list[tuple[Steps, object]] = [((), root)]
     seen = {id(root)}
     for path, value in found:  # it grows
         yield path, value
@@ -29,3 +27,18 @@ def contents(root: Any) -> Iterator[tuple[Steps, Any]]:
             if is_whole and id(item) not in seen and not isinstance(key, IdentityKey):
                 seen.add(id(item))
                 found.append(((*path, key), item))
+
+
+def objects_in(root: object) -> list[tuple[Steps, TorchObject]]:
+    return [(path, value) for path, value in contents(root) if isinstance(value, TorchObject)]
+
+
+def tensors_in(root: object) -> list[tuple[Steps, Tensor]]:
+    return [(path, value) for path, value in contents(root) if isinstance(value, Tensor)]
+
+
+def at(root: object, path: Steps) -> object:
+    """The part that a path leads to, or None."""
+    for step in path:
+        root = dict(entries(root)).get(step)
+    return root

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from migrate.errors import MigrateWarning, NoBackward
-from migrate.lua.remote import Remote, as_list
+from migrate.lua.ir.helpers import overwritten
+from migrate.lua.remote import Remote
 from migrate.lua.sandbox.process import LuaError, LuaRejects
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.fields import Fields
@@ -19,6 +20,13 @@ from migrate.shims.values import Value, is_table, leaves, mapped
 def refilled(like: Value, items: Any) -> Value:
     """The same lists, with the next of `items` for each leaf."""
     return mapped(lambda _: next(items), like)
+
+
+def _take_changes(own: list[Tensor], changed: list[Tensor | bool]) -> None:
+    """Copy the parameters and statistics that a pass of the Lua has changed."""
+    for old, new in zip(own, changed, strict=True):
+        if isinstance(new, Tensor):
+            old.data.copy_(new)
 
 
 class _LuaPass(torch.autograd.Function):
@@ -43,11 +51,22 @@ class Hosted(Shim):
     """Its parameters and running statistics live here, and are sent along with each pass."""
 
     copyable = False
+    # Whether other layers can see its input, and that input after its last call if it wrote there.
+    has_siblings = False
+    written: Value = None
+    writes_input = False
+    # For checking: what the sums of its gradients hold before a backward pass, and whether each
+    # input is to arrive in the memory of the last, as it does from a layer before.
+    sums_start_at = 0.0
+    reuses_input = False
 
     def __init__(self, remote: Remote, place: str) -> None:
         super().__init__()
         self.remote, self.place = remote, place
         self.names: list[str] = []
+        # Where its parameters are among the saved tensors, and each with the sum of its gradient.
+        self.places: list[int] = []
+        self.totals: list[tuple[int, int]] = []
         self.is_stateful = False
         self._last_call: object = None
 
@@ -56,9 +75,9 @@ class Hosted(Shim):
         layer = (HostedCriterion if remote.is_loss else Hosted)(remote, place)
         summary = remote.start()
         layer.is_stateful = summary["is_stateful"]
-        for i, (nth, given) in enumerate(
-            zip(as_list(summary["places"]), as_list(summary["values"]), strict=True)
-        ):
+        layer.totals = [(nth, total) for nth, total in summary["totals"]]
+        layer.places = list(summary["places"])[: summary["parameters"]]
+        for i, (nth, given) in enumerate(zip(summary["places"], summary["values"], strict=True)):
             value = remote.tensors[nth - 1] if nth else given
             steps = (
                 [step for step in remote.paths[nth - 1] if step != "modules"] if nth else ["weight"]
@@ -76,7 +95,7 @@ class Hosted(Shim):
         return layer
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_last_call": None}
+        return {**vars(self), "_last_call": None, "written": None}
 
     def extra_repr(self) -> str:
         return f"{self.remote.source.typename} in {self.place}"
@@ -105,6 +124,11 @@ class Hosted(Shim):
             "device": tensors[0].device if tensors else "cpu",
         }
         outputs = _LuaPass.apply(self, call, *leaves(x), *own)  # type: ignore[no-untyped-call]
+        self.written = None
+        if self.has_siblings and any(map(torch.is_tensor, call["written"])):
+            pairs = zip(leaves(x), call["written"], strict=True)
+            after = (old if new is False else overwritten(old, new.to(old)) for old, new in pairs)
+            self.written = refilled(x, after)
         return refilled(call["output"], iter(outputs))
 
     def _shapes(self, *given: Value) -> Value:
@@ -113,21 +137,20 @@ class Hosted(Shim):
             ones = mapped(
                 lambda x: torch.ones(x.shape, dtype=x.dtype) if torch.is_tensor(x) else x, given
             )
-            return mapped(lambda y: y.to("meta"), Hosted.forward(self, *ones))
+            found, self.written = Hosted.forward(self, *ones), None
+            return mapped(lambda y: y.to("meta"), found)
 
     def run(self, call: dict[str, Any]) -> Value:
         old = self.remote
         if call["dtype"] == torch.float64 != old.dtype and not old.precise:
             self.remote = Remote(old.repo, old.source, old.manner, old.dtype, precise=True)
-        given = call["training"], call["values"], call["input"], call["target"]
+        given = call["training"], self.reuses_input, call["values"], call["input"], call["target"]
         answer = self.remote.ask("forward", *given)
-        for own, changed in zip(call["values"], as_list(answer["changed"]), strict=True):
-            if changed is not False:
-                own.data.copy_(changed)
-        if answer["overwrites"]:
-            self.sharing = "overwrites"
-        elif answer["is_written"] and self.remote.manner != "top":
-            self._warn("its Lua changes its input, which the layers beside it do not see here")
+        _take_changes(call["values"], answer["changed"])
+        call["written"] = list(answer["written"])
+        self.writes_input |= any(map(torch.is_tensor, call["written"]))
+        self.sharing, self.buffering = answer["sharing"], answer["buffering"]
+        self.returns_input = self.sharing == "views"
         self._last_call = call["token"] = object()
         call["output"] = [] if isinstance(answer["output"], dict) else answer["output"]
         return call["output"]
@@ -157,11 +180,14 @@ class Hosted(Shim):
         seed = None if self.remote.is_loss else refilled(call["output"], iter(grads))
         is_needed = any(getattr(x, "requires_grad", False) for x in leaves(call["input"]))
         try:
-            answer = self.remote.ask("backward", call["values"], seed, is_needed)
+            answer = self.remote.ask(
+                "backward", call["values"], seed, is_needed, self.sums_start_at
+            )
         except LuaRejects as error:
             raise NoBackward(str(error)) from None
+        _take_changes(call["values"], answer["changed"])
         found = [*self._for_inputs(call["input"], answer["input"])]
-        totals = zip(call["values"], as_list(answer["parameters"]), strict=True)
+        totals = zip(call["values"], answer["parameters"], strict=True)
         found += [None if total is False else total.to(own).view_as(own) for own, total in totals]
         scale = grads[0].sum() if self.remote.is_loss else 1
         return [None if grad is None else grad * scale for grad in found]

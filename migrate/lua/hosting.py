@@ -19,6 +19,8 @@ from migrate.support.files import StrPath
 
 # These hand a `backward` on to their children. All others call its two halves.
 _CHAINS = ("nn.Sequential", "nn.ConcatTable", "nn.Concat", "nn.DepthConcat", "nn.DataParallelTable")
+# These run their children through a `Memory`, which follows writes into an input.
+_ROUTERS = (*_CHAINS, "nn.ParallelTable", "nn.Parallel", "nn.gModule")
 
 
 def roots_of(lua: StrPath | Iterable[StrPath]) -> list[Path]:
@@ -87,9 +89,13 @@ class Host:
             self.repo, source, manner, self.precise_for or lua.dtype, bool(self.precise_for)
         )
         try:
-            return Hosted.of(remote, "{}:{}".format(*place), lua)
+            layer = Hosted.of(remote, "{}:{}".format(*place), lua)
         except LuaError as error:
             raise Unsupported(str(error).removeprefix(f"{source.typename}: ").rstrip(".")) from None
+        kinds = [container.typename for container in above]
+        is_routed = bool(kinds) and kinds[-1] in _ROUTERS
+        layer.has_siblings = is_routed and any(kind != "nn.Sequential" for kind in kinds)
+        return layer
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """One saved object, alive in the sandbox."""
 
+import functools
 import os
 import re
 from typing import Any
@@ -9,17 +10,13 @@ from torch import Tensor
 
 from migrate.loaders.objects import TorchObject
 from migrate.lua.contents import contents
+from migrate.lua.reflection import Reflection
 from migrate.lua.repo import Choice, Repo
 from migrate.lua.sandbox.process import LuaError
 from migrate.shims.values import Value, leaves, mapped
 
 # Files of one class count as alike if they agree this closely.
 _ALIKE = 1e-5
-
-
-def as_list(table: Any) -> list[Any]:
-    """An empty Lua table comes back as a dict."""
-    return list(table) if isinstance(table, list) else []
 
 
 def is_loss(source: TorchObject, repo: Repo) -> bool:
@@ -67,11 +64,19 @@ class Remote:
         """The sandbox is told with the next request, since one may be under way."""
         self.repo.dropped += [(self._process, *copy[1:]) for copy in getattr(self, "_copies", ())]
 
-    def reflect(self, action: str, *arguments: Any) -> Any:
-        """A question about the loaded code, and not about this object."""
+    def reflection(self) -> Reflection:
+        """For questions about the code, from the files that have served this object so far."""
         if not self.is_started:
             self.start()
-        return self._process.request(self.source.typename, action, self._copies[0][1], *arguments)
+        machine = self.repo.machine(self._copies[0][0], self.dtype, self.precise, is_idle=True)
+        request = functools.partial(self._process.request, self.source.typename)
+        return Reflection(self.repo.index, lambda action, *rest: request(action, machine, *rest))
+
+    def observe(self) -> object:
+        """What the Lua has done since the last time. Of several files, the first one speaks."""
+        if not self.is_started:
+            return None
+        return self._process.request("Lua", "observe", *self._copies[0][1:])
 
     @property
     def is_started(self) -> bool:

@@ -68,9 +68,15 @@ class Repo:
         self.process.request("Lua", "open", number, index, default, precise, seed)
         return number
 
-    def machine(self, choice: Choice, dtype: torch.dtype, precise: bool) -> int:
-        """The state that all layers with these choices share."""
-        process, key = self.process, (tuple(sorted(choice.items())), dtype, precise)
+    def start_afresh(self) -> None:
+        """Layers that start from now on find the upvalues and the globals as they were loaded."""
+        self._machines = {key: x for key, x in self._machines.items() if key[-1]}
+
+    def machine(
+        self, choice: Choice, dtype: torch.dtype, precise: bool, *, is_idle: bool = False
+    ) -> int:
+        """The state that all layers with these choices share. In the idle one, no pass runs."""
+        process, key = self.process, (tuple(sorted(choice.items())), dtype, precise, is_idle)
         if key not in self._machines:
             number = self.open((self.classes or {}) | choice, dtype, precise)
             process.request("Lua", "patch", number, self.patches())

@@ -59,5 +59,11 @@ MAX_FLIPPED_SHARE = 0.01
 CAUSE_LEFT_OVER = 0.1
 
 # A translation against the author's Lua, in float64, beside the largest value. The two sum in
-# other orders, and an author's backward may hold an epsilon that the forward lacks.
-LUA_OUTPUT, LUA_GRADIENT = 1e-10, 1e-4
+# other orders. Outputs and gradients get the same, so that no added term hides in it.
+SAME_AS_LUA = 1e-10
+# Where terms cancel, float64 is off by 2e-9 of what float32 is. This share of that is allowed.
+FLOAT32_ROUNDING_SHARE = 1e-6
+# A gradient is measured against at least this share of the one that came in.
+LEAST_GRADIENT_SHARE = 1e-4
+# In float32 a port may be this far from the exact output, or further only if the Lua is too.
+LUA_IN_FLOAT32 = 1e-3

@@ -276,7 +276,7 @@ def _indented(lines: list[str]) -> list[str]:
 def _render(drafts: list[_Draft], translated: str) -> str:
     classes = [line for draft in drafts for line in draft.lines()]
     if translated:
-        from migrate.lua.writing.writer import plug_in
+        from migrate.lua.writing.plug_in import plug_in
 
         return "\n".join([HEADER, plug_in([translated, "\n".join(classes)]), ""])
     used = {member.role for draft in drafts for member in draft.members}

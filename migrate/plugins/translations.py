@@ -61,7 +61,7 @@ def translations(path: Path, options: SourceOptions) -> Findings:
         found.remarks[refusal.source.typename] = [*_cause(refusal), *_passes(repo, refusal.source)]
     forms: dict[str, list[Port]] = {}
     for port in porter.ports:
-        if port.text and port.typename not in found.unknown:
+        if port.translation and port.typename not in found.unknown:
             forms.setdefault(port.typename, []).append(port)
     for typename, ports in forms.items():
         found.names[typename] = ports[0].shim.__name__
@@ -70,13 +70,14 @@ def translations(path: Path, options: SourceOptions) -> Findings:
 
 
 def _code(ports: list[Port]) -> str:
-    if len(ports) == 1:
-        return ports[0].text
-    *others, last = (port.shim.__name__ for port in ports)
+    typename, texts = ports[0].typename, [port.translation for port in ports if port.translation]
+    if len(texts) == 1:
+        return texts[0].text(typename)
+    *others, last = (text.name for text in texts)
     chooser = _CHOOSER.format(
-        typename=ports[0].typename, name=f"Any{others[0]}", others=", ".join(others), last=last
+        typename=typename, name=f"Any{others[0]}", others=", ".join(others), last=last
     )
-    return "".join(re.sub(r"(?m)^@register\(.*\n", "", port.text) for port in ports) + chooser
+    return "".join(text.text(None) for text in texts) + chooser
 
 
 def _cause(refusal: NoPort) -> list[str]:

@@ -1,5 +1,6 @@
 """Python that we write for the user, and Python of the user's that we run."""
 
+import itertools
 import keyword
 import re
 import subprocess
@@ -50,6 +51,16 @@ def identifier(text: str, reserved: Container[str] = ()) -> str:
     if name[0].isdigit():
         name = f"layer_{name}"
     return f"{name}_" if keyword.iskeyword(name) or name in reserved else name
+
+
+def snake_case(text: str) -> str:
+    return identifier(re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[0-9])(?=[A-Z][a-z])", "_", text).lower())
+
+
+def first_free(base: str, taken: Container[str | None]) -> str:
+    """The name itself, or it with the least number from 2 that makes it new."""
+    numbered = (f"{base}{i}" for i in itertools.count(2))
+    return next(option for option in itertools.chain([base], numbered) if option not in taken)
 
 
 def run_as_module(path: Path, name: str, package: str | None = None) -> types.ModuleType:

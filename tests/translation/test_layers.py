@@ -8,13 +8,19 @@ import torch.nn.functional as F
 
 from migrate.loaders.tensor_files import load_tensors
 from tests.converted import convert, load_converted
-from tests.lua_repos import EXAMPLES, ROOT, class_of, command, saved_model, translated, write
+from tests.lua_repos import (
+    EXAMPLES,
+    ROOT,
+    class_of,
+    command,
+    gradient_of,
+    randn,
+    saved_model,
+    translated,
+    write,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::migrate.MigrateWarning")
-
-
-def randn(*sizes):
-    return torch.randn(sizes, dtype=torch.float64)
 
 
 # The body of updateOutput, what it computes, and a piece of the code that is expected.
@@ -68,6 +74,34 @@ FORWARDS = {
         lambda x: x * torch.arange(1, x.size(1) + 1),
         "device=x.device",
     ),
+    "a while loop": (
+        "local n = 1\nwhile input:abs():sum() > 2 ^ n do n = n + 1 end\nreturn input * n",
+        lambda x: x.abs() * x.abs().sum().log2().ceil().clamp(min=1),
+        "while ",
+    ),
+    "a loop that breaks": (
+        "local y = input:clone()\n"
+        "for i = 1, y:size(1) do if y[i][1] > 1 then break end y[i]:zero() end return y",
+        lambda x: x * ((x[:, :1] > 1).cumsum(0) > 0),
+        "break",
+    ),
+    "a function for each element": (
+        "return input:clone():apply(function(v) if v > 1 then return 1 / v end end)",
+        lambda x: torch.where(x > 1, 1 / x, x),
+        "torch.where",
+    ),
+    "a variable with a name that later Lua reserves": (
+        "local global = input:mean(); return input - global",
+        lambda x: x - x.mean(),
+        "x.mean()",
+    ),
+    "sizes in a storage that it keeps": (
+        "self.sizes = self.sizes or torch.LongStorage(2)\n"
+        "self.sizes[1], self.sizes[2] = input:size(2), input:size(1)\n"
+        "return input:view(self.sizes)",
+        lambda x: x.reshape(x.shape[::-1]),
+        "x.size(1), x.size(0)",
+    ),
     "rounding": ("return torch.round(input)", torch.round, "round_away(x)"),
 }
 
@@ -80,11 +114,6 @@ def test_forward(tmp_path, name, gpu):
     for x in (randn(2, 3) / 3, 4 * randn(5, 7)):
         found = model.to(gpu)(x.to(gpu))
         torch.testing.assert_close(found, formula(x), check_device=False)
-
-
-def gradient_of(model, x):
-    model(x := x.clone().requires_grad_()).sum().backward()
-    return x.grad
 
 
 @pytest.mark.parametrize(
@@ -141,14 +170,6 @@ def test_a_subclass_that_swaps_its_weights(tmp_path):
     assert ".data" not in code
 
 
-def test_a_state_is_kept_and_is_saved_as_the_file_had_it(tmp_path):
-    source = class_of(
-        "self.calls = self.calls + 1; return input * self.calls", start="self.calls = 4"
-    )
-    model, _, _ = translated(tmp_path, source, randn(2))
-    assert [model(torch.ones(1)).item() for _ in range(2)] == [5, 6]
-
-
 def test_clones_over_time_steps_are_one_layer_in_a_loop(tmp_path):
     source = class_of(
         """self.output, self.states = {}, {[0] = input[1]:clone():zero()}
@@ -182,11 +203,6 @@ def test_instances_share_a_class_unless_their_settings_shape_it(tmp_path):
     assert command("skeleton", path, "--lua", repo, "-o", layers, "--input-shape", 3).exit_code == 0
     assert command("convert", path, "--plugin", layers, "-o", tmp_path / "again").exit_code == 0
     assert load_converted(tmp_path / "again")(torch.ones(1, 1)) == -30
-
-
-def test_a_branch_that_no_probe_reaches_is_reported(tmp_path):
-    source = class_of("if input:sum() > 1e9 then return input * 2 end return input * 3")
-    assert translated(tmp_path, source, randn(2))[2][0]["unreached"] == ["if x.sum() > 1000000000"]
 
 
 def test_a_batch_of_one_that_lua_squeezes_away_is_refused_and_not_misread(tmp_path):
@@ -256,16 +272,16 @@ def test_a_plain_function_with_a_layer_and_constant_weights(tmp_path):
 
 
 def test_what_is_refused_is_written_by_hand_and_verified(tmp_path):
-    source = class_of("local n = 0\nwhile input:sum() > 2 ^ n do n = n + 1 end\nreturn input * n")
+    source = class_of("local n = 0\nn = select(2, math.frexp(input:sum()))\nreturn input * n")
     path, repo = saved_model(tmp_path, source)
     given, layers = [path, "--lua", repo, "--input-shape", "2,3"], tmp_path / "layers.py"
     refusal = command("convert", *given, "-o", tmp_path / "out")
-    assert refusal.exit_code == 2 and "own.lua:7: a `while` depends" in refusal.stderr
+    assert refusal.exit_code == 2 and "own.lua:7: `frexp`" in refusal.stderr
     assert command("skeleton", *given, "-o", layers).exit_code == 0
     skeleton = layers.read_text()
-    assert "# while input:sum() > 2 ^ n do" in skeleton
-    for rounding, status in (("floor", 2), ("ceil", 0)):
-        forward = f"return x * x.sum().clamp(min=1).log2().{rounding}()"
+    assert "# n = select(2, math.frexp(input:sum()))" in skeleton
+    for part, status in (("mantissa", 2), ("exponent", 0)):
+        forward = f"return x * x.sum().frexp().{part}"
         layers.write_text(
             skeleton.replace('raise NotImplementedError("write Own.forward")', forward)
         )

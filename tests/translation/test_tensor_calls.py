@@ -5,15 +5,16 @@ import re
 import pytest
 import torch
 
+from migrate import MigrateError
 from migrate.shims.values import leaves
 from tests.converted import convert
 from tests.sandbox.test_torch7_calls import TENSOR_CALLS, recorded
 
-# Random draws differ by design, and the rest is refused.
-LEFT_OUT = re.compile(
-    r"uniform|normal|bernoulli|rand|geometric|exponential|"
-    r"stride|storage|elementSize|:resize\(|mode|kthvalue|histc|conv2|xcorr2|logspace|"
-    r"expand\(3\):add|scatter.*b\)|a:squeeze\(1\)"
+# These differ by design.
+DRAWS = re.compile(r"uniform|normal|bernoulli|rand")
+REFUSED = re.compile(
+    r"stride|storage|elementSize|mode|histc|conv2|xcorr2|logspace|geometric|exponential|"
+    r"t\(\):resize"
 )
 
 
@@ -26,9 +27,8 @@ def numbers_in(value):
     return None if isinstance(value, str | bool) else [torch.tensor(value)]
 
 
-CALLS = [
-    line for line in TENSOR_CALLS if numbers_in(recorded()[line]) and not LEFT_OUT.search(line)
-]
+CALLS = [line for line in TENSOR_CALLS if numbers_in(recorded()[line]) and not DRAWS.search(line)]
+TRANSLATED = [line for line in CALLS if not REFUSED.search(line)]
 
 
 def wave(phase, *sizes):
@@ -36,8 +36,7 @@ def wave(phase, *sizes):
     return (1.5 * torch.sin(phase + n * n)).view(sizes)
 
 
-@pytest.mark.parametrize("lines", [CALLS[i : i + 25] for i in range(0, len(CALLS), 25)])
-def test_translated_calls_give_what_torch7_gave(lines, tmp_path):
+def results_of(lines, tmp_path):
     names = ["a", "b", "c", "m", "v", "w", "i", "mask"]
     given, copies = ", ".join(names), ", ".join(f"{name}:clone()" for name in names)
     body = "".join(
@@ -58,6 +57,18 @@ def test_translated_calls_give_what_torch7_gave(lines, tmp_path):
     ]
     operands += [torch.tensor([3, 1]), torch.tensor([[1, 0, 1], [0, 0, 1]], dtype=torch.uint8)]
     model, _ = convert(script, tmp_path, example=operands)
-    for line, found in zip(lines, model(*operands), strict=True):
+    return model(*operands)
+
+
+@pytest.mark.parametrize("line", filter(REFUSED.search, CALLS))
+def test_the_rest_is_refused(line, tmp_path):
+    with pytest.raises(MigrateError, match="cannot be translated"):
+        results_of([line], tmp_path)
+
+
+@pytest.mark.parametrize("start", range(0, len(TRANSLATED), 25))
+def test_translated_calls_give_what_torch7_gave(start, tmp_path):
+    lines = TRANSLATED[start : start + 25]
+    for line, found in zip(lines, results_of(lines, tmp_path), strict=True):
         for got, want in zip(leaves(found), numbers_in(recorded()[line]), strict=True):
             torch.testing.assert_close(torch.as_tensor(got).double(), want.double(), msg=line)

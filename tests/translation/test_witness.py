@@ -7,9 +7,11 @@ import torch
 
 from migrate.lua.porting.porter import Porter
 from migrate.lua.porting.ports import load_class
-from migrate.lua.porting.probes import probes_for
-from migrate.lua.porting.witness import Witness
 from migrate.lua.scripts import run_script
+from migrate.lua.witness.expectations import Expectations
+from migrate.lua.witness.judge import Witness
+from migrate.lua.witness.originals import OriginalLayer
+from migrate.lua.witness.probes import probes_for
 from tests.lua_repos import EXAMPLES, ROOT, write
 
 SLIPS = {
@@ -29,6 +31,7 @@ SLIPS = {
     r"sign\(\)": "tanh()",
     r"self\.weight\b(?= \+|\n)": "self.weight.detach()",
     r" \* grad_output": "",
+    r"return (?=\w+ [*/])": "return 1e-7 + ",
 }
 MOST_FOR_EACH = 25
 
@@ -36,7 +39,8 @@ MOST_FOR_EACH = 25
 def planted(text):
     """Each copy has one slip in what it computes."""
     start = text.index("    def forward")
-    end = text.find("@register", start) if "autograd.Function" in text else len(text)
+    end = text.find("(Shim):", start) if "autograd.Function" in text else len(text)
+    end = text.index("(Criterion):") if end < 0 else end
     for pattern, slip in SLIPS.items():
         for found in re.compile(pattern).finditer(text, start, end):
             if not text[text.rindex("\n", 0, found.start()) :].lstrip().startswith("#"):
@@ -58,12 +62,16 @@ def test_planted_slips_are_caught(tmp_path):
         )
         script = run_script(script, [EXAMPLES, ROOT / "fixtures/lua"])
         porter = Porter(script.repo, "m.lua", torch.float64)
-        porter.port_layer(reference := porter.hosted(script.model, "top"), [call])
-        [port], witness = porter.ports, Witness(reference, list(probes_for([call])))
-        texts = list(planted(port.text))
+        original = OriginalLayer(porter.hosted(script.model, "top"), porter.in_own_type)
+        porter.port_layer(original, [call])
+        [port], expectations = porter.ports, Expectations(original)
+        expectations.add(probes_for([call], has_weights=True, has_modes=True))
+        expectations.steer(call, (False, True))
+        right = port.translation.text(None)
+        texts = list(planted(right))
         for text in random.Random(0).sample(texts, min(len(texts), MOST_FOR_EACH)):
-            shim, _ = load_class(text, port.shim.__name__)
+            shim = load_class(text, port.shim.__name__)
             tried += 1
-            if not porter.judge(script.model, shim, [call], witness).failure:
-                missed += set(text.splitlines()) - set(port.text.splitlines())
+            if porter.judge(script.model, [call], Witness(expectations), shim).objection is None:
+                missed += set(text.splitlines()) - set(right.splitlines())
     assert tried >= 40 and missed == []

@@ -13,7 +13,7 @@ from migrate.shims import Fields, Shim, register
 
 
 class TernaryFunction(torch.autograd.Function):
-    """Its backward is the author's, and not what autograd would give."""
+    """Its backward pass is the author's, in place of autograd's."""
 
     @staticmethod
     def forward(ctx, x, gap):
@@ -66,6 +66,7 @@ class Gate(Shim):
 
     @classmethod
     def from_lua(cls, lua: Fields) -> Shim:
+        lua.require({"weight": (None,)})
         return lua.fill(
             cls(
                 weight_shape=tuple(lua.tensor("weight").shape),
@@ -75,9 +76,8 @@ class Gate(Shim):
         )
 
     def forward(self, x: Tensor) -> Tensor:
+        openness = self.weight
         if self.training:
             y = torch.randn(self.weight.size(0), dtype=x.dtype, device=x.device)
-            openness = self.weight + self.noise * y
-        else:
-            openness = self.weight
+            openness = openness + self.noise * y
         return x * openness.sigmoid().unsqueeze(0)

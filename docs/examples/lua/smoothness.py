@@ -17,8 +17,9 @@ WEIGHTS = Path(__file__).with_name("weights.safetensors")
 def smoothness(depth: Tensor, guide: Tensor) -> Tensor:
     """Translated from smoothness.lua:2."""
     width = depth.size(3)
-    y = (guide[..., 1:width] - guide[..., : width - 1]).abs().mean(1, keepdim=True)
-    return ((depth[..., 1:width] - depth[..., : width - 1]).abs() * (-y).exp()).mean()
+    y = guide[..., 1:width] - guide[..., : width - 1]
+    y2 = (depth[..., 1:] - depth[..., : width - 1]).abs()
+    return (y2 * (-y.abs().mean(1, keepdim=True)).exp().reshape_as(y2)).mean()
 
 
 class Smoothness(nn.Module):

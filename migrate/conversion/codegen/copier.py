@@ -86,7 +86,7 @@ class Copier:
         home = (
             alias.name if isinstance(node, ast.Import) else "." * node.level + (node.module or "")
         )
-        if home.startswith(("migrate.shims.", "migrate.lua.translate.helpers")) and isinstance(
+        if home.startswith(("migrate.shims.", "migrate.lua.ir.helpers")) and isinstance(
             node, ast.ImportFrom
         ):
             return self._need(sys.modules[home], alias.name)

@@ -35,7 +35,9 @@ def count_from_zero(program: Program, model: Shim) -> None:
         hint = input_hint(shim)
         if isinstance(statement.callee, Node) and shim not in subtractions.values():
             hints = hint if isinstance(shim, Criterion) else [hint]
-            statement.args = _from_one(statement.args, hints, before, shim)
+            statement.args = [
+                _from_one(x, item_of(hints, i), before, shim) for i, x in enumerate(statement.args)
+            ]
             takers.update(shim.modules() if before else ())
         if not (shim.gives_ids and last_of[shim] is statement):
             return [*before, statement]

@@ -1,29 +1,51 @@
 """What stands for a Lua class, and the host that builds a model from those."""
 
+import enum
 import hashlib
 import linecache
 import sys
 import types
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 
 from migrate.errors import MigrateError
 from migrate.loaders.objects import TorchObject
 from migrate.lua.hosting import Host
-from migrate.lua.porting.witness import Verdict
 from migrate.lua.repo import Repo
-from migrate.lua.writing.writer import plug_in
+from migrate.lua.translate.program import Program
+from migrate.lua.witness.evidence import Evidence
+from migrate.lua.writing.layer import Translation
+from migrate.lua.writing.plug_in import plug_in
 from migrate.shims import registry
 from migrate.shims.base import Shim
 from migrate.shims.fields import Fields
 
 
 class NoPort(MigrateError):
-    def __init__(self, source: TorchObject, place: str, cause: str) -> None:
-        self.source, self.place, self.cause = source, place, cause
+    """`is_our_fault` is set if the translator itself failed, and the Lua is not to blame."""
+
+    def __init__(
+        self, source: TorchObject, place: str, cause: str, *, is_our_fault: bool = False
+    ) -> None:
+        self.source, self.place, self.cause, self.is_our_fault = source, place, cause, is_our_fault
         super().__init__(f"{source.typename} cannot be translated: {place}: {cause}")
+
+
+class Made(enum.Enum):
+    TRANSLATED = "translated"
+    BUILT_IN = "built-in"
+    PLUG_IN = "plug-in"
+
+
+class Gradient(enum.Enum):
+    AUTOGRAD = "autograd"
+    DETACHED = "detached"
+    FROZEN = "frozen"
+    CUSTOM = "custom"
+    WRITTEN_OUT = "written out"
+    OF_THE_SHIM = "the shim's"
+    NOT_CHECKED = "not checked"
 
 
 @dataclass
@@ -33,33 +55,64 @@ class Port:
     typename: str
     place: str
     shim: type[Shim]
-    # translated, built-in or plug-in
-    made: str
-    verdict: Verdict
-    gradient: str = "autograd"
-    text: str = ""
-    unreached: list[str] = field(default_factory=list)
-    settings: dict[str, Any] = field(default_factory=dict)
-    # Whether a call changes what the next one gives.
-    has_state: bool = False
+    made: Made
+    evidence: Evidence
+    gradient: Gradient = Gradient.OF_THE_SHIM
+    translation: Translation | None = None
+    # What the translator found, also of a class for which a shim stands.
+    program: Program | None = None
     # The methods that only other Lua called.
     left_out: list[str] = field(default_factory=list)
     instances: int = 1
+    has_own_backward: bool = False
+    # Whether its backward pass does more to the sums of its weights' gradients than add to them.
+    replaces_sums: bool = False
 
-    def to_json(self) -> dict[str, Any]:
+    def __post_init__(self) -> None:
+        if not (self.evidence.with_gradients or self.evidence.has_true_slope):
+            self.gradient = Gradient.NOT_CHECKED
+
+    def has_failing_backward(self) -> bool:
+        """Whether the author wrote a backward pass, and it fails on every probe."""
+        return self.has_own_backward and self.evidence.backward_error is not None
+
+    def unreached(self) -> list[str]:
+        """The tests that went only one way. A mask counts only if it could hide a gradient."""
+        is_kept = self.gradient in (Gradient.CUSTOM, Gradient.WRITTEN_OUT)
+        may_hide = self.evidence.with_gradients and not is_kept
+        sites = (
+            x
+            for x in self.evidence.open_sites
+            if x.kind != "mask" or may_hide or self.translation is None
+        )
+        return list(dict.fromkeys(map(str, sites)))
+
+    def rejected(self) -> list[str]:
+        """What the code raises an error on, though the Lua gives a result."""
+        own = self.program if self.translation else None
+        gaps = (f"the branch at {gap.error.place}" for gap in (own.gaps if own else ()))
+        probes = (x.probe.title for x in self.evidence.raised if x.probe is not None)
+        sums = ["gradients that add up over several calls"] if own and self.replaces_sums else []
+        lengths = ["a list of another length"] if own and own.unrolls_lengths else []
+        return list(dict.fromkeys([*gaps, *probes, *lengths, *sums]))
+
+    def to_json(self) -> dict[str, object]:
         file, _, line = self.place.rpartition(":")
-        is_checked = self.verdict.with_gradients or self.verdict.has_true_slope
+        own = self.program if self.translation else None
         return {
             "class": self.typename,
             "file": file,
             "line": int(line),
-            "made": self.made,
-            "gradient": self.gradient if is_checked else "not checked",
+            "made": self.made.value,
+            "gradient": self.gradient.value,
             "instances": self.instances,
-            "probes": self.verdict.probes,
-            "probes_with_gradients": self.verdict.with_gradients,
-            "settings": self.settings,
-            "unreached": self.unreached,
+            "probes": self.evidence.calls,
+            "probes_with_gradients": self.evidence.with_gradients,
+            "settings": self.translation.settings if self.translation else {},
+            "state": own.state if own else [],
+            "fields_left_out": own.scratch if own else [],
+            "unreached": self.unreached(),
+            "rejected": self.rejected(),
             "methods_left_out": self.left_out,
         }
 
@@ -77,8 +130,8 @@ class PortedHost(Host):
         return super().shim_for(source, lua, above)
 
 
-def load_class(text: str, name: str) -> tuple[type[Shim], str]:
-    """Runs a translation, which is made of our own syntax trees. Also gives its file's name."""
+def load_class(text: str, name: str) -> type[Shim]:
+    """Runs a translation, which is made of our own syntax trees."""
     source = plug_in([text], stands_alone=False)
     module = types.ModuleType(
         f"migrate_translation_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
@@ -88,4 +141,5 @@ def load_class(text: str, name: str) -> tuple[type[Shim], str]:
     sys.modules[module.__name__] = module
     with registry.restored_afterwards():
         exec(compile(source, file, "exec"), vars(module))
-    return getattr(module, name), file
+    found: type[Shim] = getattr(module, name)
+    return found

@@ -1,244 +1,358 @@
-"""Tries the plainest translation first, and then the one that the witness's complaint suggests."""
+"""Tries the plainest translation first, and then the one that the witness's objection suggests.
 
-import copy
+The author's backward pass is written out unless autograd's is shown to be the same: equal on every
+probe, with each of the Lua's tests gone both ways, and with no state that only backward touches.
+"""
+
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
 
-import torch
-from torch import nn
-
-from migrate.loaders.objects import TorchObject
-from migrate.lua.contents import contents
-from migrate.lua.porting.coverage import lines_run, unreached
-from migrate.lua.porting.ports import NoPort, Port, load_class
-from migrate.lua.porting.probes import Probe
-from migrate.lua.porting.witness import ERRORS, Verdict, Witness, run
-from migrate.lua.remote import as_list
-from migrate.lua.translate.code import Untranslatable
-from migrate.lua.translate.context import Plan
-from migrate.lua.translate.instance import Reflection
-from migrate.lua.translate.translator import Task, evaluate
-from migrate.lua.writing.names import first_free
-from migrate.lua.writing.writer import IMPORTED, Writer, Written
-from migrate.shims.builder import UnsupportedModel
-from migrate.shims.values import Value
-from migrate.support.python_source import identifier
+from migrate.errors import MigrateError
+from migrate.lua.porting import remedies
+from migrate.lua.porting.ports import Gradient, Made, NoPort, Port, load_class
+from migrate.lua.translate.choices import Choices, Lessons
+from migrate.lua.translate.failures import OverLimit, TranslatorBug, Untranslatable
+from migrate.lua.translate.program import Program, Role
+from migrate.lua.translate.task import Subject, Task
+from migrate.lua.translate.translator import evaluate
+from migrate.lua.witness.evidence import Evidence, Failure, Objection
+from migrate.lua.witness.originals import Original
+from migrate.lua.witness.probes import Aim, Arguments
+from migrate.lua.writing.layer import LayerWriter, MemoryUse, Translation
+from migrate.shims.base import Shim
 from migrate.support.text import describe_error
 
-if TYPE_CHECKING:
-    from migrate.lua.porting.porter import Porter
+_MOST_TRIES = 30
 
-Calls = list[list[Value]]
+# Judges a class, given the attributes in which it leaves results and the fields that the Lua does.
+Judge = Callable[[type[Shim], Sequence[tuple[str, str]]], Evidence]
 
-_MOST_PLANS = 24
+
+@dataclass(frozen=True)
+class Attempt:
+    choices: Choices
+    # Which of the search's examples it is evaluated on.
+    example: int = 0
+
+
+@dataclass(frozen=True)
+class _Complaint:
+    # The one that came furthest says most.
+    rank: int
+    place: str
+    cause: str
+    is_our_fault: bool = False
 
 
 class Search:
-    def __init__(
-        self,
-        porter: "Porter",
-        reference: Any,
-        calls: Calls,
-        form: str | None,
-        witness: Witness,
-        targets: list[Value],
-    ) -> None:
-        """`targets` are further guesses that the Lua takes."""
-        self.porter, self.reference, self.calls, self.witness = porter, reference, calls, witness
-        remote = reference.remote
-        self.source = remote.source
-        self._answers: dict[Any, Any] = {}
-        self._built: dict[TorchObject, nn.Module] = {}
-        # Where autograd's gradient was not the Lua's.
-        self._differing: Probe | None = None
-        kind = "Double" if porter.dtype == torch.float64 else "Float"
-        reflection = Reflection(porter.repo.index, self._ask, self._child, kind, self._clones())
-        names = getattr(reference, "argument_names", None) or ["x", "target"][: len(calls[0])]
-        arguments = calls[0][0] if len(names) > len(calls[0]) else calls[0]
-        parameters = {p.data_ptr() for p in reference.parameters()}
-        self.task = Task(
-            self.source,
-            reflection,
-            arguments,
-            names,
-            parameters,
-            remote.is_loss,
-            remote.manner,
-            form,
-        )
-        self.task.other_targets = targets
-
-    def _ask(self, action: str, *arguments: Any) -> Any:
-        key = repr((action, arguments))
-        if key not in self._answers or action == "construct":
-            self._answers[key] = self.reference.remote.reflect(action, *arguments)
-        return self._answers[key]
-
-    def _child(self, source: TorchObject) -> nn.Module:
-        if source not in self._built:
-            try:
-                self._built[source] = self.porter.hosted(source)
-            except UnsupportedModel as error:
-                problem = error.problems[0]
-                raise Untranslatable(
-                    f"its {problem.origin.typename} is not supported: {problem.reason}"
-                ) from None
-        return copy.deepcopy(self._built[source])
-
-    def _clones(self) -> dict[str, Any]:
-        """Clones for time steps are made by the first pass, so the Lua is asked after one."""
-        parts = contents(self.source)
-        layers = [(path, x) for path, x in parts if isinstance(x, TorchObject) and path]
-        if not layers:
-            return {}
-        warm = copy.deepcopy(self.reference)
-        run(warm, self.witness.expected()[0][0], [], backward=False)
-        addresses = [getattr(self.reference, name).data_ptr() for name in self.reference.names]
-
-        def holds(layer: TorchObject, slot: int) -> bool:
-            tensors = (x for _, x in contents(layer) if torch.is_tensor(x))
-            return not slot or any(x.data_ptr() == addresses[slot - 1] for x in tensors)
-
-        found: dict[str, dict[Any, Any]] = {}
-        for name, key, typename, slot in as_list(warm.remote.ask("clones")):
-            saved = self.source.get(name)
-            if not (isinstance(saved, list | dict) and len(saved)):
-                alike = (path for path, x in layers if x.typename == typename and holds(x, slot))
-                found.setdefault(name, {})[key] = next(alike, None)
-        return {name: paths for name, paths in found.items() if None not in paths.values()}
-
-    def find(self) -> Port:
+    def __init__(self, original: Original, task: Task, name: str) -> None:
+        self.original, self.tasks, self.name = original, [task], name
+        self._complaints: list[_Complaint] = []
+        self._programs: dict[Attempt, Program] = {}
+        self.lessons, self.memory = Lessons(), MemoryUse()
         # A stock container runs as Lua only if the layers in it reach each other.
-        repo, typename = self.porter.repo, self.source.typename
-        is_linked = not (repo.index.find("class", typename) or repo.patches(typename))
-        pending, tried, texts = [Plan(inlines=is_linked)], list[str](), dict[str, Verdict]()
-        # Each with a rank: the one that came furthest says most.
-        complaints: list[tuple[int, str, str]] = []
-        has_tried_blank = has_tried_kinds = False
-        while pending and len(tried) < _MOST_PLANS:
-            plan = pending.pop(0)
-            if (key := repr(replace(plan, opened=set(), dynamic=set(), literals=set()))) in tried:
-                continue
-            tried.append(key)
-            rank = 2 * plan.is_function - 4 * bool(plan.blank or plan.splits_targets)
-            try:
-                written = self._write(plan)
-            except Untranslatable as error:
-                complaints.append((rank + 1, error.place or self.reference.place, str(error)))
-                pending += [replace(plan, blank=dict.fromkeys(error.changed, "empty"))] * bool(
-                    error.changed
-                )
-                pending.append(replace(plan, unrolls=True, dynamic=set()))
-                pending += [replace(plan, splits_modes=True)] * ("different" in str(error))
-                continue
-            if written.asks_for_kind and self.task.other_targets and not has_tried_kinds:
-                has_tried_kinds, _ = True, tried.pop()
-                pending[:0] = [replace(plan, splits_targets=True), plan]
-                continue
-            caches = [path for path in written.state if "running" not in str(path[-1])]
-            if caches and not has_tried_blank:
-                # What looks like a state is mostly a cache, which needs no place in the port.
-                has_tried_blank, _ = True, tried.pop()
-                blanks = [
-                    replace(plan, blank=plan.blank | dict.fromkeys(caches, how))
-                    for how in ("nil", "empty", "stale")
-                ]
-                pending[:0] = [*blanks, plan]
-                continue
-            if written.text not in texts:
-                shim, file = load_class(written.text, written.name)
-                with lines_run(file) as reached:
-                    verdict = self.porter.judge(self.source, shim, self.calls, self.witness)
-                if not verdict.failure:
-                    about = self.source.typename, self.reference.place, shim, "translated", verdict
-                    missed = unreached(file, reached)
-                    return Port(
-                        *about,
-                        self._gradient(plan),
-                        written.text,
-                        missed,
-                        written.settings,
-                        bool(caches),
-                        self._left_out(),
-                    )
-                texts[written.text] = verdict
-            verdict = texts[written.text]
-            cause = f"the translation was rejected, since {verdict}"
-            complaints.append((rank, self.reference.place, cause))
-            pending[:0] = self._next_plans(plan, verdict)
-        _, place, cause = max(complaints, key=lambda complaint: complaint[0])
-        raise NoPort(self.source, place, cause)
+        typename, repo = original.source.typename, original.repo
+        is_own = (
+            task.subject is Subject.FUNCTION
+            or repo.index.find("class", typename)
+            or repo.patches(typename)
+        )
+        self.first = Attempt(Choices(inlines=not is_own))
+        self.survey = self._surveyed()
 
-    def _write(self, plan: Plan) -> Written:
-        plan = replace(plan, literals=set())
-        wanted = getattr(self.reference, "class_name", self.source.typename.rpartition(".")[2])
-        base = identifier(wanted[:1].upper() + wanted[1:])
-        taken = {*IMPORTED, *(port.shim.__name__ for port in self.porter.ports)}
-        name = first_free(base, taken)
-        place = "".join(c if c.isalnum() or c in "./_-:" else "?" for c in self.reference.place)
-
-        title = f"Translated from {place}."
-
-        def write(plan: Plan) -> Written:
-            try:
-                writer = Writer(self.task, evaluate(self.task, plan), name, title)
-                written = writer.write(self.reference.sharing == "overwrites")
-                compile(written.text, name, "exec")
-            except (*ERRORS, SyntaxError) as error:
-                # Lua can do far more than the rules foresee, and that must end in a refusal.
-                raise Untranslatable(f"it is not translated ({describe_error(error)})") from error
-            return written
-
-        def for_both_modes() -> Written | None:
-            """Many classes branch on the mode only to pick their buffers."""
-            plans = (replace(plan, mode=m, dynamic=set(), literals=set()) for m in (False, True))
-            with suppress(Untranslatable):
-                evaluation, training = map(write, plans)
-                return evaluation if evaluation.body == training.body else None
+    def _surveyed(self) -> Program | None:
+        """The evaluation with the backward pass, which tells what that reads and keeps."""
+        if self.tasks[0].subject is Subject.FUNCTION:
             return None
+        for unrolls in (False, True):
+            attempt = Attempt(replace(self.first.choices, is_function=True, unrolls=unrolls))
+            with suppress(Untranslatable, TranslatorBug):
+                found = self._programs[attempt] = self._evaluated(attempt, Lessons())
+                self.lessons = Lessons(read_by_backward=found.lessons.read_by_backward)
+                return found
+        return None
 
+    def overview(self) -> Program | None:
+        """Any evaluation of the class."""
+        with suppress(Untranslatable, TranslatorBug):
+            if self.survey is None and self.first not in self._programs:
+                self._programs[self.first] = self._evaluated(self.first, self.lessons)
+            return self.survey or self._programs[self.first]
+        return None
+
+    def _evaluated(self, attempt: Attempt, lessons: Lessons) -> Program:
         try:
-            written = write(plan)
-        except Untranslatable:
-            if plan.splits_modes or not (found := for_both_modes()):
-                raise
-            return found
-        is_branched = ".training" in written.text and not plan.splits_modes
-        return (for_both_modes() if is_branched else None) or written
+            return evaluate(self.tasks[attempt.example], attempt.choices, lessons)
+        except OverLimit as error:
+            raise NoPort(self.original.source, self.original.place, str(error)) from None
+        except (Untranslatable, TranslatorBug, MigrateError):
+            raise
+        except Exception as error:
+            raise TranslatorBug(self.original.place) from error
 
-    def _next_plans(self, plan: Plan, verdict: Verdict) -> list[Plan]:
-        plans = []
-        if verdict.probe and "axis" in verdict.probe.title:
-            plans.append(replace(plan, checks_ranks=True))
-        if verdict.probe and "list" in verdict.probe.title:
-            plans.append(replace(plan, checks_lengths=True))
-        if verdict.probe and "batch" in verdict.probe.title:
-            plans.append(replace(plan, checks_batch=True))
-        if "inplace operation" in str(verdict.failure) or "in-place" in str(verdict.failure):
-            plans.append(replace(plan, is_careful=True))
-        if verdict.is_gradient and not plan.is_function:
-            self._differing = verdict.probe
-            owners = frozenset(name.partition(".")[0] for name in verdict.parameters)
-            if verdict.is_zero:
-                plans.append(
-                    replace(
-                        plan, detached=plan.detached | verdict.inputs, frozen=plan.frozen | owners
+    def find(self, judge: Judge, is_true_gradient: Callable[[], bool], memory: MemoryUse) -> Port:
+        self.memory = memory
+        pending, tried, judged = [self.first], set[Attempt](), dict[str, Evidence]()
+        # One that matches on every probe, though a better one may still be found.
+        fallback: Port | None = None
+        while pending and len(tried) < _MOST_TRIES:
+            if (attempt := pending.pop(0)) in tried:
+                continue
+            tried.add(attempt)
+            choices = attempt.choices
+            if (written := self._written(attempt, pending)) is None:
+                continue
+            program, translation = written
+            split = replace(attempt, choices=replace(choices, splits_targets=True))
+            if (
+                program.asks_for_kind_of_target
+                and self.tasks[0].other_targets
+                and split not in tried
+            ):
+                tried.remove(attempt)
+                pending[:0] = [split, attempt]
+                continue
+            shim = load_class(text := translation.text(None), translation.name)
+            results = [(key, str(program.attributes[key].path[0])) for key in program.results]
+            if text not in judged:
+                judged[text] = judge(shim, results)
+            evidence = judged[text]
+            if evidence.objection is not None:
+                cause = f"the translation was rejected, since {evidence.objection}"
+                if program.has_open_order:
+                    cause += ". It may need the order of `topk`, which Torch7 left open"
+                self._complain(attempt, 0, self.original.place, cause)
+                sooner, later = self._remedies(attempt, program, evidence.objection)
+                pending = [*sooner, *pending, *(later if fallback is None else ())]
+                continue
+            port = self._port(shim, translation, program, evidence, is_true_gradient)
+            better = self._improvements(attempt, program, evidence)
+            if self._drops_state(program, evidence):
+                self._complain(
+                    attempt,
+                    0,
+                    self.original.place,
+                    "its backward pass keeps a state, and is not translated",
+                )
+            elif not [x for x in better if x not in tried]:
+                return port if fallback is None or self._is_better(port, fallback) else fallback
+            elif fallback is None or self._is_better(port, fallback):
+                fallback = port
+            pending = better
+        if fallback is not None:
+            return fallback
+        worst = max(self._complaints, key=lambda complaint: complaint.rank)
+        raise NoPort(
+            self.original.source, worst.place, worst.cause, is_our_fault=worst.is_our_fault
+        )
+
+    @staticmethod
+    def _is_better(port: Port, other: Port) -> bool:
+        def flaws(one: Port) -> tuple[int, int]:
+            is_unproven = one.gradient not in (Gradient.CUSTOM, Gradient.WRITTEN_OUT) and bool(
+                one.evidence.open_sites
+            )
+            return is_unproven, len(one.rejected())
+
+        return flaws(port) < flaws(other)
+
+    def _drops_state(self, program: Program, evidence: Evidence) -> bool:
+        """Whether the author's backward pass keeps or reads a state that this code lacks."""
+        if program.backward is not None or self.survey is None or not evidence.with_gradients:
+            return False
+        kept, needed = ({x.attributes[key].path for key in x.state} for x in (program, self.survey))
+        return bool(self.survey.backward_state or self.survey.backward_acts or needed - kept)
+
+    def _improvements(
+        self, attempt: Attempt, program: Program, evidence: Evidence
+    ) -> list[Attempt]:
+        found = []
+        is_unproven = evidence.with_gradients and evidence.open_sites
+        if program.backward is None and (is_unproven or self._drops_state(program, evidence)):
+            found.append(replace(attempt, choices=remedies.as_function(attempt.choices)))
+        for objection in evidence.raised[:1] if not attempt.choices.unit_axes else ():
+            found += self._on_its_probe(attempt, objection)
+        return found
+
+    def _remedies(
+        self, attempt: Attempt, program: Program, objection: Objection
+    ) -> tuple[list[Attempt], list[Attempt]]:
+        """Those to try next, and those to try when all else has failed."""
+        choices = attempt.choices
+        sooner = list(remedies.guards_for(choices, objection))
+        survey = self.survey
+        keeps_more = survey is not None and (survey.backward_state or survey.backward_acts)
+        is_later = objection.call or objection.failure is Failure.NOT_BUILT
+        if keeps_more and is_later and not choices.is_function:
+            return [replace(attempt, choices=remedies.as_function(choices))], []
+        if objection.failure in (Failure.GRADIENT, Failure.BACKWARD_RAISES) and not sooner:
+            sooner += remedies.for_gradient(choices, objection, program.possible_slopes)
+            if (
+                not choices.is_function
+                and not choices.slopes
+                and self.tasks[0].subject is not Subject.FUNCTION
+            ):
+                sooner.append(remedies.as_function(choices))
+            if not choices.is_function:
+                sooner += remedies.without_growth(choices, objection)
+            if not choices.is_function and objection.failure is Failure.GRADIENT:
+                return [replace(attempt, choices=x) for x in sooner], []
+        resorts = (
+            *remedies.last_resorts(choices, objection),
+            *remedies.without_growth(choices, objection),
+        )
+        later = [replace(attempt, choices=x) for x in resorts]
+        return [replace(attempt, choices=x) for x in sooner], [
+            *self._on_its_probe(attempt, objection),
+            *later,
+        ]
+
+    def _on_its_probe(self, attempt: Attempt, objection: Objection) -> list[Attempt]:
+        """Take the probe as the example. The first may have had equal sizes, or missed a branch."""
+        probe = objection.probe
+        if (
+            attempt.example
+            or probe is None
+            or probe.aim not in (Aim.SIZES, Aim.GROWN, Aim.EXTREMES)
+            or self.tasks[2:]
+        ):
+            return []
+        call: Arguments = probe.calls[objection.call].arguments
+        is_spread = len(call) < len(self.tasks[0].names)
+        self.tasks.append(replace(self.tasks[0], arguments=call[0] if is_spread else call))
+        return [replace(attempt, example=len(self.tasks) - 1)]
+
+    def _complain(
+        self, attempt: Attempt, rank: int, place: str, cause: str, *, is_our_fault: bool = False
+    ) -> None:
+        choices = attempt.choices
+        is_detour = (
+            choices.splits_targets
+            or choices.unrolls
+            or attempt.example
+            or choices.inlines != self.first.choices.inlines
+        )
+        rank += 2 * choices.is_function - 4 * bool(is_detour or choices.keeps_buffers)
+
+        self._complaints.append(_Complaint(rank, place, cause, is_our_fault))
+
+    def _written(
+        self, attempt: Attempt, pending: list[Attempt]
+    ) -> tuple[Program, Translation] | None:
+        try:
+            return self._for_both_modes(attempt)
+        except Untranslatable as error:
+            self._complain(attempt, 1, error.place or self.original.place, str(error))
+            pending[:0] = [
+                replace(attempt, choices=x) for x in remedies.for_refusal(attempt.choices, error)
+            ]
+        except TranslatorBug as bug:
+            cause = f"the translator itself failed here ({describe_error(bug.__cause__ or bug)})"
+            self._complain(attempt, 1, bug.place, cause, is_our_fault=True)
+        return None
+
+    def _for_both_modes(self, attempt: Attempt) -> tuple[Program, Translation]:
+        """Many classes branch on the mode only to pick their buffers, and then need no branch."""
+        try:
+            found = self._write(attempt, self.lessons)
+        except Untranslatable:
+            if (
+                attempt.choices.splits_modes
+                or (same := self._if_modes_agree(attempt, self.lessons)) is None
+            ):
+                raise
+            return same
+        if not found[0].reads_mode or attempt.choices.splits_modes:
+            return found
+        return (
+            self._if_modes_agree(attempt, replace(self.lessons, carried=found[0].lessons.carried))
+            or found
+        )
+
+    def _if_modes_agree(
+        self, attempt: Attempt, lessons: Lessons
+    ) -> tuple[Program, Translation] | None:
+        found = []
+        with suppress(Untranslatable):
+            for mode in (False, True, False):
+                found.append(
+                    self._write(
+                        replace(attempt, choices=replace(attempt.choices, mode=mode)), lessons
                     )
                 )
-            if self.source.typename != "function":
-                plans.append(
-                    replace(plan, is_function=True, detached=frozenset(), frozen=frozenset())
-                )
-        others = replace(plan, keeps_loops=True), replace(plan, unrolls=True, dynamic=set())
-        return [*plans, *others, replace(plan, inlines=True)]
+                is_known = lessons.carried == found[-1][0].lessons.carried
+                lessons = replace(lessons, carried=found[-1][0].lessons.carried)
+                if mode and is_known:
+                    break
+            (a, first), (b, second) = found[-2:]
+            if (first.helpers, first.forward) == (second.helpers, second.forward):
+                a.requirements |= b.requirements
+                return self._finish(attempt, a)
+        return None
 
-    def _left_out(self) -> list[str]:
-        extra = as_list(self._ask("extra_methods", self.source.typename))
-        asked = " ".join(self._answers)
-        return sorted(name for name in extra if f"{name!r}))" not in asked)
+    def _write(self, attempt: Attempt, lessons: Lessons) -> tuple[Program, Translation]:
+        program = self._programs.pop(attempt, None) or self._evaluated(attempt, lessons)
+        if self.survey is not None and program.backward is None:
+            self._require_what_backward_read(program, self.survey)
+        return self._finish(attempt, program)
 
-    def _gradient(self, plan: Plan) -> str:
-        if plan.is_function and self._differing:
-            return "written out" if self.witness.is_true_gradient(self._differing) else "custom"
-        return "detached" if plan.detached else "frozen" if plan.frozen else "autograd"
+    def _finish(self, attempt: Attempt, program: Program) -> tuple[Program, Translation]:
+        place = "".join(c if c.isalnum() or c in "./_-:" else "?" for c in self.original.place)
+        try:
+            writer = LayerWriter(
+                self.tasks[attempt.example],
+                program,
+                self.name,
+                f"Translated from {place}.",
+                self.memory,
+            )
+            translation = writer.write()
+            compile(translation.text(None), self.name, "exec")
+        except Untranslatable:
+            raise
+        except Exception as error:
+            raise TranslatorBug(self.original.place) from error
+        return program, translation
+
+    @staticmethod
+    def _require_what_backward_read(program: Program, survey: Program) -> None:
+        """Autograd's gradient is shown to be the author's only for the settings that it had."""
+        used = {program.attributes[key].path for key in program.used}
+        program.requirements = survey.requirements | program.requirements
+        program.writes_gradient = survey.writes_gradient
+        for key in dict.fromkeys([*survey.used, *survey.tested]):
+            attribute = survey.attributes[key]
+            is_setting = (
+                attribute.role is Role.PLAIN and attribute.path not in survey.lessons.carried
+            )
+            if (
+                is_setting
+                and attribute.path not in used
+                and isinstance(attribute.value, int | float)
+            ):
+                program.requirements[attribute.path] = attribute.value
+
+    def _port(
+        self,
+        shim: type[Shim],
+        translation: Translation,
+        program: Program,
+        evidence: Evidence,
+        is_true_gradient: Callable[[], bool],
+    ) -> Port:
+        choices, gradient = program.choices, Gradient.AUTOGRAD
+        if choices.is_function:
+            gradient = Gradient.WRITTEN_OUT if is_true_gradient() else Gradient.CUSTOM
+        elif choices.detached or choices.frozen:
+            gradient = Gradient.DETACHED if choices.detached else Gradient.FROZEN
+        about = self.original.source.typename, self.original.place, shim, Made.TRANSLATED, evidence
+        return Port(*about, gradient, translation, program, self.left_out(program))
+
+    def left_out(self, program: Program | None) -> list[str]:
+        used = {
+            name for one in (program, self.survey) if one is not None for name in one.methods_used
+        }
+        return sorted(
+            set(self.tasks[0].reflection.extra_methods(self.original.source.typename)) - used
+        )

@@ -3,14 +3,13 @@
 import copy
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from migrate.lua.porting.probes import Probe
-from migrate.lua.porting.witness import Outcome, run
 from migrate.lua.sandbox.process import LuaRejects
+from migrate.lua.witness.outcomes import Outcome, run
+from migrate.lua.witness.probes import Call
 from migrate.shims.values import Value, is_table, leaves, mapped
 
 
@@ -19,7 +18,7 @@ def taken_by(criterion: nn.Module, x: Value) -> list[tuple[Value, str | None]]:
 
     def outcome(target: Value) -> Outcome | None:
         with suppress(LuaRejects):
-            found = run(copy.deepcopy(criterion), Probe("", [x, target]), [])
+            found = run(copy.deepcopy(criterion), Call([x, target]))
             return found if all(y.isfinite().all() for y in leaves(found.output)) else None
         return None
 
@@ -43,10 +42,11 @@ def _guesses(x: Value) -> Iterator[tuple[Value, str | None]]:
     if first is None:
         return
 
-    def alike(like: Any) -> Any:
-        return torch.randn(like.shape, generator=generator, dtype=like.dtype)
+    def alike(like: Tensor) -> Tensor:
+        dtype = like.dtype if like.is_floating_point() else torch.float64
+        return torch.randn(like.shape, generator=generator, dtype=dtype)
 
-    def labels(like: Any, shape: Any = None, low: int = 1) -> Any:
+    def labels(like: Tensor, shape: tuple[int, ...] | None = None, low: int = 1) -> Value:
         shape = like.shape[:-1] if shape is None else shape
         drawn = torch.randint(low, like.size(-1) + low, tuple(shape) or (1,), generator=generator)
         return drawn if shape else float(drawn)
@@ -66,7 +66,7 @@ def _guesses(x: Value) -> Iterator[tuple[Value, str | None]]:
         yield signs.double(), None
     yield alike(first), form
     yield alike(first).sigmoid(), form
-    if is_table(x):
+    if is_table(x) and all(map(torch.is_tensor, leaves(x))):
         yield mapped(alike, x), None
         yield mapped(labels, x), None
     elif first.dim() == 2:

@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import xxhash
 from lupa import lua51
 
 from migrate.errors import MigrateError
 from migrate.loaders.load import load_file
 from migrate.lua.index import Index
-from migrate.lua.sandbox import chance, maths, stock, structure
+from migrate.lua.sandbox import chance, maths, sites, stock, structure
 from migrate.lua.sandbox.marshalling import Marshal, from_lua_text, to_lua_text
 from migrate.lua.sandbox.preparation import prepared
-from migrate.lua.sandbox.tensors import DTYPES, FORMS, LuaTensor, Refused, Types
+from migrate.lua.sandbox.tensors import DTYPES, FORMS, LuaTensor, Refused, Types, Unmodelled
 from migrate.shims import registry
 
 __all__ = ["Failure", "Machine", "maths", "structure"]  # those two register their functions
@@ -40,6 +41,11 @@ def _no_attributes(*_: Any) -> None:
     raise AttributeError("access denied")
 
 
+def _fingerprint(x: torch.Tensor) -> str:
+    """Changes when an element does, and needs no copy to compare with."""
+    return xxhash.xxh3_128_hexdigest(x.contiguous().flatten().view(torch.uint8).numpy().data)
+
+
 @functools.cache
 def _library(name: str) -> str:
     return (_LIBRARY / f"{name}.lua").read_text("ascii")
@@ -52,6 +58,9 @@ class Machine:
         """With a seed it is for a script, and draws Torch7's own random numbers."""
         self._index, self._readable = Index.from_plain(index), set[Path]()
         self._types, self._allocated = Types(default, precise), 0
+        # Whether the last call that failed was one that Torch7 took.
+        self._is_unmodelled = False
+        self._sites = sites.Sites()
         self._stream = chance.Stream() if seed is None else chance.Twister(seed)
         self._lua = lua51.LuaRuntime(
             encoding="latin-1",
@@ -89,7 +98,8 @@ class Machine:
             if is_in_pass and (unknown := _UNKNOWN_GLOBAL.match(cause)):
                 cause = f"it uses {unknown[1]}, which no Lua file defines. It may be C or CUDA code"
                 raise Failure(place, cause, False)
-            raise Failure(place, cause.partition("\n")[0][:500], is_in_pass and not outcome.refused)
+            is_refused, self._is_unmodelled = outcome.refused or self._is_unmodelled, False
+            raise Failure(place, cause.partition("\n")[0][:500], is_in_pass and not is_refused)
         return outcome.value
 
     def _host(self, name: str, *arguments: Any) -> tuple[Any, ...]:
@@ -106,6 +116,7 @@ class Machine:
         except MemoryError:
             return False, _OUT_OF_MEMORY[0]
         except Exception as error:
+            self._is_unmodelled = isinstance(error, Unmodelled)
             is_ours = isinstance(error, Refused | MigrateError | RuntimeError | ValueError)
             return False, to_lua_text(str(error) if is_ours else f"{name}: {error!r}")
 
@@ -149,7 +160,17 @@ class Machine:
         )
 
     def _source(self, name: str, manner: str, wanted: str | None = None) -> str:
-        return prepared(self._path(name).read_bytes(), manner, wanted).decode("latin-1")
+        path = self._path(name)
+        more = functools.partial(self._sites.edits, str(path)) if self._types.precise else None
+        return prepared(path.read_bytes(), manner, wanted, more).decode("latin-1")
+
+    def _site(self, number: int) -> object:
+        return self._marshal.to_lua([self._sites.found[number]])[1]
+
+    def _sides(self, name: str, *arguments: object) -> list[list[float]]:
+        given = [getattr(x, "value", x) for x in map(self._marshal.argument, arguments)]
+        operands = [x for x in given if isinstance(x, torch.Tensor | int | float)]
+        return list(map(list, sites.sides(name, operands)))
 
     def _load(self, name: str) -> Any:
         return self._marshal.to_lua([load_file(self._path(name)).value])[1]
@@ -172,6 +193,10 @@ class Machine:
         "read": _read,
         "list": _list,
         "source": _source,
+        "site": _site,
+        "sides": _sides,
+        "fingerprint": lambda self, x: _fingerprint(self._marshal.argument(x).value),
+        "piecewise": lambda _: list(sites.PIECEWISE),
         "load": _load,
         "look up": _look_up,
         "stock": _stock,

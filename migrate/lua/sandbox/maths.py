@@ -168,6 +168,15 @@ def _topk(x: Tensor, *options: Any) -> tuple[Tensor, ...]:
     return tuple(part.narrow(axis(x, dimension or x.dim()), 0, int(k or 1)) for part in found)
 
 
+@form("topk_reversed", "T n? n? b? b?", results=2)
+def _topk_reversed(x: Tensor, *options: float | bool) -> tuple[Tensor, ...]:
+    """`topk` for checking. Unless the Lua asks for an order, no code that needs one may pass."""
+    flags = [option for option in options if isinstance(option, bool)]
+    dimension = [*options[1 : len(options) - len(flags)], x.dim()][0]
+    found = _topk(x, *options)
+    return found if any(flags[1:]) else tuple(part.flip(axis(x, dimension)) for part in found)
+
+
 @form("kthvalue", "T n n?", results=2)
 def _kthvalue(x: Tensor, k: float, dimension: float | None = None) -> tuple[Tensor, Tensor]:
     values, indices = x.kthvalue(int(k), axis(x, dimension or x.dim()), keepdim=True)

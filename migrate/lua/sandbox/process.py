@@ -27,6 +27,10 @@ class LuaError(MigrateError):
     """The Lua failed, or did what the sandbox refuses."""
 
 
+class LuaStopped(LuaError):
+    """The Lua went over a limit, and its process has ended."""
+
+
 class LuaRejects(LuaError, ValueError):
     """A pass failed. Like any layer's ValueError, it may only mean that the input does not suit."""
 
@@ -79,7 +83,7 @@ class Process:
                 status, result = wire.decode(self._connection.recv_bytes())
             except (EOFError, OSError) as error:
                 is_late = self._end() == -signal.SIGXCPU or isinstance(error, TimeoutError)
-                raise LuaError(
+                raise LuaStopped(
                     f"{what}: the Lua was stopped after {seconds} s of CPU time. Look for an "
                     "endless loop, or raise MIGRATE_LUA_SECONDS."
                     if is_late

@@ -15,6 +15,7 @@ from migrate.lua.sandbox.tensors import (
     Refused,
     Types,
     axis,
+    check_overlap,
     form,
     like,
     overlaps_itself,
@@ -143,9 +144,11 @@ def _contiguous(_: Types, x: LuaTensor) -> LuaTensor:
     return x if x.value.is_contiguous() else LuaTensor(x.value.contiguous(), x.kind)
 
 
-@form("copy", "TT|SS|Tt", "raw")
-def _copy(_: Types, x: Any, source: Any) -> Any:
+@form("copy", "TTT?|SS|Tt", "raw")
+def _copy(_: Types, x: Any, source: Any, *ignored: LuaTensor) -> Any:
+    """`y:copy(x:max(2))` also hands over the positions."""
     values = torch.tensor(source, dtype=torch.float64) if isinstance(source, list) else source.value
+    check_overlap(x.value, values)
     write(x.value, like(x.value, values).clone())
     return x
 

@@ -92,6 +92,10 @@ def spoil(x: Tensor) -> Tensor:
     return x.fill_(math.nan if x.is_floating_point() else 0)
 
 
+class Unmodelled(Refused):
+    """Torch7 took this call, so the input is not to blame."""
+
+
 def overlaps_itself(x: Tensor) -> bool:
     if x.is_contiguous():
         return False
@@ -109,6 +113,19 @@ def positions(x: Tensor) -> Tensor:
     for size, stride in zip(x.shape, x.stride(), strict=True):
         found = found.unsqueeze(-1) + torch.arange(size) * stride
     return found.flatten()
+
+
+def check_overlap(x: Tensor, source: object) -> None:
+    """Refuse a write in which Torch7, going element by element, read what it had just written."""
+    if not isinstance(source, Tensor) or source.numel() != x.numel() or source.is_set_to(x):
+        return
+    if not x.numel() or source.untyped_storage().data_ptr() != x.untyped_storage().data_ptr():
+        return
+    written, read, order = positions(x), positions(source), torch.arange(x.numel())
+    when = torch.full((int(max(written.max(), read.max())) + 1,), x.numel())
+    when[written] = order
+    if (when[read] < order).any():
+        raise Unmodelled("it writes into a tensor while it reads an overlapping view of it")
 
 
 def write(x: Tensor, values: Tensor) -> None:
@@ -192,6 +209,7 @@ class Types:
         return LuaTensor(x.to(self.dtype(found)), found)
 
     def call(self, name: str, is_method: bool, arguments: list[Any]) -> tuple[Any, ...]:
+        name = "topk_reversed" if name == "topk" and self.precise else name
         while arguments and arguments[-1] is None:
             arguments.pop()
         letters = "".join(_LETTERS.get(type(argument), "-") for argument in arguments)
@@ -227,6 +245,9 @@ class Types:
             and overlaps_itself(into[0].value)
         ):
             raise Refused("it changes an expanded view in place, which only adding may do")
+        if into and entry.style in ("in place", "adds") and not overlaps_itself(into[0].value):
+            for source in values:
+                check_overlap(into[0].value, source)
         found = entry.compute(*values)
         results: list[Any] = list(found) if isinstance(found, tuple) else [found]
         for place, result in enumerate(results):

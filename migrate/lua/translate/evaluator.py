@@ -1,502 +1,497 @@
 """Walks Lua's syntax tree. What is known now is computed, and the rest is written as code."""
 
-import ast
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NoReturn
 
-import torch
-
-from migrate.lua.syntax import can_exit, field_of, node_text, parts_of, statements_of
-from migrate.lua.translate import (
-    flow,
-    layers,
-    library,
-    memory,
-    numbers,
-    operators,
-    tables,
-    views,
-)
-from migrate.lua.translate.code import Untranslatable, code, text_of
+from migrate.errors import MigrateError
+from migrate.lua import tree
+from migrate.lua.ir.statements import Comment, Raise
+from migrate.lua.translate import collections, library, naming, numbers, operators, passage, tables
+from migrate.lua.translate.choices import Site
 from migrate.lua.translate.context import Context
-from migrate.lua.translate.flow import Break, Return
+from migrate.lua.translate.control import branches, caches, elementwise, loops
+from migrate.lua.translate.control.exits import Breaks, Exit, PathEnds, Returns, RoundEnds
+from migrate.lua.translate.failures import OverLimit, Restart, TranslatorBug, Untranslatable
+from migrate.lua.translate.layers import calls
+from migrate.lua.translate.tensors import views
 from migrate.lua.translate.values import (
-    Again,
     Builtin,
     Closure,
+    Collection,
+    Maybe,
+    Num,
     Number,
     Ref,
     Sizes,
     Table,
     Text,
+    Truth,
     Unknown,
+    Value,
     Variable,
-    table_of,
 )
 
 Scope = dict[str, Variable]
-# The statements that follow in the blocks around, up to the function or the loop.
-Rest = tuple[tuple[list[Any], Scope], ...]
 
 _MOST_DEPTH = 40
-# A loop over settings with no more rounds than this reads better unrolled.
+# A loop over constants with no more rounds than this reads better unrolled.
 _SHORT = 3
-_ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
+# A comment that looks like this is code that the author switched off.
 _OLD_CODE = re.compile(
     r"[\w\])]\s*(=[^=]|[:.]\w+\(|\[)|\w\(.*\)\s*;?$|^(local|end|if|for|else|return|print)\b"
 )
 
 
+@dataclass(frozen=True)
+class Rest:
+    """The statements that follow, in this block and in those around it."""
+
+    statements: tree.Block
+    scope: Scope
+    outer: "Rest | None"
+    # Whether they end a round of a loop, and not a function.
+    is_in_loop: bool = False
+
+
 class Evaluator:
     def __init__(self, cx: Context) -> None:
-        self.cx, self.file, self._depth = cx, "", 0
-        # Writes a `break` of the innermost loop. None if that is unrolled.
-        self._leave: Any = None
-        # Inside `apply`, where a branch is a choice for each element.
-        self._is_elementwise = False
+        self.cx, self._file, self._line, self._depth = cx, "", 0, 0
 
-    def call(self, function: Any, arguments: list[Any]) -> list[Any]:
-        function = self.usable(function)
+    def call(self, function: Value, arguments: Sequence[Value]) -> list[Value]:
+        cx, function = self.cx, self.cx.usable(function)
         if isinstance(function, Builtin | Table):
-            return library.call(self.cx, function, list(map(self.usable, arguments)))
+            return library.call(cx, function, list(arguments))
         if not isinstance(function, Closure):
             raise Untranslatable("it calls something that is no function")
         if self._depth > _MOST_DEPTH:
             raise Untranslatable("it recurses")
-        tree, scope = function.tree, dict(function.scope)
-        names = [node_text(part) for part in parts_of(field_of(tree, "parameters"))]
-        if getattr(field_of(tree, "name"), "type", "") == "method_index_expression":
-            names.insert(0, "self")
-        for i, name in enumerate(names):
-            given = arguments[i:] if name == "..." else arguments[i] if i < len(arguments) else None
-            scope[name] = self._variable(name, given)
-        outer, self.file = (self.file, self._leave), function.file
-        self._depth += 1
+        names = function.function.parameters
+        scope = self._bound(function.scope, names, arguments)
+        if names[-1:] == ["..."]:
+            scope["..."] = Variable(Table([Table([x]) for x in arguments[len(names) - 1 :]]))
+        cx.functions.add((function.file, function.function.lines))
+        outer = self._file, cx.leave_loop
+        self._file, cx.leave_loop, self._depth = function.file, None, self._depth + 1
         try:
-            self._block(statements_of(field_of(tree, "body")), scope, (([None], scope),))
-        except Return as done:
+            self._block(function.function.body, scope, Rest([], scope, None))
+        except Returns as done:
             return done.values
         finally:
-            (self.file, self._leave), self._depth = outer, self._depth - 1
+            (self._file, cx.leave_loop), self._depth = outer, self._depth - 1
         return []
 
-    def method(self, owner: Any, name: str, arguments: list[Any]) -> list[Any]:
-        owner = self.usable(owner)
-        if isinstance(owner, Table) and (found := layers.intercept(self.cx, owner, name)):
-            return self.call(found, [owner, *arguments])
+    def method(self, owner: Value, name: str, arguments: Sequence[Value]) -> list[Value]:
+        kept = owner.value if isinstance(owner, Maybe) else owner
+        if isinstance(kept, Unknown) and kept.is_layer and name == "type" and not arguments:
+            return [f"torch.{self.cx.task.float_kind}Tensor"]
+        owner = self.cx.usable(owner)
+        if isinstance(owner, Table) and (found := calls.intercepted(self.cx, owner, name)):
+            return self.call(found, arguments)
         return self.call(self.index(owner, name), [owner, *arguments])
 
-    def elementwise(self, function: Any, elements: list[Number]) -> Any:
-        self._is_elementwise = True
-        try:
-            return [*self.call(function, list(elements)), None][0] or elements[0]
-        finally:
-            self._is_elementwise = False
+    def _bound(self, scope: Scope, names: list[str], values: Sequence[Value]) -> Scope:
+        padded = [*values, *[None] * len(names)]
+        pairs = zip(names, padded, strict=False)
+        return scope | {name: Variable(naming.named(self.cx, name, x), name) for name, x in pairs}
 
-    def usable(self, value: Any) -> Any:
-        if not isinstance(value, Unknown):
-            return value
-        if value.inside is not None and value.inside not in self.cx.plan.opened:
-            self.cx.plan.opened.add(value.inside)
-            raise Again
-        raise Untranslatable(value.reason)
+    # Statements
 
-    def _variable(self, name: str, value: Any) -> Variable:
-        variable = Variable({} if value is None else {"value": self._named(name, value)})
-        variable.name = name
-        return variable
-
-    def _named(self, name: str, value: Any) -> Any:
-        """The author's names carry over."""
-        cx = self.cx
-        if isinstance(value, Ref) and not value.name:
-            value.name = name
-            content = value["view"].cell["value"]
-            memory.name_view(cx, value)
-            if not value["view"].steps:
-                if isinstance(content.node, ast.Subscript) and name not in ("input", "output"):
-                    cx.item_names.setdefault(text_of(content.node), name)
-                value["view"].cell.name = value["view"].cell.name or name
-                if isinstance(content.node, ast.Name) and not cx.hints.get(content.node.id, True):
-                    cx.hints[content.node.id] = name
-        elif (
-            isinstance(value, Number)
-            and not isinstance(value.node, ast.Attribute)
-            and len(name) < 30
-        ):
-            if isinstance(value.node, ast.Name):
-                cx.hints[value.node.id] = cx.hints.get(value.node.id) or name
-            elif not tables.is_offset(value.node):
-                return Number(cx.bind(value.node, name), value.example, value.fixed_by, value.least)
-        elif isinstance(getattr(value, "node", None), ast.Name) and value.node.id in cx.hints:
-            cx.hints[value.node.id] = cx.hints[value.node.id] or name
-        elif isinstance(value, Table) and value.variable:
-            cx.hints[value.variable] = cx.hints[value.variable] or name
-        return value
-
-    def _block(self, statements: list[Any], scope: Scope, rest: Rest) -> None:
+    def _block(self, statements: tree.Block, scope: Scope, rest: Rest) -> None:
         scope = dict(scope)
         for i, node in enumerate(statements):
-            if node is None:  # the end of a function
-                raise Return([])
             self.cx.tick()
             try:
-                self._statement(node, scope, ((statements[i + 1 :], scope), *rest))
-            except Untranslatable as error:
-                error.place = error.place or f"{self.file}:{node.start_point.row + 1}"
-                raise
-            except (AttributeError, LookupError, TypeError, ValueError) as error:
-                # Lua takes far more kinds of arguments than the rules foresee.
-                refusal = Untranslatable(
-                    f"these values are not translated ({type(error).__name__})"
+                self._statement(
+                    node, scope, Rest(statements[i + 1 :], scope, rest, rest.is_in_loop)
                 )
-                refusal.place = f"{self.file}:{node.start_point.row + 1}"
-                raise refusal from error
+            except Untranslatable as error:
+                error.place = error.place or f"{self._file}:{node.line}"
+                raise
+            except (Exit, Restart, OverLimit, TranslatorBug, RecursionError, MigrateError):
+                raise
+            except Exception as error:
+                raise TranslatorBug(f"{self._file}:{node.line}") from error
 
-    def _statement(self, node: Any, scope: Scope, rest: Rest) -> None:
-        kind = node.type
-        if kind == "comment":
-            self._comment(node)
-        elif kind == "variable_declaration":
-            inner = parts_of(node)[0]
-            names, given = (
-                parts_of(inner) if inner.type == "assignment_statement" else (inner, None)
-            )
-            values = self._values(parts_of(given), scope)
-            for i, name in enumerate(map(node_text, parts_of(names))):
-                scope[name] = self._variable(name, values[i] if i < len(values) else None)
-        elif kind == "assignment_statement":
-            targets, given = parts_of(node)
-            setters = [self._setter(target, scope) for target in parts_of(targets)]
-            values = [*self._values(parts_of(given), scope), *[None] * len(setters)]
-            for setter, value in zip(setters, values, strict=False):
-                setter(value)
-        elif kind == "function_declaration":
-            if node_text(node).startswith("local"):
-                scope[node_text(field_of(node, "name"))] = Variable()
-            self._setter(field_of(node, "name"), scope)(Closure(node, dict(scope), self.file))
-        elif kind == "function_call":
-            self._call(node, scope)
-        elif kind == "return_statement":
-            raise Return(self._values(parts_of(next(iter(parts_of(node)), None)), scope))
-        elif kind == "break_statement":
-            raise Break
-        elif kind == "do_statement":
-            self._block(statements_of(field_of(node, "body")), scope, rest)
-        elif kind == "if_statement":
-            self._if([node, *node.children_by_field_name("alternative")], scope, rest)
-        elif kind == "for_statement":
-            self._for(field_of(node, "clause"), statements_of(field_of(node, "body")), scope)
-        elif kind == "while_statement":
-            body = statements_of(field_of(node, "body"))
-            self._unrolled(
-                iter(lambda: self._is_true(field_of(node, "condition"), scope), False),
-                lambda _: scope,
-                body,
-            )
-        elif kind != "empty_statement":
-            raise Untranslatable(f"a {kind.replace('_', ' ')} is not translated")
+    def _statement(self, node: tree.Statement, scope: Scope, rest: Rest) -> None:
+        match node:
+            case tree.Comment():
+                self._comment(node)
+            case tree.Local():
+                scope.update(self._bound({}, node.names, self._values(node.values, scope)))
+            case tree.Assignment():
+                self._assignment(node, scope, rest)
+            case tree.CallStatement():
+                self._line = node.line
+                self._values([node.call], scope)
+            case tree.Return():
+                raise Returns(self._values(node.values, scope))
+            case tree.Break():
+                raise Breaks
+            case tree.Do():
+                self._block(node.body, scope, rest)
+            case tree.If():
+                self._if(node, node, scope, rest)
+            case tree.NumericFor():
+                self._numeric_for(node, scope)
+            case tree.GenericFor():
+                self._generic_for(node, scope)
+            case tree.Loop():
+                self._while(node, scope)
+            case tree.Unsupported():
+                raise Untranslatable(f"a {node.kind} is not translated")
 
-    def _is_true(self, node: Any, scope: Scope) -> bool:
-        return bool(
-            numbers.fixed(self.cx, operators.truth(self.cx, self._value(node, scope)), "a `while`")
-        )
+    def _comment(self, node: tree.Comment) -> None:
+        is_prose = re.search("[a-zA-Z]{2}", node.text) and not _OLD_CODE.search(node.text)
+        if is_prose and "\n" not in node.text:
+            self.cx.block.append(Comment(node.text, node.line, node.is_trailing))
 
-    def _comment(self, node: Any) -> None:
-        text = node_text(node).strip("-[]= \t\r\n")
-        is_trailing = node.prev_sibling and node.prev_sibling.end_point.row == node.start_point.row
-        if re.search("[a-zA-Z]{2}", text) and "\n" not in text and not _OLD_CODE.search(text):
-            self.cx.block.append(comment := ast.Pass())
-            vars(comment).update(
-                comment=text, is_trailing=bool(is_trailing), row=node.start_point.row
-            )
+    def _assignment(self, node: tree.Assignment, scope: Scope, rest: Rest) -> None:
+        target, value = node.targets[0], node.values[0]
+        is_single = len(node.targets) == len(node.values) == 1
+        match value:
+            case tree.Binary("or", old, new) if is_single and tree.is_same_place(target, old):
+                self._fill_if_missing(node, target, new, scope, rest)
+                return
+        setters = [self._setter(target, scope) for target in node.targets]
+        values = [*self._values(node.values, scope), *[None] * len(setters)]
+        for setter, one in zip(setters, values, strict=False):
+            setter(one)
 
-    def _if(self, clauses: list[Any], scope: Scope, rest: Rest) -> None:
-        if not clauses:
+    def _fill_if_missing(
+        self,
+        node: tree.Assignment,
+        target: tree.Expression,
+        new: tree.Expression,
+        scope: Scope,
+        rest: Rest,
+    ) -> None:
+        """`target = target or new`."""
+        cx, mark = self.cx, self.cx.mark()
+        if isinstance(target, tree.Index):
+            owner, key = (cx.usable(self._value(x, scope)) for x in (target.owner, target.key))
+            if (
+                isinstance(owner, Collection)
+                and numbers.is_number(key)
+                and collections.lacks(cx, owner, key)
+            ):
+                made = self._value(new, scope)
+                if isinstance(made, Ref) and not made.shape:
+                    collections.put_buffer(cx, owner, key, made)
+                    return
+            cx.back_to(mark)
+        fill = tree.Assignment(node.line, [target], [new])
+        self._if(tree.If(node.line, tree.Unary("not", target), [fill], []), node, scope, rest)
+
+    def _setter(self, node: tree.Expression, scope: Scope) -> Callable[[Value], None]:
+        cx = self.cx
+        if isinstance(node, tree.Name) and node.name in scope:
+            variable = scope[node.name]
+            return lambda value: cx.assign(variable, naming.named(cx, variable.name, value))
+        owner: Value
+        key: Value
+        if isinstance(node, tree.Name):
+            owner, key = cx.heap.globals, node.name
+        else:
+            assert isinstance(node, tree.Index)
+            owner, key = (cx.usable(self._value(part, scope)) for part in (node.owner, node.key))
+        if isinstance(tensor := owner, Ref):
+            return lambda value: views.put(cx, tensor, key, cx.usable(value))
+        table = owner.table if isinstance(owner, Sizes) else owner
+        if not isinstance(table, Table | Collection):
+            raise Untranslatable("it assigns to a field of something that is no table")
+        hint = key if isinstance(key, str) else ""
+        return lambda value: tables.put(cx, table, key, naming.named(cx, hint, value))
+
+    def _if(self, node: tree.If, site: Site, scope: Scope, rest: Rest) -> None:
+        test = self._test(node.test, scope)
+        if isinstance(test, bool):
+            self._block(node.then if test else node.otherwise, scope, rest)
             return
-        clause = clauses[0]
-        if clause.type == "else_statement":
-            self._block(statements_of(field_of(clause, "body")), scope, rest)
+        refill = partial(self._block, node.then, scope, rest)
+        if not node.otherwise and caches.refilled(self.cx, site, test, refill):
             return
-        test = operators.truth(self.cx, self._value(field_of(clause, "condition"), scope))
-        sides: list[Callable[[Rest], None]] = [
-            lambda rest: self._block(statements_of(field_of(clause, "consequence")), scope, rest),
-            lambda rest: self._if(clauses[1:], scope, rest),
-        ]
-        if not isinstance(test, Number):
-            sides[not test](rest)
-            return
-        returns = rest[-1][0] == [None] and any(map(can_exit, clauses))
+        # Where one side returns, or the sides cannot be joined, all that follows belongs to each.
+        returns = not rest.is_in_loop and tree.can_return([node])
+        goes_on = returns or site in self.cx.lessons.split
 
-        def side(run: Callable[[Rest], None]) -> Callable[[], None]:
-            def whole() -> None:
-                run(rest)
-                # Where one side returns, all that follows belongs to the other.
-                for i, (statements, outer) in enumerate(rest if returns else ()):
-                    self._block(statements, outer, rest[i + 1 :])
+        def side(statements: tree.Block) -> branches.Side:
+            def run() -> None:
+                self._block(statements, scope, rest)
+                if goes_on:
+                    self._finish(rest)
 
-            return whole
+            return run
 
-        self._branch(test, side(sides[0]), side(sides[1]))
+        self._branch(test, side(node.then), side(node.otherwise), site)
+
+    def _finish(self, rest: Rest) -> NoReturn:
+        while rest.outer is not None:
+            self._block(rest.statements, rest.scope, rest.outer)
+            rest = rest.outer
+        raise RoundEnds if rest.is_in_loop else Returns([])
 
     def _branch(
-        self, test: Number, then: Callable[[], Any], otherwise: Callable[[], Any]
-    ) -> list[Any]:
-        if self._is_elementwise and numbers.is_tensor_valued(test) and test.example.dim():
-            return tables.where(self.cx, test, then, otherwise)
-        return flow.branch(self.cx, test, then, otherwise, self._leave)
+        self, test: Truth, then: branches.Side, otherwise: branches.Side, site: Site | None = None
+    ) -> list[Value]:
+        if elementwise.is_many(test):
+            return elementwise.chosen(self.cx, test, then, otherwise)
+        return branches.branch(self.cx, test, then, otherwise, site)
 
-    def _for(self, clause: Any, body: list[Any], scope: Scope) -> None:
+    # Loops
+
+    def _round(self, body: tree.Block, scope: Scope) -> None:
+        self._block(body, scope, Rest([], scope, None, is_in_loop=True))
+
+    def _unrolled(self, body: tree.Block, scopes: Iterable[Scope]) -> None:
+        outer, self.cx.leave_loop = self.cx.leave_loop, None
+        try:
+            for scope in scopes:
+                self.cx.tick()
+                try:
+                    self._round(body, scope)
+                except RoundEnds:
+                    continue
+        except Breaks:
+            pass
+        finally:
+            self.cx.leave_loop = outer
+
+    def _numeric_for(self, node: tree.NumericFor, scope: Scope) -> None:
+        parts = (self.cx.usable(self._value(x, scope)) for x in (node.first, node.last, node.step))
+        first, last, step = (numbers.as_number(part, "a bound of a loop") for part in parts)
+        bounds = first, last, numbers.fixed(self.cx, step, "the step of a loop")
+        self._counted(node, node.name, bounds, lambda i: self._bound(scope, [node.name], [i]))
+
+    def _generic_for(self, node: tree.GenericFor, scope: Scope) -> None:
         cx = self.cx
-        if clause.type == "for_numeric_clause":
-            names, table = [node_text(field_of(clause, "name"))], None
-            first, last = (
-                self.usable(self._value(field_of(clause, end), scope)) for end in ("start", "end")
-            )
-            step = numbers.fixed(
-                cx,
-                self._value(field_of(clause, "step"), scope) if field_of(clause, "step") else 1,
-                "a step",
-            )
-        else:
-            names = list(map(node_text, parts_of(parts_of(clause)[0])))
-            source, table = [*self._values(parts_of(parts_of(clause)[1]), scope), None][:2]
-            is_listed = isinstance(table, Table) and (
-                source == Builtin("ipairs") or table.node or table.variable
-            )
-            if not is_listed:
-                rows = (
-                    [[k, tables.get(cx, table, k)] for k in tables.keys(cx, table)]
-                    if isinstance(table, Table)
-                    else table
-                )
-                if not isinstance(rows, list):
-                    raise Untranslatable("this kind of `for` is not translated")
-                self._unrolled(rows, lambda row: self._bound(scope, names, row), body)
-                return
-            first, last, step = 1, tables.length(cx, table), 1
-            names = ["_"] * (source == Builtin("lines")) + names
+        source, table = [*self._values(node.sources, scope), None][:2]
+        if not (isinstance(source, Builtin) and isinstance(table, Table | Collection)):
+            raise Untranslatable("this kind of `for` is not translated")
+        if isinstance(table, Table) and source.name == "rows":
+            rows = (row.items() for row in table.items() if isinstance(row, Table))
+            self._unrolled(node.body, (self._bound(scope, node.names, row) for row in rows))
+            return
+        if isinstance(table, Table) and source.name == "pairs" and not passage.is_open(table):
+            keys = tables.keys(cx, table)
+            if any(isinstance(cx.resolved(table.get(key)), Maybe) for key in keys):
+                raise Untranslatable("it walks a table whose keys depend on earlier calls")
+            pairs = ([key, tables.get(cx, table, key)] for key in keys)
+            self._unrolled(node.body, (self._bound(scope, node.names, pair) for pair in pairs))
+            return
+        if (
+            isinstance(table, Collection)
+            and source.name == "pairs"
+            and not collections.is_dense(cx, table)
+        ):
+            raise Untranslatable("it walks a table whose keys depend on the input")
+        names = ["_", *node.names] if source.name == "lines" else node.names
 
-        def bound(index: Any) -> Scope:
-            return self._bound(scope, names, [index, table and tables.get(cx, table, index)])
+        def scope_at(position: Num) -> Scope:
+            return self._bound(scope, names, [position, tables.get(cx, table, position)])
 
-        count = int((float(numbers.example(last)) - float(numbers.example(first))) // step) + 1
-        is_fixed = numbers.is_fixed(first) and numbers.is_fixed(last)
-        is_listing = isinstance(last, Number) and any(
-            isinstance(c, tables.Length)
-            and (cx.plan.keeps_loops or c.code.partition("[")[0] in cx.given)
-            for c in last.fixed_by or ()
-        )
-        is_whole = type(step) is int and float(numbers.example(first)).is_integer()
-        is_short = count <= (0 if is_listing else _SHORT)
-        is_setting = isinstance(last, Number) and count > 0 and "len(" not in text_of(last.node)
-        if not (is_fixed and (cx.plan.unrolls or (is_short and not is_setting) or not is_whole)):
-            mark, written, forbade = len(cx.journal), len(cx.block), cx.forbids_dicts
-            cx.forbids_dicts = forbade or (is_fixed and is_short)
+        self._counted(node, names[0], (1, tables.length(cx, table), 1), scope_at)
+
+    def _counted(
+        self,
+        node: tree.NumericFor | tree.GenericFor,
+        name: str,
+        bounds: tuple[Num, Num, int | float],
+        scope_at: Callable[[Num], Scope],
+    ) -> None:
+        """A loop in the code if that can be had, and otherwise unrolled if its bounds allow."""
+        cx, (first, last, step) = self.cx, bounds
+        if step == 0:
+            raise Untranslatable("the step of a loop is 0")
+        span = (numbers.example(last) - numbers.example(first)) / step
+        count = numbers.count(span // 1) + 1 if span < 1e9 else 10**9
+        can_unroll = numbers.can_fix(first) and numbers.can_fix(last)
+        is_constant = not isinstance(first, Number) and not isinstance(last, Number)
+        is_whole = isinstance(step, int) and float(numbers.example(first)).is_integer()
+        is_set = numbers.is_setting(first) and numbers.is_setting(last)
+        is_brief = count <= (_SHORT if is_constant else 0) and is_set
+        if not (can_unroll and (cx.choices.unrolls or is_brief or not is_whole)):
+            mark, forbade = cx.mark(), cx.forbids_collections
+            cx.forbids_collections = forbade or (is_set and count <= _SHORT)
             try:
-                name = names[0] if names[0] != "_" else "i"
-                bounds = numbers.whole(cx, first), numbers.whole(cx, last), step
-                flow.loop(
-                    cx, name, bounds, lambda index, leave: self._round(body, bound(index), leave)
-                )
+                whole = numbers.loop_bounds(cx, first, last, step)
+                hint = "i" if name == "_" else name
+                loops.counted(cx, node, hint, whole, lambda i: self._round(node.body, scope_at(i)))
                 return
             except Untranslatable:
-                if not is_fixed:
+                if not can_unroll:
                     raise
-                cx.undo(mark)
-                del cx.block[written:]
+                cx.back_to(mark)
             finally:
-                cx.forbids_dicts = forbade
-        first, _ = numbers.fixed(cx, first), numbers.fixed(cx, last)
-        self._unrolled((numbers.plain(first + i * step) for i in range(count)), bound, body)
+                cx.forbids_collections = forbade
+        start, _ = numbers.fixed(cx, first), numbers.fixed(cx, last)
+        cx.unrolls_lengths |= not is_set
+        positions = (numbers.plus(cx, start, i * step) for i in range(count))
+        self._unrolled(node.body, map(scope_at, positions))
 
-    def _bound(self, scope: Scope, names: list[str], values: list[Any]) -> Scope:
-        values = [*values, *[None] * len(names)]
-        return scope | {
-            name: self._variable(name, v) for name, v in zip(names, values, strict=False)
-        }
-
-    def _round(self, body: list[Any], scope: Scope, leave: Any) -> None:
-        outer, self._leave = self._leave, leave
+    def _while(self, node: tree.Loop, scope: Scope) -> None:
+        """Unrolled if its tests are known now, and otherwise a loop in the code."""
+        mark = self.cx.mark()
         try:
-            self._block(body, scope, (([], scope),))
-        finally:
-            self._leave = outer
+            self._unrolled(node.body, iter(lambda: scope, None))
+        except Untranslatable:
+            self.cx.back_to(mark)
+            loops.endless(self.cx, node, lambda: self._round(node.body, scope))
 
-    def _unrolled(self, rounds: Any, bound: Callable[[Any], Scope], body: list[Any]) -> None:
-        try:
-            for one in rounds:
-                self.cx.tick()
-                self._round(body, bound(one), None)
-        except Break:
-            pass
+    # Expressions
 
-    def _setter(self, node: Any, scope: Scope) -> Callable[[Any], None]:
+    def _values(self, nodes: list[tree.Expression], scope: Scope) -> list[Value]:
+        values = [self._value(node, scope) for node in nodes[:-1]]
+        for last in nodes[-1:]:
+            if isinstance(last, tree.Call):
+                return values + self._call(last, scope)
+            if isinstance(last, tree.Name) and last.name == "...":
+                rest = scope["..."].value
+                assert isinstance(rest, Table)
+                return values + [x.get(1) for x in rest.items() if isinstance(x, Table)]
+            values.append(self._value(last, scope))
+        return values
+
+    def _value(self, node: tree.Expression, scope: Scope) -> Value:
         cx = self.cx
-        if node.type == "identifier":
-            name = node_text(node)
-            if name in scope:
-                return lambda value: cx.set(scope[name], "value", self._named(name, value))
-            return lambda value: cx.set(cx.instance.globals, name, self._named(name, value))
-        owner, key = (
-            self.usable(self._value(field_of(node, "table"), scope)),
-            self._key(node, scope),
-        )
-        if isinstance(owner, Ref):
-            return lambda value: views.put(cx, owner, key, self.usable(value))
-        table = owner.items if isinstance(owner, Sizes) else owner
-        if not isinstance(table, Table):
-            raise Untranslatable("it assigns to a field of something that is no table")
-        return lambda value: tables.put(
-            cx, table, key, self._named(key, value) if isinstance(key, str) else value
-        )
+        match node:
+            case tree.Literal():
+                return node.value
+            case tree.Call() | tree.Name("..."):
+                return [*self._values([node], scope), None][0]
+            case tree.Name() if node.name in scope:
+                return cx.resolved(cx.heap.read(scope[node.name]))
+            case tree.Name():
+                return tables.get(cx, cx.heap.globals, node.name)
+            case tree.Index():
+                owner = self._value(node.owner, scope)
+                return self.index(owner, cx.usable(self._value(node.key, scope)))
+            case tree.Bracketed():
+                return self._value(node.inner, scope)
+            case tree.Function():
+                return Closure(node, dict(scope), self._file)
+            case tree.TableLiteral():
+                items = self._values(node.items, scope)
+                fields = [
+                    (cx.usable(self._value(k, scope)), self._value(v, scope))
+                    for k, v in node.fields
+                ]
+                return tables.made(cx, node, items, fields)
+            case tree.Unary("not"):
+                return operators.opposite(self._test(node.operand, scope))
+            case tree.Unary():
+                return operators.unary(cx, node.sign, self._value(node.operand, scope))
+            case tree.Binary("and" | "or"):
+                return self._logical(node, scope)
+        left, right = self._value(node.left, scope), self._value(node.right, scope)
+        return operators.binary(cx, node.sign, left, right)
 
-    def _key(self, node: Any, scope: Scope) -> Any:
-        if node.type == "bracket_index_expression":
-            return self.usable(self._value(field_of(node, "field"), scope))
-        return node_text(field_of(node, "field") or field_of(node, "method"))
-
-    def index(self, owner: Any, key: Any) -> Any:
-        owner = self.usable(owner)
-        if isinstance(owner, Table):
-            return tables.get(self.cx, owner, key)
+    def index(self, owner: Value, key: Value) -> Value:
+        cx, owner = self.cx, self.cx.usable(owner)
+        if isinstance(owner, Table | Collection):
+            return tables.get(cx, owner, key)
         if isinstance(key, str) and isinstance(owner, Ref | Sizes | str | Text | Builtin):
-            return library.member(self.cx, owner, key)
+            return library.member(cx, owner, key)
         if isinstance(owner, Ref):
-            return views.get(self.cx, owner, key)
+            return views.get(cx, owner, key)
         if isinstance(owner, Sizes):
-            self.cx.asked_rank |= numbers.is_fixed(key) and numbers.example(key) > len(owner.items)
-            return tables.get(self.cx, owner.items, key)
+            found = tables.get(cx, owner.table, key)
+            cx.asked_rank |= found is None
+            return found
         raise Untranslatable("it indexes something that is no table")
 
-    def _values(self, nodes: list[Any], scope: Scope) -> list[Any]:
-        values = [self._value(node, scope) for node in nodes[:-1]]
-        if nodes and nodes[-1].type == "function_call":
-            return values + self._call(nodes[-1], scope)
-        if nodes and nodes[-1].type == "vararg_expression":
-            return values + list(scope["..."].get("value", ()))
-        return values + [self._value(node, scope) for node in nodes[-1:]]
+    def _call(self, node: tree.Call, scope: Scope) -> list[Value]:
+        callee = self._value(node.callee, scope)
+        if node.method is not None:
+            return self.method(callee, node.method, self._values(node.arguments, scope))
+        if callee == Builtin("assert") and node.arguments:
+            return self._assert(node.arguments, scope)
+        if callee == Builtin("error"):
+            self._fail(node.arguments, "invalid input")
+        if callee == Builtin("print"):
+            return []
+        return self.call(callee, self._values(node.arguments, scope))
 
-    def _call(self, node: Any, scope: Scope) -> list[Any]:
-        callee, given = field_of(node, "name"), parts_of(field_of(node, "arguments"))
-        if callee.type == "method_index_expression":
-            owner = self._value(field_of(callee, "table"), scope)
-            return self.method(
-                owner, node_text(field_of(callee, "method")), self._values(given, scope)
-            )
-        function = self._value(callee, scope)
-        if function == Builtin("assert"):
-            return self._checked(given[0], scope)
-        if function == Builtin("error"):
-            is_plain = given and given[0].type == "string"
-            return library.fail(
-                self.cx, self._value(given[0], scope) if is_plain else "invalid input"
-            )
-        return (
-            [] if function == Builtin("print") else self.call(function, self._values(given, scope))
-        )
+    def _fail(self, messages: list[tree.Expression], default: str) -> NoReturn:
+        texts = (x.value for x in messages[:1] if isinstance(x, tree.Literal))
+        self.cx.block.append(Raise(ValueError, str(next(texts, default))))
+        raise PathEnds
 
-    def _checked(self, node: Any, scope: Scope) -> list[Any]:
-        """An assertion only rejects inputs, so it leaves no code."""
-        sizes, types = list(self.cx.asked_sizes), list(self.cx.asked_types)
-        asked, written, mark = self.cx.asked_rank, len(self.cx.block), len(self.cx.journal)
+    def _assert(self, arguments: list[tree.Expression], scope: Scope) -> list[Value]:
+        cx, default = self.cx, f"the assertion at {self._file}:{self._line} fails"
+        mark, types = cx.mark(), list(cx.asked_types)
         try:
-            value = self._value(node, scope)
-        except Untranslatable:
-            self.cx.undo(mark)
-            del self.cx.block[written:]
-            value = True
-        self.cx.asked_rank, self.cx.asked_sizes, self.cx.asked_types = asked, sizes, types
-        return (
-            library.fail(self.cx, "an assertion fails")
-            if value is None or value is False
-            else [value]
-        )
+            value = self._value(arguments[0], scope)
+            test = operators.truth(cx, value)
+        except Untranslatable:  # it could only reject an input
+            cx.back_to(mark)
+            return [True]
+        cx.asked_types = types
+        if test is False:
+            self._fail(arguments[1:], default)
+        if isinstance(test, Truth):
+            self._branch(test, lambda: None, lambda: self._fail(arguments[1:], default))
+        return [value]
 
-    def _value(self, node: Any, scope: Scope) -> Any:
-        kind = node.type
-        if kind == "identifier":
-            name = node_text(node)
-            return (
-                scope[name].get("value")
-                if name in scope
-                else tables.get(self.cx, self.cx.instance.globals, name)
-            )
-        if kind in ("dot_index_expression", "bracket_index_expression"):
-            return self.index(self._value(field_of(node, "table"), scope), self._key(node, scope))
-        if kind == "number":
-            text = node_text(node).lower().rstrip("ul")
-            return int(text, 16) if text.startswith("0x") else numbers.plain(float(text))
-        if kind == "string":
-            text = node_text(content) if (content := field_of(node, "content")) else ""
-            return (
-                text
-                if node_text(node)[0] == "["
-                else re.sub(r"\\(.)", lambda m: _ESCAPES.get(m[1], m[1]), text)
-            )
-        if kind in ("function_call", "vararg_expression"):
-            return [*self._values([node], scope), None][0]
-        if kind == "parenthesized_expression":
-            return self._value(parts_of(node)[0], scope)
-        if kind == "function_definition":
-            return Closure(node, dict(scope), self.file)
-        if kind == "table_constructor":
-            return self._table(node, scope)
-        if kind == "unary_expression":
-            return operators.unary(
-                self.cx, node.children[0].type, self.usable(self._value(parts_of(node)[0], scope))
-            )
-        if kind == "binary_expression":
-            sign = next(child.type for child in node.children if not child.is_named)
-            left, right = self._value(field_of(node, "left"), scope), field_of(node, "right")
-            if sign in ("and", "or"):
-                return self._logical(sign, left, lambda: self._value(right, scope))
-            return operators.binary(
-                self.cx, sign, self.usable(left), self.usable(self._value(right, scope))
-            )
-        return {"nil": None, "true": True, "false": False}[kind]
-
-    def _table(self, node: Any, scope: Scope) -> Table:
-        fields = parts_of(node)
-        listed = [field_of(field, "value") for field in fields if not field_of(field, "name")]
-        table = table_of(self._values(listed, scope))
-        for field in (field for field in fields if field_of(field, "name")):
-            is_computed = field.children[0].type == "["
-            key = (
-                self._value(field_of(field, "name"), scope)
-                if is_computed
-                else node_text(field_of(field, "name"))
-            )
-            table[key] = self._value(field_of(field, "value"), scope)
-        return tables.made(self.cx, table, (self.file, node.start_byte))
-
-    def _logical(self, sign: str, left: Any, right: Callable[[], Any]) -> Any:
-        cx = self.cx
-        if isinstance(left, tables.Either):
-            if sign == "or":  # `test and a or b`
-                return self._branch(left.test, lambda: [left.value()], lambda: [right()])[0]
-            left = left.test
-        test = operators.truth(self.cx, left)
-        if not isinstance(test, Number):
-            is_truth = isinstance(left, Number) and numbers.is_truth(left)
-            return right() if test == (sign == "and") else test if is_truth else left
-        mark, written = len(cx.journal), len(cx.block)
+    def _test(self, node: tree.Expression, scope: Scope) -> bool | Truth:
+        """The truth of an expression whose value is not needed."""
+        if isinstance(node, tree.Bracketed):
+            return self._test(node.inner, scope)
+        if not (isinstance(node, tree.Binary) and node.sign in ("and", "or")):
+            return operators.truth(self.cx, self._value(node, scope))
+        cx, goes_on, left = self.cx, node.sign == "and", self._test(node.left, scope)
+        if isinstance(left, bool):
+            return self._test(node.right, scope) if left == goes_on else left
+        mark, is_taken = cx.mark(), elementwise.is_many(left) or bool(left.example) == goes_on
         try:
-            other = right()
-        except Untranslatable:  # the left side guards it
-            other = Unknown("")
-        is_pure = not isinstance(other, Unknown)
-        if is_pure and (other is None or isinstance(other, bool)):
-            return test if bool(other) == (sign == "and") else bool(other)
-        if is_pure and isinstance(other, Number) and numbers.is_truth(other):
-            if numbers.is_fixed(other):
-                return self._logical(sign, left, lambda: operators.truth(self.cx, other))
-            is_many = self._is_elementwise and torch.is_tensor(test.example)
-            word = {"and": "&", "or": "|"}[sign] if is_many else sign
-            return Number(node := code(f"{{0}} {word} {{1}}", test, other), cx.example(node))
-        cx.undo(mark)
-        del cx.block[written:]
-        if sign == "and":
-            return tables.Either(test.node, test.example, test=test, value=right)
-        return self._branch(test, lambda: [True], lambda: [right()])[0]
+            with cx.assuming(left.facts(goes_on), is_taken=is_taken):
+                right = self._test(node.right, scope)
+            if cx.mark()[:2] == mark[:2] or elementwise.is_many(left):
+                return operators.both(node.sign, left, right)
+        except Untranslatable:  # the branch below reports it, or makes it a gap
+            right = False
+        cx.back_to(mark)
+        sides: list[branches.Side] = [
+            lambda: [self._test(node.right, scope)],
+            lambda: [not goes_on],
+        ]
+        found = operators.truth(cx, self._branch(left, *(sides if goes_on else sides[::-1]))[0])
+        return operators.with_facts(found, operators.both(node.sign, left, right))
+
+    def _logical(self, node: tree.Binary, scope: Scope) -> Value:
+        left_node = node.left
+        while isinstance(left_node, tree.Bracketed):
+            left_node = left_node.inner
+        if tree.is_boolean(node):
+            return self._test(node, scope)
+        if node.sign == "or" and isinstance(left_node, tree.Binary) and left_node.sign == "and":
+            return self._conditional(left_node.left, left_node.right, node.right, scope)
+        return self._either(node.sign, self._value(left_node, scope), node.right, scope)
+
+    def _either(self, sign: str, left: Value, right: tree.Expression, scope: Scope) -> Value:
+        cx, goes_on = self.cx, sign == "and"
+        test = operators.truth(cx, left)
+        if isinstance(test, bool):
+            if test == goes_on:
+                return self._value(right, scope)
+            return test if isinstance(left, Truth) else left
+        sides: list[branches.Side] = [
+            lambda: [self._value(right, scope)],
+            lambda: [cx.resolved(left)],
+        ]
+        return [*self._branch(test, *(sides if goes_on else sides[::-1])), None][0]
+
+    def _conditional(
+        self, test: tree.Expression, then: tree.Expression, otherwise: tree.Expression, scope: Scope
+    ) -> Value:
+        """`test and then or otherwise`."""
+
+        def first() -> list[Value]:
+            return [self._either("or", self._value(then, scope), otherwise, scope)]
+
+        found = self._test(test, scope)
+        if isinstance(found, bool):
+            return first()[0] if found else self._value(otherwise, scope)
+        return [*self._branch(found, first, lambda: [self._value(otherwise, scope)]), None][0]

@@ -1,345 +1,344 @@
-"""Evaluates one class on one example, and gives the statements of its passes."""
+"""Evaluates one class on one example, and gives the statements of its methods."""
 
 import ast
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 
-from migrate.loaders.objects import TorchObject
-from migrate.lua.translate import memory, tables
-from migrate.lua.translate.code import (
-    Expression,
-    Untranslatable,
-    assign,
-    code,
-    name,
-    node_of,
-    text_of,
-)
-from migrate.lua.translate.context import Context, Plan
+from migrate.lua import reflection
+from migrate.lua.contents import Steps, at
+from migrate.lua.ir.expressions import code, fields_in, name, node_of, own_field
+from migrate.lua.ir.liveness import live_before, pruned
+from migrate.lua.ir.statements import Assign, Block, Return, all_heads
+from migrate.lua.translate import numbers, passage
+from migrate.lua.translate.choices import Choices, Holding, Lessons
+from migrate.lua.translate.context import Context
+from migrate.lua.translate.control import branches, caches
+from migrate.lua.translate.control.exits import PathEnds
 from migrate.lua.translate.evaluator import Evaluator
-from migrate.lua.translate.flow import Ends, branch
-from migrate.lua.translate.instance import Attribute, Instance, Reflection
-from migrate.lua.translate.values import Again, Content, Number, Ref, Table
-from migrate.shims.values import Value, is_table, leaves
+from migrate.lua.translate.failures import Restart, Untranslatable
+from migrate.lua.translate.instance import gradients, ids, inputs, state
+from migrate.lua.translate.instance.attributes import is_shared, requirement_for
+from migrate.lua.translate.instance.heap import SavedHeap
+from migrate.lua.translate.program import Attribute, Program, Role
+from migrate.lua.translate.task import Subject, Task
+from migrate.lua.translate.tensors import contents
+from migrate.lua.translate.values import (
+    Content,
+    Ref,
+    SavedSize,
+    Setting,
+    Storage,
+    Table,
+    Truth,
+    Value,
+)
+from migrate.shims.values import Value as PyValue
 
-_MOST_RESTARTS = 20
+_MOST_RESTARTS = 40
+# The author's methods that PyTorch's `train` and `eval`, and our `forget`, stand for.
+SWITCHES = ("training", "evaluate", "forget", "resetStates")
 
-
-@dataclass
-class Task:
-    source: TorchObject
-    reflection: Reflection
-    # The input, and for a criterion the target. For a plain function, its arguments.
-    arguments: list[Value]
-    names: list[str]
-    # The addresses of the tensors that are trained.
-    parameters: set[int]
-    is_loss: bool = False
-    manner: str = "top"
-    # The spelling of a guessed target, which makes others of its kind fit too.
-    target_form: str | None = None
-    other_targets: list[Value] = field(default_factory=list)
-
-
-@dataclass
-class Passes:
-    """`backward` is empty unless the gradient is written out."""
-
-    cx: Context
-    inputs: list[str]
-    forward: list[Any]
-    result: Expression
-    # The fields that forward changes, by attribute.
-    changes: dict[str, Expression]
-    backward: list[Any] = field(default_factory=list)
-    grad_outputs: list[str] = field(default_factory=list)
-    # For each leaf of the first input, and for each trained attribute.
-    input_grads: list[Expression] = field(default_factory=list)
-    parameter_grads: dict[str, Expression] = field(default_factory=dict)
-    # The leaves of the output, for a Function, and the code that puts them into lists again.
-    outputs: list[Expression] = field(default_factory=list)
-
-    # Whether the Lua tests what kind of target it has.
-    asks_for_kind: bool = False
-
-    @property
-    def attributes(self) -> dict[str, Attribute]:
-        found: dict[str, Attribute] = self.cx.instance.attributes
-        return found
+# Fields in which instances may differ, whatever the Lua reads.
+_UNREQUIRED = ("_type", "output", "gradInput", "gradWeight", "gradBias")
 
 
-def evaluate(task: Task, plan: Plan) -> Passes:
+def evaluate(task: Task, choices: Choices, lessons: Lessons) -> Program:
+    """`lessons` may be those of an evaluation of the same task with other choices."""
     for _ in range(_MOST_RESTARTS):
         try:
             with torch.no_grad(), torch.random.fork_rng(devices=[]):
-                passes = _evaluate(task, cx := Context(plan))
-            numbers = (
-                a.path
-                for key, a in passes.attributes.items()
-                if a.kind == "number" and key not in passes.changes
-            )
-            if not (folded := passes.cx.folded.intersection(numbers)):
-                return passes
-            plan.literals |= folded
-        except Again:
-            continue
-        except Untranslatable as error:
-            fields = (a for a in cx.instance.attributes.values() if a.kind == "number" and a.slot)
-            error.changed = tuple(a.path for a in fields if a.slot[0].get(a.slot[1]) is not a.first)
-            raise
-        except Ends:
-            raise Untranslatable("it raises an error on the example") from None
+                return _Evaluation(Context(task, choices, lessons)).run()
+        except Restart as restart:
+            lessons = restart.lessons
         except RecursionError:
             raise Untranslatable("its tables are nested too deeply") from None
-    raise Untranslatable("too many of its tables and containers depend on the input")
+    raise Untranslatable("what it keeps from one call to the next does not settle")
 
 
-def leaf_nodes(node: Expression, value: Value) -> list[tuple[Expression, Value]]:
-    if not is_table(value):
-        return [(node, value)]
-    return [
-        pair for i, item in enumerate(value) for pair in leaf_nodes(code("{0}[{1}]", node, i), item)
-    ]
+class _Evaluation:
+    def __init__(self, cx: Context) -> None:
+        self.cx, self.task = cx, cx.task
+        inputs.declare(cx)
+        cx.caller = Evaluator(cx)
+        cx.heap = self.heap = SavedHeap(cx)
+        self.holdings: dict[Steps, Holding] = dict(cx.lessons.carried)
+        self.returned: set[Storage] = set()
+        # Each method's block, and what it leaves.
+        self.ends: list[tuple[Block, dict[str, state.Left]]] = []
 
+    def run(self) -> Program:
+        try:
+            program = self._methods()
+        except Untranslatable:
+            self._learn()  # the failure may come from a field that was taken for a constant
+            raise
+        except PathEnds:
+            self._learn()
+            raise Untranslatable("it raises an error on the example") from None
+        self._learn()
+        for gap in program.gaps:
+            if gap.is_required:
+                raise gap.error
+        self._keep_state(program)
+        self._describe(program)
+        return program
 
-def _evaluate(task: Task, cx: Context) -> Passes:
-    inputs = [cx.variable(hint) for hint in task.names]
-    cx.examples |= dict(zip(inputs, task.arguments, strict=True))
-    cx.given = set(inputs)
-    given = [
-        pair
-        for variable, x in zip(inputs, task.arguments, strict=True)
-        for pair in leaf_nodes(name(variable), x)
-    ]
-    tensors = [(node, x) for node, x in given if torch.is_tensor(x)]
-    cx.like = next((node for node, x in tensors if x.is_floating_point()), None)
-    cx.device = cx.like or next((node for node, _ in tensors), None)
-    cx.evaluator = evaluator = Evaluator(cx)
-    cx.instance = instance = Instance(cx, task.source, task.reflection)
-    if cx.plan.mode is not None:
-        instance.own["train"] = cx.plan.mode
-    floats = (
-        key
-        for key, a in instance.attributes.items()
-        if a.kind == "tensor" and a.value.data_ptr() in task.parameters
-    )
-    cx.like = cx.like or next(
-        (ast.Attribute(name("self"), key, ast.Load()) for key in floats), None
-    )
-    arguments = [tables.from_python(cx, name(variable)) for variable in inputs]
-    if task.target_form and not cx.plan.splits_targets:
-        form = task.target_form.replace(".reshape_as({0})" * cx.plan.measures_target, "")
-        arguments[1] = tables.from_python(cx, cx.bind(code(form, *map(name, inputs)), "target"))
-    _detach(cx, arguments[0], iter(range(len(given))))
-
-    def run() -> Any:
-        if task.source.typename == "function":
-            function = instance.described(task.reflection.ask("returned"))
-            return [*evaluator.call(function, arguments), None][0]
-        method = "forward" if task.manner == "top" or task.is_loss else "updateOutput"
-        return [*evaluator.method(instance.own, method, arguments), None][0]
-
-    if cx.plan.splits_targets:
-        output = _for_each_kind(cx, task, inputs[1], arguments, run)
-    else:
-        output = _in_each_mode(cx, run) if cx.plan.splits_modes else run()
-    if (
-        task.target_form
-        and not cx.plan.measures_target
-        and any(x is arguments[1] for x in cx.asked_sizes)
-    ):
-        cx.plan.measures_target = True
-        raise Again
-    result = tables.to_python(cx, output)
-    if isinstance(cx.example(result), int | float) or (
-        task.is_loss and isinstance(output, Number) and not isinstance(result, ast.Name)
-    ):
-        result = (
-            result
-            if torch.is_tensor(cx.example(result))
-            else cx.make("tensor", [result], memory.FLOAT)
+    def _methods(self) -> Program:
+        cx, heap = self.cx, self.heap
+        heap.fill(heap.own)
+        if cx.like is None:
+            trained = (key for key, x in heap.attributes.items() if self.task.is_trained(x.value))
+            device = cx.device
+            cx.take_type_from(next(map(own_field, trained), None), device)
+        arguments = [inputs.argument(cx, place) for place in range(len(cx.inputs))]
+        output = self._forward(arguments)
+        is_reshaped = self.task.target_form and not cx.lessons.measures_target
+        if is_reshaped and any(x is arguments[1] for x in cx.asked_sizes):
+            raise Restart(replace(cx.lessons, measures_target=True))
+        result = self._result(output)
+        program = Program(
+            cx.choices,
+            cx.lessons,
+            cx.variables,
+            cx.examples,
+            heap.attributes,
+            cx.inputs,
+            cx.block,
+            result,
+            gaps=cx.gaps,
         )
-    changes = _changes(cx, instance)
-    passes = Passes(cx, inputs, cx.block, result, changes)
-    passes.asks_for_kind = task.is_loss and any(x is arguments[1] for x in cx.asked_types)
-    if cx.plan.is_function:
-        _backward(task, passes, arguments, output)
-    passes.forward[:0] = cx.opening
-    return passes
-
-
-def _in_each_mode(cx: Context, run: Any) -> Any:
-    own, variable = cx.instance.own, cx.variable("output")
-
-    def side(is_training: bool) -> None:
-        mode = own["train"]
-        cx.set(own, "train", is_training)
-        cx.emit(assign(variable, tables.to_python(cx, run())))
-        cx.set(own, "train", mode)
-
-    branch(cx, own["train"], lambda: side(True), lambda: side(False), None)
-    return tables.from_python(cx, name(variable))
-
-
-def kind_test(value: Value) -> str:
-    if torch.is_tensor(value):
-        return "torch.is_tensor({0})"
-    return "isinstance({0}, (list, tuple))" if is_table(value) else "isinstance({0}, (int, float))"
-
-
-def _for_each_kind(cx: Context, task: Task, target: str, arguments: list[Any], run: Any) -> Any:
-    if cx.plan.is_function:
-        raise Untranslatable("its gradient depends on the kind of its target")
-    kinds: dict[str, Value] = {}
-    for example in (task.arguments[1], *task.other_targets):
-        kinds.setdefault(kind_test(example), example)
-    variable = cx.variable("output")
-
-    def choose(left: list[tuple[str, Value]]) -> None:
-        (test, cx.examples[target]), *others = left
-        if others:
-            truth = Number(code(test, name(target)), True)
-            branch(cx, truth, lambda: choose(left[:1]), lambda: choose(others), False)
-            return
-        arguments[1] = tables.from_python(cx, name(target))
-        cx.emit(assign(variable, tables.to_python(cx, run())))
-
-    choose(list(kinds.items()))
-    return tables.from_python(cx, name(variable))
-
-
-def _detach(cx: Context, value: Any, places: Any) -> None:
-    if isinstance(value, Table):
-        for item in list(value.values()):
-            _detach(cx, item, places)
-    elif next(places) in cx.plan.detached and isinstance(value, Ref):
-        memory.write(
-            cx,
-            value,
-            memory.held(
-                cx, code("{0}.detach()", memory.value_of(cx, value)), memory.shape_of(value)
-            ),
+        program.written_inputs = inputs.written(cx)
+        is_criterion = self.task.subject is Subject.CRITERION
+        program.asks_for_kind_of_target = is_criterion and any(
+            x is arguments[1] for x in cx.asked_types
         )
+        self._end(cx.block)
+        if cx.choices.is_function:
+            read_before = set(cx.consumed)
+            program.backward = gradients.evaluate(cx, heap, arguments, output, result)
+            self._note_backward_reads(cx.consumed - read_before)
+            self._end(program.backward.block)
+            self._keep_what_backward_changes()
+            cx.is_backward = False
+        program.forward[:0] = cx.opening
+        cx.undo(0)
+        if self.task.subject is not Subject.FUNCTION:
+            self._switches(program)
+        return program
 
+    def _forward(self, arguments: list[Value]) -> Value:
+        cx, task = self.cx, self.task
 
-def _changes(cx: Context, instance: Instance) -> dict[str, Expression]:
-    found = {}
-    for key, attribute in list(instance.attributes.items()):
-        now = attribute.slot and attribute.slot[0].get(attribute.slot[1])
-        if (
-            attribute.kind == "number"
-            and now is not attribute.first
-            and isinstance(now, int | float | Number)
-        ):
-            found[key] = node_of(now)
-        elif attribute.kind == "tensor" and isinstance(now, Ref):
-            node = memory.value_of(cx, now, to_keep=True)
-            if text_of(_origin(cx, node)) != f"self.{key}":
-                found[key] = node
-    return found
+        def run() -> Value:
+            if task.subject is Subject.FUNCTION:
+                found = cx.caller.call(self.heap.function(task.reflection.returned()), arguments)
+                return Table(found) if len(found) > 1 else [*found, None][0]
+            is_whole = task.manner == "top" or task.subject is Subject.CRITERION
+            return [
+                *cx.caller.method(
+                    self.heap.own, "forward" if is_whole else "updateOutput", arguments
+                ),
+                None,
+            ][0]
 
+        if cx.choices.splits_targets:
+            return self._for_each_kind(arguments, run)
+        if cx.choices.splits_modes and isinstance(mode := self.heap.mode, Truth):
+            return self._whole_on_each_side(
+                lambda side: branches.branch(cx, mode, side, side, None), run
+            )
+        return run()
 
-def _origin(cx: Context, node: Expression) -> Expression:
-    """What a tensor is a copy of. Layers swap their weights out and back in."""
-    made = {
-        s.targets[0].id: s.value
-        for s in cx.block
-        if isinstance(s, ast.Assign) and isinstance(s.targets[0], ast.Name)
-    }
-    while True:
-        if isinstance(node, ast.Name) and node.id in made and node.id not in cx.owned:
-            node = made.pop(node.id)
-        elif getattr(getattr(node, "func", None), "attr", "") in ("reshape", "reshape_as", "clone"):
-            node = node.func.value
-        else:
-            return node
+    def _whole_on_each_side(
+        self, branch: Callable[[Callable[[], None]], object], run: Callable[[], Value]
+    ) -> Value:
+        """The output of a pass whose sides give unlike things."""
+        cx, variable = self.cx, self.cx.variables.new("output")
+        if cx.choices.is_function:
+            raise Untranslatable(
+                "its output is of another kind on each path, and its gradient is its own"
+            )
+        branch(lambda: cx.emit(Assign(self._result(run()), variable)))
+        return passage.from_python(cx, name(variable))
 
+    def _for_each_kind(self, arguments: list[Value], run: Callable[[], Value]) -> Value:
+        cx, target = self.cx, self.cx.inputs[1]
+        kinds: dict[str, PyValue] = {}
+        for example in (self.task.arguments[1], *self.task.other_targets):
+            kinds.setdefault(inputs.kind_test(example), example)
 
-def _backward(task: Task, passes: Passes, arguments: list[Any], output: Any) -> None:
-    cx, instance = passes.cx, passes.cx.instance
-    example = cx.example(passes.result)
-    whole = (
-        cx.bind(passes.result, "output")
-        if not isinstance(passes.result, ast.List)
-        else passes.result
-    )
-    items = whole.elts if isinstance(whole, ast.List) and not any(map(is_table, example)) else None
-    passes.outputs = items or [node for node, _ in leaf_nodes(whole, example)]
-    passes.grad_outputs = [cx.variable("grad_output") for _ in passes.outputs]
-    cx.examples |= {
-        v: torch.ones_like(y) for v, y in zip(passes.grad_outputs, leaves(example), strict=True)
-    }
-    variables = iter(passes.grad_outputs)
+        def choose(left: list[tuple[str, PyValue]], side: Callable[[], None]) -> None:
+            (test, cx.examples.values[target]), *others = left
+            if others:
+                truth = Truth(code(test, name(target)), True, is_mode=True)
+                branches.branch(
+                    cx, truth, lambda: choose(left[:1], side), lambda: choose(others, side), None
+                )
+                return
+            del cx.arguments[1]
+            arguments[1] = inputs.argument(cx, 1)
+            side()
 
-    def nested(like: Value) -> Any:
-        return (
-            Table(enumerate(map(nested, like), 1))
-            if is_table(like)
-            else tables.from_python(cx, name(next(variables)))
+        return self._whole_on_each_side(lambda side: choose(list(kinds.items()), side), run)
+
+    def _result(self, output: Value) -> ast.expr:
+        cx, output = self.cx, self.cx.usable(output)
+        if output is None:
+            raise Untranslatable("it returns nothing")
+        refs = (leaf for leaf in inputs.leaves_of(output) if isinstance(leaf, Ref))
+        self.returned.update(
+            x for ref in refs for x in (ref.view.storage, *ref.view.storage.sources)
         )
+        if numbers.is_number(output):
+            return cx.bind(contents.as_tensor(cx, output))
+        found = passage.to_python(cx, output)
+        if isinstance(found, ast.List):  # a later store must not change what it has read
+            return node_of(
+                [item if isinstance(item, ast.List) else cx.bind(item) for item in found.elts]
+            )
+        return cx.bind(found, "output")
 
-    if cx.examples[passes.grad_outputs[0]].is_floating_point() and cx.like:
-        cx.like = cx.device = name(passes.grad_outputs[0])  # so that the input need not be kept
-    totals = {}
-    for key, attribute in list(instance.attributes.items()):
-        if (
-            attribute.kind == "tensor"
-            and attribute.slot
-            and attribute.value.data_ptr() in task.parameters
-        ):
-            table, field = attribute.slot
-            title = f"grad{str(field)[:1].upper()}{str(field)[1:]}"
-            totals[key] = memory.ref_to(Content(attribute.first.shape, memory.FLOAT, fill=0))
-            totals[key].name = title
-            cx.set(table, title, totals[key])
-    cx.backward = []
-    with cx.writing(passes.backward):
-        cx.emit(assign(cx.totals, ast.Dict([], [])))
-        second = arguments[1] if task.is_loss else nested(example)
-        found = _run_backward(task, cx, arguments[0], second)
-        scale = name(passes.grad_outputs[0]) if task.is_loss else None
-        passes.input_grads = _input_grads(
-            cx, found, name(passes.inputs[0]), task.arguments[0], scale
-        )
-        for key, total in totals.items():
-            if total["view"].cell["value"].node is None and not total["view"].cell["value"].fill:
+    def _end(self, block: Block) -> None:
+        state.holdings_now(self.cx, self.heap, self.holdings)
+        is_settled = self.holdings == self.cx.lessons.carried
+        with self.cx.writing(block):
+            self.ends.append((block, state.left_now(self.cx, self.heap) if is_settled else {}))
+
+    def _keep_what_backward_changes(self) -> None:
+        """The forward pass has stored the rest, and a later one may have since."""
+        (_, before), (_, after) = self.ends
+        for key, one in list(after.items()):
+            if key in before and before[key].is_same(one):
+                del after[key]
+
+    def _note_backward_reads(self, read: set[Content]) -> None:
+        cx, left = self.cx, self.ends[0][1]
+        paths = {self.heap.attributes[key].path for key, one in left.items() if one.content in read}
+        cx.lessons = replace(cx.lessons, read_by_backward=cx.lessons.read_by_backward | paths)
+
+    def _switches(self, program: Program) -> None:
+        """The author's own `training`, `evaluate` and `forget`, which may set fields."""
+        cx, heap = self.cx, self.heap
+        cx.is_switch, cx.like, cx.device, cx.known = True, None, None, {}
+        for method in SWITCHES:
+            if not isinstance(
+                self.task.reflection.method(self.task.source.typename, method),
+                reflection.LoadedFunction,
+            ):
                 continue
-            node = memory.value_of(cx, total)
-            passes.parameter_grads[key] = code("{0} * {1}", node, scale) if scale else node
-    passes.backward[:0] = cx.backward
+            gaps, asked = len(cx.gaps), (set(cx.pins), dict(heap.reads))
+            try:
+                with cx.writing([]) as block:
+                    cx.caller.method(heap.own, method, [])
+                    self._end(block)
+                program.methods[method] = block
+            except (Untranslatable, PathEnds):  # it is named among the methods that are left out
+                heap.methods_used.discard(method)
+                cx.pins, heap.reads = asked
+                del cx.gaps[gaps:]
+            block[:0] = cx.opening
+            cx.undo(0)
 
+    def _learn(self) -> None:
+        """Start again if a field has turned out to change, or a setting to shape the code."""
+        cx = self.cx
+        state.holdings_now(cx, self.heap, self.holdings)
+        lessons = replace(cx.lessons, carried=self.holdings)
+        if self.holdings != cx.lessons.carried:
+            raise Restart(lessons)
+        if literals := {pin.path for pin in cx.pins if isinstance(pin, Setting)}:
+            raise Restart(replace(lessons, literals=lessons.literals | literals))
+        written = self.heap.tensors.storages.items()
+        caches.confirm(cx, {key for key, (storage, _) in written if storage.writers})
 
-def _run_backward(task: Task, cx: Context, x: Any, second: Any) -> Any:
-    own, method = cx.instance.own, cx.evaluator.method
-    if task.is_loss:
-        return [*method(own, "backward", [x, second]), None][0] or own.get("gradInput")
-    if task.manner != "graph":
-        return [*method(own, "backward", [x, second, 1]), None][0] or own.get("gradInput")
-    found = [*method(own, "updateGradInput", [x, second]), None][0]
-    method(own, "accGradParameters", [x, second, 1])
-    return found
+    def _keep_state(self, program: Program) -> None:
+        """Store each attribute that a method changes, if any live statement reads it."""
+        cx, heap, backward = self.cx, self.heap, program.backward
+        left = self.ends[0][1]
+        results = [
+            key
+            for key, one in left.items()
+            if one.is_result
+            and (
+                one.content is None or heap.attributes[key].path not in cx.lessons.read_by_backward
+            )
+        ]
+        results = results if self.task.subject is not Subject.FUNCTION else []
+        needed = [program.result, *program.written_inputs.values()]
+        if backward is not None:
+            needed += [*backward.input_grads, *backward.parameter_grads.values()]
+            needed += [name(backward.totals)] if backward.totals else []
+        kept: list[str] = []
+        while True:
+            only_left = [key for key in results if key not in kept]
+            stores = [
+                state.stores(cx, heap, one, kept, only_left if one is left else [])
+                for _, one in self.ends
+            ]
+            whole = [
+                x for (block, _), own in zip(self.ends, stores, strict=True) for x in (*block, *own)
+            ]
+            live = pruned([*whole, Return(node_of(needed))])
+            used = fields_in(all_heads(live))
+            more = [
+                key for key in used if key not in kept and any(key in one for _, one in self.ends)
+            ]
+            if not more:
+                break
+            kept += more
+        for variable in live_before(live):
+            if variable in cx.undefined:
+                raise cx.refusal(cx.undefined[variable])
+        for (block, one), own in zip(self.ends, stores, strict=True):
+            state.check_kept(cx, heap, one, kept)
+            block += own
+        program.reads_mode = "training" in used
+        used = [key for key in used if key in heap.attributes]
+        state.check_saved_overlaps(cx, heap, used, kept)
+        program.state, program.results = kept, only_left
+        program.backward_state = [key for key in kept if backward and key in self.ends[1][1]]
+        for key in only_left:
+            saved = heap.attributes[key].value
+            is_number = isinstance(saved, int | float)
+            heap.attributes[key] = Attribute(
+                Role.CONSTANT, heap.attributes[key].path, 0 if is_number else None
+            )
+        stored = [left[key].storage for key in kept if key in left]
+        stored += [storage for key, (storage, _) in heap.tensors.storages.items() if key in used]
+        program.keeps_output = not self.returned.isdisjoint(stored)
+        paths = (heap.attributes[key].path for key in left if key not in (*kept, *only_left))
+        program.scratch = [
+            str(path[0]) for path in paths if len(path) == 1 and path[0] not in _UNREQUIRED
+        ]
+        program.spare = heap.children.spare(used)
+        program.used = used
 
-
-def _input_grads(
-    cx: Context, grad: Any, node: Expression, x: Value, scale: Expression
-) -> list[Expression]:
-    if is_table(x):
-        grad = grad if isinstance(grad, Table) else Table({1: grad})
-        parts = (
-            (tables.get(cx, grad, i + 1), code("{0}[{1}]", node, i), item)
-            for i, item in enumerate(x)
-        )
-        return [found for part in parts for found in _input_grads(cx, *part, scale)]
-    grad = grad.get(1) if isinstance(grad, Table) else grad
-    is_float = torch.is_tensor(x) and x.is_floating_point()
-    if not (
-        is_float and isinstance(grad, Ref) and memory.numel(memory.shape_of(grad)) == x.numel()
-    ):
-        return [node_of(None)]
-    content = memory.converted(cx, memory.read(cx, grad), memory.FLOAT)
-    if content.node is None and content.fill in (0, None):
-        return [node_of(None)]
-    found = memory.realised(cx, memory.fitted(cx, content, memory.sizes_of(node, x)))
-    return [code("{0} * {1}", found, scale) if scale else found]
+    def _describe(self, program: Program) -> None:
+        cx, heap = self.cx, self.heap
+        program.lessons, program.assumed = cx.lessons, cx.assumed
+        program.cached_sizes, program.methods_used = cx.cached_sizes, heap.methods_used
+        program.possible_slopes, program.asks_for_rank = frozenset(cx.slopes), cx.asked_rank
+        program.writes_gradient = cx.writes_gradient
+        program.unrolls_lengths, program.backward_acts = cx.unrolls_lengths, cx.backward_acts
+        program.sorts, program.has_open_order = cx.sorts, cx.has_open_order
+        program.is_for_one_instance, program.functions = cx.is_for_one_instance, cx.functions
+        reads = dict(heap.reads)
+        for field in heap.fields.values():
+            if field.attribute in program.used:
+                reads[field.path] = requirement_for(field.saved)
+        for pin in cx.pins:
+            shape = reads.get(pin.path) if isinstance(pin, SavedSize) else None
+            if isinstance(pin, SavedSize) and isinstance(shape, tuple):
+                saved = at(self.task.source, pin.path)
+                assert isinstance(saved, torch.Tensor)
+                reads[pin.path] = (*shape[: pin.axis], saved.size(pin.axis), *shape[pin.axis + 1 :])
+        program.requirements = {
+            p: x
+            for p, x in reads.items()
+            if not (is_shared(p) or p[-1] in _UNREQUIRED or heap.is_in_storage(p))
+        }
+        program.shared_reads = {path for path in reads if is_shared(path)}
+        program.shared_writes = {path for path in cx.lessons.carried if is_shared(path)}
+        ids.describe(cx, program)

@@ -1,1 +1,1 @@
-"""Turns the evaluator's statements into the text of a plug-in."""
+"""Turns a `Program` into the text of a plug-in."""

@@ -154,11 +154,23 @@ function core.origin(action)
    local info = debug.getinfo(action, 'S')
    if info.source:sub(1, 1) == '@' then return info.source:sub(2), info.linedefined, info.lastlinedefined end
 end
+-- Each has a name, a value, and a number that is equal for functions which share the variable.
+local variables = {}
+local function identity(action, i, value)
+   local marker, found = {}, nil
+   debug.setupvalue(action, i, marker)
+   for number, known in ipairs(variables) do
+      if select(2, debug.getupvalue(known[1], known[2])) == marker then found = number end
+   end
+   debug.setupvalue(action, i, value)
+   if not found then variables[#variables + 1] = {action, i} end
+   return found or #variables
+end
 function core.upvalues(action)
    local found = {}
    for i = 1, core.origin(action) and debug.getinfo(action, 'u').nups or 0 do
       local name, value = debug.getupvalue(action, i)
-      found[name] = value
+      found[i] = {name = name, value = value, identity = identity(action, i, value)}
    end
    return found
 end
@@ -188,8 +200,8 @@ return {
    revive = function(objects) return core.attempt(core.revive, objects).cause end,
    start = function()
       return core.attempt(function()
-         for name in ('system loading classes torch modules containers graphs layers packages '
-               .. 'recurrent autograd requests'):gmatch('%S+') do
+         for name in ('system loading classes watching torch modules containers graphs layers packages '
+               .. 'recurrent autograd requests reflection'):gmatch('%S+') do
             core.use(name)
          end
       end)

@@ -1,9 +1,10 @@
 -- What the parent process can ask for.
 local core = ...
 local requests, layers = {}, {}
-core.requests = requests
+core.requests, core.hosted = requests, layers
 
 local function is_layer(value) return torch.isTypeOf(value, 'nn.Module') or torch.isTypeOf(value, 'nn.Criterion') end
+core.is_layer = is_layer
 local function layers_in(root)
    local found = {}
    for _, value in ipairs((core.reachable(root))) do
@@ -63,6 +64,7 @@ end
 function core.is_patched(class, method) return not stock_methods[rawget(class.methods, method)] end
 
 local function address(x) return x:nElement() > 0 and torch.pointer(x:storage()) .. ':' .. x:storageOffset() .. ':' .. x:nElement() end
+core.address = address
 
 -- Lets a repo's changes to stock classes take effect.
 function requests.patch(names)
@@ -73,14 +75,18 @@ end
 function requests.host(number, object, known, is_loss, manner)
    restore_gradients(object, (parameters(object)))
    local layer = {object = object, is_loss = is_loss, manner = manner, tensors = {}, sums = {}}
-   local place_of, slot_of, summary = {}, {}, {places = {}, values = {}, is_stateful = core.is_own(object, 'forget')}
+   local place_of, slot_of, summary = {}, {}, {places = {}, values = {}, totals = {}, is_stateful = core.is_own(object, 'forget')}
+   for i = #known, 1, -1 do
+      if torch.isTensor(known[i]) and address(known[i]) then place_of[address(known[i])] = i end
+   end
    for i, x in ipairs(known) do place_of[x] = i end
+   local function place(x) return place_of[x] or place_of[address(x)] end
    local function slot(x)
       if not slot_of[address(x)] then
          table.insert(layer.tensors, {})
          table.insert(layer.sums, {})
          slot_of[address(x)] = #layer.tensors
-         summary.places[#layer.tensors], summary.values[#layer.tensors] = place_of[x] or false, not place_of[x] and x
+         summary.places[#layer.tensors], summary.values[#layer.tensors] = place(x) or false, not place(x) and x
       end
       layer.tensors[slot_of[address(x)]] = x
       return slot_of[address(x)]
@@ -89,7 +95,10 @@ function requests.host(number, object, known, is_loss, manner)
    for i, weight in ipairs(weights) do
       if address(weight) then
          local totals = layer.sums[slot(weight)]
-         if sums[i] and address(sums[i]) then totals[address(sums[i])] = sums[i] end
+         if sums[i] and address(sums[i]) and not totals[address(sums[i])] then
+            totals[address(sums[i])] = sums[i]
+            if place(weight) and place(sums[i]) then table.insert(summary.totals, {place(weight), place(sums[i])}) end
+         end
       end
    end
    summary.parameters = #layer.tensors
@@ -104,52 +113,118 @@ end
 function requests.drop(number) layers[number] = nil end
 
 local function strictly(action, ...)
-   core.is_strict = true
+   core.is_strict, core.is_watching = true, true
    local result = action(...)
-   core.is_strict = false
+   core.is_strict, core.is_watching = false, false
    return result
 end
 
-local function copied(value)
-   if torch.isTensor(value) then return value:clone() end
+-- Nested lists, with false for what they lack.
+local function listed(value)
    if type(value) ~= 'table' then return value end
    local copy = {}
-   for i = 1, table.maxn(value) do copy[i] = copied(value[i]) or false end
+   for i = 1, table.maxn(value) do copy[i] = listed(value[i]) or false end
    return copy
 end
 local function give(layer, values)
    for i, value in ipairs(values) do layer.tensors[i]:copy(value) end
 end
-local function differs(a, b)
-   if type(a) ~= 'table' then return torch.isTensor(a) and not (a:equal(b) or b:ne(b):any()) end
-   for i, item in ipairs(a) do
-      if differs(item, b[i]) then return true end
-   end
-   return false
+local function differs(a, b) return not (a:equal(b) or b:ne(b):any()) end
+-- For each parameter and statistic, its new values, or false if a pass has left them alone.
+local function changes(layer, values)
+   local found = {}
+   for i, x in ipairs(layer.tensors) do found[i] = differs(x, values[i]) and x end
+   return found
+end
+local function leaves(value, found)
+   if type(value) ~= 'table' then found[#found + 1] = value end
+   for _, item in ipairs(type(value) == 'table' and value or {}) do leaves(item, found) end
+   return found
 end
 
-function requests.forward(number, is_training, values, input, target)
+-- 'views' if the output is the memory of the first input, 'slices' if it is a part of that.
+local function sharing(output, first)
+   if not (torch.isTensor(output) and torch.isTensor(first) and address(output) and address(first)) then return 'copies' end
+   if torch.pointer(output:storage()) ~= torch.pointer(first:storage()) then return 'copies' end
+   return address(output) == address(first) and output:isContiguous() and 'views' or 'slices'
+end
+
+-- 'allocates' if the output shares nothing with that of the call before.
+local function buffering(layer, output)
+   local before, kept = layer.outputs, false
+   layer.outputs = leaves(output, {})
+   for _, old in ipairs(before or {}) do
+      for _, new in ipairs(layer.outputs) do kept = kept or rawequal(old, new) or sharing(old, new) ~= 'copies' end
+   end
+   return before and not kept and 'allocates' or 'keeps'
+end
+
+local function switch(layer, is_training)
+   local method = layer.object[is_training and 'training' or 'evaluate']
+   if method and layer.is_training ~= is_training then method(layer.object) end
+   layer.is_training = is_training
+end
+
+-- The new input, in the tensors of the old one.
+local function refilled(old, new)
+   if type(old) == 'table' and type(new) == 'table' then
+      for i, item in ipairs(new) do new[i] = refilled(old[i], item) end
+   end
+   local fits = torch.isTensor(old) and torch.type(old) == torch.type(new) and old:isContiguous()
+   return fits and old:resizeAs(new):copy(new) or new
+end
+
+function requests.forward(number, is_training, reuses_input, values, input, target)
    local layer = layers[number]
-   local object, before, changed = layer.object, copied(input), {}
+   if reuses_input then input = refilled(layer.input, input) end
+   local object, given, prints, written = layer.object, leaves(input, {}), {}, {}
+   for i, x in ipairs(given) do prints[i] = torch.isTensor(x) and {x.new(x), core.host('fingerprint', x)} end
    give(layer, values)
    local output = strictly(function()
-      local switch = object[is_training and 'training' or 'evaluate']
-      if switch and layer.is_training ~= is_training then switch(object) end
-      layer.is_training, layer.input, layer.target = is_training, input, target
+      -- A model is loaded in evaluation mode.
+      if layer.is_training == nil then switch(layer, false) end
+      switch(layer, is_training)
+      layer.input, layer.target = input, target
       local method = (layer.manner == 'top' or layer.is_loss) and object.forward or object.updateOutput
       if layer.is_loss then return method(object, input, target) end
       return method(object, input)
    end)
    if output == nil then core.refuse(torch.typename(object) .. ' returns nothing from its forward pass') end
-   for i, x in ipairs(layer.tensors) do changed[i] = differs(x, values[i]) and x end
-   local first = type(input) == 'table' and input[1] or input
-   local is_written = differs(input, before)
-   local overwrites = is_written and torch.isTensor(output) and torch.isTensor(first) and address(output) == address(first)
-   return {output = copied(output), changed = changed, is_written = is_written, overwrites = overwrites}
+   for i = 1, #given do
+      local before = prints[i]
+      written[i] = before and core.host('fingerprint', before[1]) ~= before[2] and before[1]
+   end
+   return {output = listed(output), changed = changes(layer, values), written = written,
+      sharing = sharing(output, given[1]), buffering = buffering(layer, output)}
+end
+
+-- Whether each layer at these paths trains after `evaluate()`, and after `training()`.
+function requests.modes(number, paths)
+   local layer, found = layers[number], {}
+   for _, is_training in ipairs{false, true} do
+      pcall(switch, layer, is_training)
+      for i, path in ipairs(paths) do
+         local inner = layer.object
+         for _, step in ipairs(path) do inner = type(inner) == 'table' and inner[step] or nil end
+         found[i] = found[i] or {}
+         if type(inner) == 'table' then found[i][is_training and 'training' or 'evaluating'] = inner.train end
+      end
+   end
+   return found
+end
+
+-- Which way the tests have gone since the last time, and the layer's own numbers and small tensors.
+function requests.observe(number)
+   local fields = {}
+   for key, value in next, layers[number] and layers[number].object or {} do
+      local is_small = torch.isTensor(value) and value:nElement() <= 4096
+      if type(key) == 'string' and (is_small or type(value) == 'number') then fields[key] = value end
+   end
+   return {sightings = core.sightings(), fields = fields}
 end
 
 -- `is_needed` says that something before the layer waits for its gradient.
-function requests.backward(number, values, gradient, is_needed)
+function requests.backward(number, values, gradient, is_needed, start)
    local layer = layers[number]
    local object, totals = layer.object, {}
    local root = layer.is_loss and nn.Criterion or nn.Module
@@ -160,7 +235,7 @@ function requests.backward(number, values, gradient, is_needed)
    end
    give(layer, values)
    for _, sums in ipairs(layer.sums) do
-      for _, x in pairs(sums) do x:zero() end
+      for _, x in pairs(sums) do x:fill(start) end
    end
    local result = strictly(function()
       if layer.is_loss then
@@ -175,9 +250,16 @@ function requests.backward(number, values, gradient, is_needed)
    end)
    for i, sums in ipairs(layer.sums) do
       totals[i] = false
-      for _, x in pairs(sums) do totals[i] = totals[i] and totals[i]:add(x) or x:clone() end
+      for _, x in pairs(sums) do totals[i] = totals[i] and totals[i]:add(x - start) or x - start end
    end
-   return {input = copied(result) or false, parameters = totals}
+   return {input = listed(result) or false, parameters = totals, changed = changes(layer, values)}
+end
+
+-- What a later in-place layer does to the last output.
+function requests.overwrite(number, values)
+   for i, x in ipairs(layers[number].outputs) do
+      if torch.isTensor(x) then x:copy(values[i]) end
+   end
 end
 
 function requests.forget(number)
@@ -276,96 +358,10 @@ function requests.model(flat)
 end
 
 function requests.call(arguments)
-   return strictly(function() return (found(unpack(arguments))) end)
+   return strictly(function()
+      local results = core.pack(found(unpack(arguments)))
+      if results.n > 1 then return listed(results) end
+      return results[1]
+   end)
 end
-
--- For the translator, which reads the same functions from their source. A table or a function of
--- the user's is described by a handle.
-local handles, by_handle, library_names = {}, {[0] = _G}, {}
-local function name_members(library, prefix)
-   library_names[library] = library_names[library] or prefix:sub(1, -2)
-   for key, value in next, library do
-      if type(value) == 'function' and type(key) == 'string' then library_names[value] = library_names[value] or prefix .. key end
-   end
-end
-name_members(_G, '')
-for name in ('math string table io torch cutorch nn cudnn'):gmatch('%S+') do name_members(_G[name], name .. '.') end
-name_members(nn.utils, 'nn.utils.')
-
-local function described(value, name)
-   if core.is_inert(value) then return {missing = tostring(value) .. ' is not run by the sandbox'} end
-   if type(value) ~= 'table' and type(value) ~= 'function' then return value end
-   if not handles[value] then
-      by_handle[#by_handle + 1] = value
-      handles[value] = #by_handle
-   end
-   local answer = {handle = handles[value]}
-   if type(value) == 'function' then
-      answer.file, answer.line, answer.last = core.origin(value)
-      answer.functional = core.functionals[value]
-      if not (answer.file or answer.functional) then return {builtin = name or library_names[value] or 'a function'} end
-   elseif is_layer(value) and not core.libraries[value] then
-      answer.layer = value
-   elseif core.libraries[value] or library_names[value] then
-      answer.library = core.libraries[value] and value.__typename or library_names[value] or name or 'a package'
-   end
-   return answer
-end
-function requests.method(typename, key)
-   local class = core.need(typename)
-   local value = class.methods[key]
-   while class.file and class.parent do class = class.parent end
-   return described(value, class.name .. '.' .. key)
-end
--- The author's own methods that no stock layer has.
-function requests.extra_methods(typename)
-   local names, class = {}, core.classes[typename]
-   for key, value in next, class and class.file and class.methods or {} do
-      local is_own = type(value) == 'function' and core.origin(value)
-      if is_own and key:find('^%a') and not nn.Container[key] then names[#names + 1] = key end
-   end
-   return names
-end
-function requests.member(handle, key)
-   local owner = by_handle[handle]
-   local class = owner ~= _G and rawget(getmetatable(owner) or {}, '__call') and owner.__typename or rawget(owner, '__typename')
-   if class then return requests.method(class, key) end
-   local prefix = owner ~= _G and library_names[owner]
-   return described(owner[key], type(owner[key]) == 'function' and prefix and prefix .. '.' .. key or nil)
-end
-function requests.entries(handle)
-   local rows = {}
-   for key, value in next, by_handle[handle] do
-      if type(key) == 'string' or type(key) == 'number' then rows[#rows + 1] = {key, described(value)} end
-   end
-   return rows
-end
-function requests.upvalues(handle)
-   local rows = {}
-   for name, value in pairs(core.upvalues(by_handle[handle])) do rows[#rows + 1] = {name, described(value)} end
-   return rows
-end
-function requests.returned() return described(found) end
-function requests.construct(typename, arguments) return core.need(typename).constructor(unpack(arguments)) end
-function requests.compute(name, arguments)
-   if name == 'descends' then return {torch.isTypeOf(setmetatable({}, core.need(arguments[1]).methods), arguments[2])} end
-   local results = {string[name:match('%a+$')](unpack(arguments))}
-   if name ~= 'string.gmatch' then return results end
-   local rows, row = {}, {results[1]()}
-   while row[1] do rows[#rows + 1], row = row, {results[1]()} end
-   return rows
-end
-
--- The fields that hold tables of layers now, each layer as its class and its first parameter.
-function requests.clones(number)
-   local layer, fields = layers[number], {}
-   for field, value in next, layer.object do
-      for key, item in next, type(field) == 'string' and torch.type(value) == 'table' and value or {} do
-         if is_layer(item) and type(key) == 'number' then
-            local first = item.parameters and (item:parameters() or {})[1]
-            fields[#fields + 1] = {field, key, torch.typename(item), first and layer.slot_of[address(first)] or 0}
-         end
-      end
-   end
-   return fields
-end
+function core.returned() return found end

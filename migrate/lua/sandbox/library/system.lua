@@ -48,7 +48,10 @@ local function basename(path, suffix)
    local name = path:match('([^/]+)/*$') or path
    return suffix and name:gsub('%.?' .. suffix:gsub('^%.', ''):gsub('%p', '%%%0') .. '$', '') or name
 end
-function core.beside() return here() and dirname(here()) end
+function core.beside()
+   local file = here() or core.asking_for
+   return file and dirname(file)
+end
 function core.find(name) return host('find', name, core.script_folder) end
 local function is_folder(name) return core.find(name) ~= nil and host('list', core.find(name)) ~= nil end
 local function is_file(name) return core.find(name) ~= nil and not is_folder(name) end

@@ -9,6 +9,9 @@ for _, name in ipairs(names) do
    shared[name] = function(...) return host(name, true, ...) end
    torch[name] = function(...) return host(name, false, ...) end
 end
+for _, name in ipairs(host('piecewise')) do
+   shared[name], torch[name] = core.watched(name, shared[name]), core.watched(name, torch[name])
+end
 for name in ('newTensor newStorage cast get put values copies recast flatten times'):gmatch('%S+') do
    shared[name], torch[name] = nil, nil
 end

@@ -1,0 +1,153 @@
+"""What ties a model's Lua layers to its other layers, beyond their inputs and their outputs.
+
+Each port is right by itself. These checks refuse the models in which that is not enough.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise, permutations
+
+from migrate.loaders.objects import TorchObject
+from migrate.lua.hosted import Hosted
+from migrate.lua.porting.ports import Gradient, NoPort, Port
+from migrate.lua.porting.recording import Recording, hosted_in
+from migrate.lua.translate.instance.attributes import words_of
+from migrate.lua.translate.program import Program
+from migrate.lua.witness.originals import OriginalLayer
+from migrate.lua.witness.overwriting import is_misled
+from migrate.lua.witness.probes import Arguments
+from migrate.shims.aliasing import Container
+from migrate.shims.base import Shim
+from migrate.shims.layers.containers import Sequential
+from migrate.support.text import listed
+
+# Their backward pass reads their own output.
+_READ_THEIR_OUTPUT = ("Tanh", "Sigmoid", "SoftMax", "LogSoftMax", "SoftPlus", "Exp", "Sqrt", "ELU")
+# These hold a layer without cloning it.
+_CALL_ONCE = (
+    "Bottle",
+    "MaskZero",
+    "TrimZero",
+    "MultiCriterion",
+    "ParallelCriterion",
+    "ModuleCriterion",
+)
+
+# A layer, and why it is refused.
+Finding = tuple[TorchObject, str]
+
+
+def refuse_overwritten_output(
+    original: OriginalLayer, port: Port, arguments: Arguments, overwriters: Sequence[str]
+) -> None:
+    """In Torch7 the layer found a later in-place layer's values in its output. A port cannot."""
+    keeps_output = port.program is not None and port.program.keeps_output
+    for typename in overwriters:
+        if keeps_output or is_misled(original, arguments, typename):
+            cause = f"it reads the tensor that it returns again, after an in-place {typename}"
+            raise NoPort(original.source, original.place, cause)
+
+
+class Links:
+    """`ports` has the port of each Lua layer of the model that was recorded."""
+
+    def __init__(self, seen: Recording, ports: Mapping[TorchObject, Port]) -> None:
+        self._seen, self._ports = seen, ports
+        self._programs: dict[TorchObject, Program] = {
+            source: port.program for source, port in ports.items() if port.program is not None
+        }
+
+    def check(self) -> None:
+        for check in (
+            self._shared_variables,
+            self._cloned_states,
+            self._written_inputs,
+            self._written_gradients,
+            self._shared_weights,
+            self._dropped_branches,
+        ):
+            for source, cause in check():
+                raise NoPort(source, self._ports[source].place, cause)
+
+    def needs_comparing(self) -> bool:
+        """False if the Lua layers are known to be plain functions of their inputs."""
+        if len(self._programs) < len(self._ports) or self.shared_names():
+            return True
+        model = self._seen.model
+        uses = Counter(layer for _, layer in model.named_modules(remove_duplicate=False))
+        return any(
+            uses[x] > 1 or (x.has_siblings and (x.writes_input or x.sharing != "copies"))
+            for x in hosted_in(model)
+        )
+
+    def shared_names(self) -> list[str]:
+        """The upvalues and globals that the layers write."""
+        paths = (path for program in self._programs.values() for path in program.shared_writes)
+        return sorted({f"`{words_of(path)[0]}`" for path in paths})
+
+    def _shared_variables(self) -> Iterator[Finding]:
+        """Each translated layer has its own attribute for an upvalue or a global."""
+        for (other, writer), (source, reader) in permutations(self._programs.items(), 2):
+            for written in writer.shared_writes:
+                if any(read[: len(written)] == written for read in reader.shared_reads):
+                    title = ".".join(words_of(written))
+                    yield source, f"it reads `{title}`, which another {other.typename} changes"
+
+    def _cloned_states(self) -> Iterator[Finding]:
+        """Torch7 gave each step a clone with a state of its own. The shims call one layer."""
+        for outer in self._seen.model.modules():
+            if not isinstance(outer, Shim) or isinstance(outer, Container | Hosted):
+                continue
+            typename = outer.origin.typename
+            for layer in hosted_in(outer) if typename.partition(".")[2] not in _CALL_ONCE else ():
+                program = self._programs.get(layer.remote.source)
+                if program is not None and program.state:
+                    cause = f"the {typename} around it has a clone for each step"
+                    yield layer.remote.source, f"it keeps {listed(program.state)}, and {cause}"
+
+    def _written_inputs(self) -> Iterator[Finding]:
+        for source in self._seen.given_twice:
+            if source in self._ports and self._ports[source].evidence.writes_input:
+                yield source, "it writes into its input, whose items share their memory"
+        chains = (x for x in self._seen.model.modules() if isinstance(x, Sequential))
+        for before, layer in (pair for chain in chains for pair in pairwise(chain)):
+            if not (isinstance(before, Shim) and isinstance(layer, Hosted)):
+                continue
+            source, typename = layer.remote.source, before.origin.typename
+            is_read = typename.partition(".")[2] in _READ_THEIR_OUTPUT
+            # A write into another Lua layer's output has been tried, if the example showed it.
+            is_read |= isinstance(before, Hosted) and not layer.writes_input
+            if self._ports[source].evidence.writes_input and (
+                is_read or before.sharing == "overwrites"
+            ):
+                yield source, f"it overwrites the output of the {typename} before it, which is read"
+
+    def _written_gradients(self) -> Iterator[Finding]:
+        shims = (x for x in self._seen.model.modules() if isinstance(x, Shim))
+        has_in_place = any(shim.sharing == "overwrites" for shim in shims)
+        for source, program in self._programs.items():
+            if has_in_place and "grad_input" in program.state:
+                yield source, "it keeps its `gradInput`, which an in-place layer may overwrite"
+            if program.writes_gradient and source in self._seen.summed:
+                yield source, "it writes into its `gradOutput`, which another branch may get too"
+
+    def _shared_weights(self) -> Iterator[Finding]:
+        model = self._seen.model
+        uses = Counter(x for _, x in model.named_parameters(remove_duplicate=False))
+        for layer in hosted_in(model):
+            source = layer.remote.source
+            is_shared = any(uses[x] > 1 for x in layer.parameters())
+            if self._ports[source].replaces_sums and (is_shared or self._seen.calls[source][1:]):
+                yield source, "it changes the sums of its gradients, to which other calls add too"
+
+    def _dropped_branches(self) -> Iterator[Finding]:
+        """Torch7 ran backward through a branch whose output is dropped. PyTorch does not."""
+        acting = set()
+        for layer in hosted_in(self._seen.model):
+            port = self._ports[layer.remote.source]
+            has_results = port.program is not None and bool(port.program.results)
+            is_own = port.gradient in (Gradient.CUSTOM, Gradient.WRITTEN_OUT)
+            if layer.has_siblings and (is_own or has_results or port.evidence.acts_on_zeros):
+                acting.add(layer.remote.source)
+        for source in self._seen.dropped(acting) if acting else ():
+            yield source, "no output depends on it, and yet Torch7 ran its backward pass"

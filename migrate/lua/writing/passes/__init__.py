@@ -1,0 +1,1 @@
+"""Rewrites that change no value. `writing/tidy.py` has their order."""
