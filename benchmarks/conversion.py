@@ -19,7 +19,7 @@ import torch
 
 import migrate
 from benchmarks import networks
-from benchmarks.memory import peak_private_mb
+from benchmarks.memory import peak_mb
 from benchmarks.timing import Row, best, print_rows
 from migrate.conversion.output.verify import imported
 
@@ -44,9 +44,7 @@ def large_file(folder: Path) -> Iterator[Row]:
     what = f"convert a {file.stat().st_size / 1e9:.1f} GB VGG-19 with `--no-verify`"
     yield Row(what, "`import torch` and copying the file", ours, torch_time + copy_time, 1.5)
     weights = (folder / "out" / "weights.safetensors").stat().st_size / 1e6
-    yield Row(
-        "its peak private memory", "the weights", peak_private_mb(*convert), weights, 1.2, "MB"
-    )
+    yield Row("its peak private memory", "the weights", peak_mb(*convert), weights, 1.2, "MB")
 
 
 def verification(folder: Path) -> Iterator[Row]:

@@ -5,6 +5,7 @@ Usage: python -m benchmarks.lua
 
 import runpy
 import statistics
+import subprocess
 import sys
 import tempfile
 import warnings
@@ -17,6 +18,7 @@ import torch
 from torch import Tensor
 
 import migrate
+from benchmarks.memory import family_mb, peak_mb
 from benchmarks.timing import Row, best, print_rows, seconds
 from migrate.lua.index import Index
 from migrate.lua.porting.porter import Porter
@@ -99,10 +101,50 @@ def translating(folder: Path) -> Iterator[Row]:
     )
 
 
+NET = """
+require 'swish'
+return nn.Sequential()
+   :add(nn.SpatialConvolution(3, 64, 3, 3, 1, 1, 1, 1)):add({}())
+   :add(nn.SpatialMaxPooling(2, 2))
+   :add(nn.SpatialConvolution(64, 64, 3, 3, 1, 1, 1, 1)):add(nn.ReLU())
+   :add(nn.SpatialAveragePooling(8, 8, 8, 8)):float()
+"""
+SWISH = """
+local Swish = torch.class('nn.Swish', 'nn.Module')
+function Swish:updateOutput(input)
+   self.gate = torch.sigmoid(input)
+   return self.output:cmul(input, self.gate)
+end
+function Swish:updateGradInput(input, gradOutput)
+   self.gradInput:resizeAs(input):fill(1):add(-1, self.gate):cmul(self.output):add(self.gate)
+   return self.gradInput:cmul(gradOutput)
+end
+"""
+
+
+def converting(folder: Path) -> Iterator[Row]:
+    """The whole command at 224 pixels, with one elementwise Lua layer and with a stock one."""
+    (repo := folder / "repo").mkdir()
+    (repo / "swish.lua").write_text(SWISH)
+    commands = []
+    for layer, more in (("nn.Swish", ["--lua", repo]), ("nn.Tanh", [])):
+        (script := folder / "net.lua").write_text(NET.format(layer))
+        migrate.save(saved := folder / f"{layer}.t7", run_script(script, [repo]).model)
+        options = ["--input-shape", "1,3,224,224", "-o", folder / layer, "--force", *more]
+        commands.append([sys.executable, "-m", "migrate", "convert", saved, *options])
+    runs = (partial(subprocess.run, words, check=True, capture_output=True) for words in commands)
+    ours, theirs = best(*runs)
+    yield Row("convert a net at 224 pixels", "a stock layer", ours, theirs, None)
+    yield Row("what its Lua layer adds", "the limit", ours - theirs, 3, 1)
+    ours, theirs = (peak_mb(*words, measure=family_mb) for words in commands)
+    yield Row("its peak memory, with the sandbox", "a stock layer", ours, theirs, 1.5, "MB")
+
+
 def main() -> int:
     warnings.simplefilter("ignore", migrate.MigrateWarning)
     with tempfile.TemporaryDirectory() as repo, tempfile.TemporaryDirectory() as scratch:
-        return print_rows([*starting(), *indexing(Path(repo)), *translating(Path(scratch))])
+        rows = [*starting(), *indexing(Path(repo)), *translating(Path(scratch))]
+        return print_rows([*rows, *converting(Path(scratch))])
 
 
 if __name__ == "__main__":

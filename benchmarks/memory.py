@@ -15,11 +15,22 @@ def private_mb(process: int | str = "self") -> float:
     return int(found[1]) / 1000 if found else 0.0
 
 
-def peak_private_mb(*words: object) -> float:
+def family_mb(process: int) -> float:
+    """All that a process and its children hold. A page that they share counts once."""
+    try:
+        found = re.search(r"Pss:\s*(\d+)", Path(f"/proc/{process}/smaps_rollup").read_text())
+        tasks = Path(f"/proc/{process}/task").glob("*/children")
+        children = [int(child) for task in tasks for child in task.read_text().split()]
+    except (FileNotFoundError, ProcessLookupError):  # it has just ended
+        return 0.0
+    return (int(found[1]) / 1000 if found else 0.0) + sum(map(family_mb, children))
+
+
+def peak_mb(*words: object, measure: Callable[[int], float] = private_mb) -> float:
     """Run a command, and exit 1 if it fails."""
     process, peak = subprocess.Popen(list(map(str, words)), stdout=subprocess.DEVNULL), 0.0
     while process.poll() is None:
-        peak = max(peak, private_mb(process.pid))
+        peak = max(peak, measure(process.pid))
         time.sleep(0.002)
     if process.returncode:
         sys.exit(1)

@@ -18,7 +18,7 @@ import torch
 
 import migrate
 from benchmarks import networks
-from benchmarks.memory import peak_private_mb
+from benchmarks.memory import peak_mb
 from benchmarks.timing import Row, best, print_rows
 
 START = """
@@ -47,7 +47,7 @@ def rows(old: Path, new: Path, repeats: int) -> Iterator[Row]:
     peaks = defaultdict(list)
 
     def run(name: str) -> None:
-        peaks[name].append(peak_private_mb(sys.executable, "-c", START + PROGRAMS[name], old, new))
+        peaks[name].append(peak_mb(sys.executable, "-c", START + PROGRAMS[name], old, new))
 
     times = best(*(partial(run, name) for name in PROGRAMS), repeats=repeats)
     figures = {
