@@ -11,6 +11,7 @@ from tests.lua_repos import (
     command,
     gradient_of,
     randn,
+    refusal,
     report_in,
     saved_model,
     translated,
@@ -168,3 +169,55 @@ def test_a_plug_ins_weight_gradients_are_compared_element_by_element(tmp_path, c
     options = ["--lua", repo, "--plugin", plug_in, "--input-shape", 3, "-o", tmp_path / "out"]
     result = command("convert", path, *options)
     assert result.exit_code == status and ("gradient differs" in result.output) == bool(status)
+
+
+GAIN = "self.weight, self.gradWeight = torch.ones(1), torch.zeros(1)"
+CLIPPED = class_of(
+    "return input * self.weight[1]",
+    "return gradOutput * self.weight[1]",
+    start=GAIN,
+    more="function Own:accGradParameters(input, gradOutput)\n"
+    "self.gradWeight:add(input:dot(gradOutput)):clamp(-5, 5) end",
+)
+
+
+def test_sums_that_the_lua_clips_are_right_from_zero_and_refused_otherwise(tmp_path):
+    model, _, _ = translated(tmp_path, CLIPPED, randn(2, 3))
+    x = torch.ones(3, 3, dtype=torch.float64)
+    gradient_of(model, x)
+    assert [p.grad.item() for p in model.parameters()] == [5]
+    with pytest.raises(ValueError, match="call zero_grad"):
+        gradient_of(model, x)
+
+
+def test_sums_that_the_lua_clips_cannot_be_shared(tmp_path):
+    made = "(function(a) return nn.Sequential():add(a):add(a:clone('weight', 'gradWeight')) end)"
+    message = refusal(tmp_path, CLIPPED, randn(2, 3), made + "(nn.Own())")
+    assert "the sums of its gradients, to which other calls add too" in message
+
+
+def test_a_penalty_in_a_branch_whose_output_is_dropped_is_refused(tmp_path):
+    source = class_of("return input:clone()", "return self.gradInput:sign(input):add(gradOutput)")
+    branches = "nn.ConcatTable():add(nn.Tanh()):add(nn.Own())"
+    made = f"nn.Sequential():add({branches}):add(nn.SelectTable(1))"
+    assert "Torch7 ran its backward pass" in refusal(tmp_path, source, randn(2, 3), made)
+
+
+def test_a_backward_pass_that_counts_runs_for_an_input_without_a_gradient(tmp_path):
+    source = class_of(
+        "return input * self.n", "self.n = self.n + 1; return gradOutput", start="self.n = 1"
+    )
+    model, _, _ = translated(tmp_path, source, randn(2, 3))
+    model.train()(torch.ones(1, 1)).sum().backward()
+    assert model(torch.ones(1, 1)) == 2
+
+
+def test_a_branch_that_overflows_where_it_is_not_taken_leaves_the_gradient_finite(tmp_path):
+    source = class_of(
+        "local above = input:gt(0):typeAs(input)\n"
+        "return torch.cmul(above, input) + torch.clamp(input, -math.huge, 0):exp():add(-1)",
+        "return torch.cmul(gradOutput, torch.clamp(input, -math.huge, 0):exp())",
+    )
+    model, _, _ = translated(tmp_path, source, randn(2, 3))
+    x = torch.tensor([[1e6, -1e6, 0]], dtype=torch.float64)
+    assert gradient_of(model, x).tolist() == [[1, 0, 1]]

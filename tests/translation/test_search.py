@@ -171,3 +171,51 @@ def test_the_translator_keeps_to_the_memory_limit(tmp_path, monkeypatch):
     monkeypatch.setenv("MIGRATE_LUA_MEGABYTES", "500")
     body = "if input:sum() == 0.123 then return torch.ones(1e5, 1e5):exp() end return input"
     assert "raise MIGRATE_LUA_MEGABYTES" in refusal(tmp_path, class_of(body), randn(2))
+
+
+def test_a_remainder_is_tried_beyond_its_modulus(tmp_path):
+    body = "local y = input:clone(); for i = 1, y:size(1) do y[i]:add(i % 50) end return y"
+    model, _, _ = translated(tmp_path, class_of(body), randn(2, 3))
+    assert model(torch.zeros(120, 1)).flatten().tolist() == [i % 50 for i in range(1, 121)]
+
+
+def test_a_split_that_has_one_piece_on_the_example(tmp_path):
+    body = (
+        "local y = input:clone()\n"
+        "for _, part in ipairs(y:split(40, 1)) do part:div(part:size(1)) end return y"
+    )
+    model, _, _ = translated(tmp_path, class_of(body), randn(2, 3))
+    assert_close(model(torch.ones(44, 1)).flatten(), torch.tensor([1 / 40] * 40 + [1 / 4] * 4))
+
+
+def test_the_forward_method_of_an_inner_layer_is_not_skipped(tmp_path):
+    more = "function Own:forward(input) return self:updateOutput(input) * 3 end"
+    inner = class_of("return input + 1", name="nn.Inner", more=more)
+    outer = class_of("return self.inner:forward(input)", start="self.inner = nn.Inner()")
+    assert translated(tmp_path, inner + outer, randn(2, 3))[0](torch.ones(1, 1)) == 6
+
+
+def test_a_cache_that_is_keyed_by_the_count_of_elements_is_not_refilled(tmp_path):
+    source = class_of(
+        "if self.grid:nElement() ~= input:nElement() then\n"
+        "   self.grid = torch.range(1, input:size(2)):view(1, -1):expandAs(input):clone()\n"
+        "end\n"
+        "return input:clone():add(self.grid)",
+        start="self.grid = torch.Tensor()",
+    )
+    model, _, _ = translated(tmp_path, source, randn(2, 3))
+    model(torch.zeros(2, 6))
+    assert model(torch.zeros(6, 2)).flatten().tolist() == [1, 2, 3, 4, 5, 6] * 2
+
+
+def test_a_softmax_over_the_given_lengths(tmp_path):
+    body = (
+        "local y = input[1]:clone():zero()\n"
+        "for i = 1, y:size(1) do local n = input[2][i]\n"
+        "   if n > 0 then local e = input[1][i]:narrow(1, 1, n):clone():exp()\n"
+        "      y[i]:narrow(1, 1, n):copy(e:div(e:sum())) end\n"
+        "end return y"
+    )
+    model, _, _ = translated(tmp_path, class_of(body), [randn(2, 3), torch.tensor([2, 3])])
+    found = model(torch.zeros(3, 2), torch.tensor([0, 1, 2]))
+    assert found.tolist() == [[0, 0], [1, 0], [0.5, 0.5]]

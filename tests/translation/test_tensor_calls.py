@@ -60,7 +60,7 @@ def results_of(lines, tmp_path):
     return model(*operands)
 
 
-@pytest.mark.parametrize("line", filter(REFUSED.search, CALLS))
+@pytest.mark.parametrize("line", [line for line in CALLS if REFUSED.search(line)])
 def test_the_rest_is_refused(line, tmp_path):
     with pytest.raises(MigrateError, match="cannot be translated"):
         results_of([line], tmp_path)

@@ -114,7 +114,7 @@ SMOOTH = class_of(
 )
 def test_an_output_that_is_read_after_an_in_place_layer_is_refused(tmp_path, source, after):
     message = refusal(tmp_path, source, randn(2, 3), THEN.format(after))
-    assert "it reads its output again, which a later in-place" in message
+    assert "it reads the tensor that it returns again, after an in-place" in message
 
 
 def test_an_in_place_relu_does_not_mislead_an_elementwise_backward(tmp_path):
@@ -142,3 +142,26 @@ def test_kernels_that_the_author_calls(tmp_path):
     assert_close(model(x), F.softmax(x, 1))
     found, true = (torch.autograd.grad(y, x, incoming)[0] for y in (model(x), F.softmax(x, 1)))
     assert_close(found, 2 * true)
+
+
+def test_a_write_into_a_gradient_that_a_sibling_also_gets_is_refused(tmp_path):
+    source = class_of("return self.output:mul(input, 2)", "return gradOutput:mul(2)")
+    made = BRANCHES.format("nn.Own()", "nn.Tanh()").replace("CAddTable()", "CAddTable(true)")
+    assert "writes into its `gradOutput`" in refusal(tmp_path, source, randn(2, 3), made)
+
+
+def test_a_write_into_one_of_two_items_that_share_their_memory_is_refused(tmp_path):
+    source = class_of("input[1]:mul(2); return input[1] + input[2]")
+    made = BRANCHES.format("nn.Identity()", "nn.Identity()").replace("CAddTable", "Own")
+    assert "whose items share their memory" in refusal(tmp_path, source, randn(2, 3), made)
+
+
+def test_asking_whether_two_inputs_are_one_tensor_is_refused(tmp_path):
+    source = class_of("if input[1] == input[2] then return input[1] end return input[1] + input[2]")
+    assert "the same object" in refusal(tmp_path, source, [randn(2, 3), randn(2, 3)])
+
+
+def test_a_constant_output_that_an_in_place_layer_changes_is_refused(tmp_path):
+    source = class_of("return self.code", start="self.code = torch.ones(2, 3)")
+    made = THEN.format("nn.MulConstant(2, true)")
+    assert "after an in-place" in refusal(tmp_path, source, randn(2, 3), made)

@@ -64,6 +64,11 @@ def _input_grad(i: int, outcome: Outcome) -> Tensor | None:
     return (outcome.input_grads or [])[i]
 
 
+def _shape(x: Tensor) -> torch.Size | None:
+    """Torch7 had only one empty tensor, which had no sizes."""
+    return x.shape if x.numel() else None
+
+
 def _size(x: Tensor) -> float:
     sizes = x.abs().nan_to_num_(0, 0, 0)
     return float(sizes.masked_fill_(sizes >= _MARKER, 0).max()) if x.numel() else 0.0
@@ -160,7 +165,7 @@ class Comparison:
         def nth(i: int, outcome: Outcome) -> Tensor:
             return seen(outcome)[i]
 
-        if mapped(Tensor.size, old.output) != mapped(Tensor.size, new.output):
+        if mapped(_shape, old.output) != mapped(_shape, new.output):
             return Objection(Failure.SHAPE)
         for i, (a, b) in enumerate(zip(seen(old), seen(new), strict=True)):
             if self._differs(a, b, _LEAST_OUTPUT, number, functools.partial(nth, i)):

@@ -158,5 +158,5 @@ def _blank_unwritten(outcomes: list[Outcome]) -> None:
     """What the first call leaves as NaN is fresh memory, and so undefined in later calls too."""
     for later in outcomes[1:]:
         for y, first in zip(leaves(later.output), leaves(outcomes[0].output), strict=False):
-            if y.shape == first.shape and y.is_floating_point():
+            if y.shape == first.shape and first.isnan().any():
                 y.masked_fill_(first.isnan(), torch.nan)
