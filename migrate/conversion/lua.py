@@ -145,6 +145,7 @@ def port_model(
     source: TorchObject, file: str, repo: Repo, reference: Built, options: ConvertOptions
 ) -> Ported:
     example, arguments = arguments_for(reference, file, options)
+    repo.release()
     porter = Porter(repo, file, reference.dtype)
     try:
         with torch.random.fork_rng(devices=[]):
@@ -155,6 +156,8 @@ def port_model(
             f"{error}.{fault} Run `migrate skeleton` with the same --lua, write its `forward`, and "
             "pass --plugin. That is then verified against the Lua."
         ) from None
+    finally:
+        repo.release()
     _check_ids(porter.ports, options)
     if isinstance(reference.model, Criterion):
         pair = [*arguments, in_type(porter.target, reference.dtype)][:2]

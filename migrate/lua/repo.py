@@ -59,6 +59,11 @@ class Repo:
             self._process, self._machines = Process(), {}
         return self._process
 
+    def release(self) -> None:
+        """Give back the sandbox's memory. A layer that runs again starts from its saved fields."""
+        if self._process is not None:
+            self._process.close()
+
     def open(
         self, choice: Choice, dtype: torch.dtype, precise: bool, seed: int | None = None
     ) -> int:

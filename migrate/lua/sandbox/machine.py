@@ -14,7 +14,7 @@ from lupa import lua51
 from migrate.errors import MigrateError
 from migrate.loaders.load import load_file
 from migrate.lua.index import Index
-from migrate.lua.sandbox import chance, maths, sites, stock, structure
+from migrate.lua.sandbox import chance, maths, sites, stock, structure, wire
 from migrate.lua.sandbox.marshalling import Marshal, from_lua_text, to_lua_text
 from migrate.lua.sandbox.preparation import prepared
 from migrate.lua.sandbox.tensors import DTYPES, FORMS, LuaTensor, Refused, Types, Unmodelled
@@ -43,7 +43,7 @@ def _no_attributes(*_: Any) -> None:
 
 def _fingerprint(x: torch.Tensor) -> str:
     """Changes when an element does, and needs no copy to compare with."""
-    return xxhash.xxh3_128_hexdigest(x.contiguous().flatten().view(torch.uint8).numpy().data)
+    return xxhash.xxh3_128_hexdigest(wire.bytes_of(x.contiguous().flatten()))
 
 
 @functools.cache

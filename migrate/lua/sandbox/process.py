@@ -76,11 +76,11 @@ class Process:
         request = wire.encode([seconds, megabytes, action, arguments])
         with self._lock:
             try:
-                self._connection.send_bytes(request)
+                request.send(self._connection)
                 # Wall time too, for a child that waits and so uses no CPU.
                 if not self._connection.poll(4 * seconds):
                     raise TimeoutError
-                status, result = wire.decode(self._connection.recv_bytes())
+                status, result = wire.decode(wire.Message.received(self._connection))
             except (EOFError, OSError) as error:
                 is_late = self._end() == -signal.SIGXCPU or isinstance(error, TimeoutError)
                 raise LuaStopped(

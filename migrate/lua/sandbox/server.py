@@ -31,16 +31,19 @@ def serve(connection: Connection) -> None:
     mapped, machines = _mapped_bytes(), dict[int, Machine]()
     while True:
         try:
-            seconds, megabytes, action, arguments = wire.decode(connection.recv_bytes())
+            seconds, megabytes, action, arguments = wire.decode(wire.Message.received(connection))
         except (EOFError, OSError):
             return
         _limit(resource.RLIMIT_CPU, math.ceil(sum(os.times()[:2])) + seconds)
         if mapped:
             _limit(resource.RLIMIT_AS, mapped + (megabytes << 20))
-        connection.send_bytes(_answer(machines, action, arguments, megabytes))
+        _answer(machines, action, arguments, megabytes).send(connection)
+        del arguments  # its tensors may be large
 
 
-def _answer(machines: dict[int, Machine], action: str, arguments: list[Any], most: int) -> bytes:
+def _answer(
+    machines: dict[int, Machine], action: str, arguments: list[Any], most: int
+) -> wire.Message:
     number, *rest = arguments
     try:
         if action == "open":

@@ -1,6 +1,9 @@
 """Values as bytes between the two processes. Sharing survives, and depth is no limit."""
 
 import marshal
+from collections.abc import Iterator
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
@@ -10,9 +13,47 @@ from migrate.loaders.objects import IdentityKey, LuaFunction, TorchObject
 from migrate.loaders.tensors import is_storage, mark_as_storage
 
 _ATOMS = (type(None), bool, int, float, str, bytes)
+# Memory is sent in pieces of this many bytes, so that neither side holds it twice.
+_PIECE = 1 << 20
 
 
-def encode(root: Any) -> bytes:
+@dataclass(frozen=True)
+class Message:
+    """The structure of a value, and the memory of its tensors, which is not copied."""
+
+    structure: bytes
+    storages: list[Tensor]
+
+    def send(self, connection: Connection) -> None:
+        forms = [(str(x.dtype).removeprefix("torch."), len(x)) for x in self.storages]
+        connection.send_bytes(marshal.dumps((self.structure, forms)))
+        for piece in _pieces(self.storages):
+            connection.send_bytes(piece)
+
+    @staticmethod
+    def received(connection: Connection) -> "Message":
+        structure, forms = marshal.loads(connection.recv_bytes())
+        storages = [torch.empty(count, dtype=getattr(torch, name)) for name, count in forms]
+        for piece in _pieces(storages):
+            piece[:] = connection.recv_bytes()
+        return Message(structure, storages)
+
+    def copy(self) -> "Message":
+        return Message(self.structure, [x.clone() for x in self.storages])
+
+
+def bytes_of(vector: Tensor) -> memoryview:
+    """A vector's own memory. Its `numpy()` would forbid resizing it from then on."""
+    return torch.from_dlpack(vector.view(torch.uint8)).numpy().data
+
+
+def _pieces(storages: list[Tensor]) -> Iterator[memoryview]:
+    for x in storages:
+        for start in range(0, x.nbytes, _PIECE):
+            yield bytes_of(x)[start : start + _PIECE]
+
+
+def encode(root: Any) -> Message:
     """Each object is a node, and a reference to one is a tuple of its number."""
     objects: list[Any] = []
     numbers: dict[int, int] = {}
@@ -46,7 +87,8 @@ def encode(root: Any) -> bytes:
             nodes.append(("function",))
         else:
             raise TypeError(f"Lua has no value like a {type(value).__name__}")
-    return marshal.dumps((first, nodes, *memory.packed()))
+    storages, views = memory.packed()
+    return Message(marshal.dumps((first, nodes, views)), storages)
 
 
 class _Memory:
@@ -59,7 +101,7 @@ class _Memory:
         self._tensors.append(tensor)
         return len(self._tensors) - 1
 
-    def packed(self) -> tuple[list[Any], list[Any]]:
+    def packed(self) -> tuple[list[Tensor], list[Any]]:
         spans: dict[Any, tuple[int, int, Tensor]] = {}
         keys = [
             (x.untyped_storage().data_ptr(), x.dtype) if x.numel() else id(x) for x in self._tensors
@@ -71,13 +113,7 @@ class _Memory:
             low, high, _ = spans.get(key, (start, end, x))
             spans[key] = min(low, start), max(high, end), x
         order = {key: number for number, key in enumerate(spans)}
-        storages = [
-            (
-                str(x.dtype).removeprefix("torch."),
-                x.as_strided((high - low,), (1,), low).view(torch.uint8).numpy().tobytes(),
-            )
-            for low, high, x in spans.values()
-        ]
+        storages = [x.as_strided((high - low,), (1,), low) for low, high, x in spans.values()]
         views = [
             (order[key], tuple(x.shape), x.stride(), x.storage_offset() - spans[key][0])
             for key, x in zip(keys, self._tensors, strict=True)
@@ -85,16 +121,9 @@ class _Memory:
         return storages, views
 
 
-def decode(data: bytes) -> Any:
-    first, nodes, stored, views = marshal.loads(data)
-    storages = []
-    for name, raw in stored:
-        dtype = getattr(torch, name)
-        storages.append(torch.empty(len(raw) // dtype.itemsize, dtype=dtype))
-        if raw:
-            storages[-1].view(torch.uint8).copy_(
-                torch.frombuffer(bytearray(raw), dtype=torch.uint8)
-            )
+def decode(message: Message) -> Any:
+    """The value, on the message's own memory."""
+    (first, nodes, views), storages = marshal.loads(message.structure), message.storages
     objects: list[Any] = []
     for kind, *parts in nodes:
         if kind == "tensor":

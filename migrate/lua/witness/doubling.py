@@ -15,7 +15,7 @@ def copy_in(
     source: TorchObject, dtype: torch.dtype
 ) -> tuple[TorchObject, dict[TorchObject, TorchObject]]:
     """A copy whose floats have this type, and the original of each object in it."""
-    twin, cast = wire.decode(wire.encode(source)), dict[int, tuple[Tensor, Tensor]]()
+    twin, cast = wire.decode(wire.encode(source).copy()), dict[int, tuple[Tensor, Tensor]]()
     for _, x in tensors_in(twin):
         if x.is_floating_point() and x.dtype != dtype and not is_storage(x):
             address = x.untyped_storage()._cdata
