@@ -121,3 +121,9 @@ def test_a_port_that_counts_pixels_from_0_is_caught():
     assert migrate.check(RANKING / "grey.t7", right, given, **options).ok
     report = migrate.check(RANKING / "grey.t7", from_zero, given, **options)
     assert not report.ok and "Reference: the author's Lua" in str(report)
+
+
+def test_an_output_that_has_been_handed_over_can_still_grow(tmp_path):
+    path, repo = saved_model(tmp_path, class_of("return self.output:resizeAs(input):copy(input)"))
+    model = migrate.load_module(path, lua=repo)
+    assert [model(torch.ones(n)).tolist() for n in (1, 3)] == [[1], [1, 1, 1]]

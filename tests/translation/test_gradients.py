@@ -221,3 +221,24 @@ def test_a_branch_that_overflows_where_it_is_not_taken_leaves_the_gradient_finit
     model, _, _ = translated(tmp_path, source, randn(2, 3))
     x = torch.tensor([[1e6, -1e6, 0]], dtype=torch.float64)
     assert gradient_of(model, x).tolist() == [[1, 0, 1]]
+
+
+def test_a_backward_pass_that_tests_the_incoming_gradient_stays(tmp_path):
+    backward = (
+        "local columns = math.max(1, gradOutput:norm(1, 1):gt(0):sum())\n"
+        "return self.gradInput:mul(gradOutput, 2 * gradOutput:size(2) / columns)"
+    )
+    model, _, _ = translated(tmp_path, class_of("return input * 2", backward), randn(2, 3))
+    assert gradient_of(model, randn(1, 2), torch.tensor([[0.0, 1]])).tolist() == [[0, 4]]
+
+
+@pytest.mark.parametrize("bound", [1, 4096])
+def test_the_slope_on_a_kink_that_follows_a_sum(tmp_path, bound):
+    source = class_of(
+        f"self.output = torch.pow(input, 2):sum(2):add(-{bound}):cmax(0); return self.output",
+        "local open = self.output:gt(0):typeAs(input):cmul(gradOutput):mul(2)\n"
+        "return self.gradInput:cmul(input, open:expandAs(input))",
+    )
+    model, _, _ = translated(tmp_path, source, randn(3, 5))
+    x = torch.tensor([[1, 0], [2, 0]], dtype=torch.float64) * bound**0.5
+    assert gradient_of(model, x).tolist() == [[0, 0], [4 * bound**0.5, 0]]

@@ -202,3 +202,11 @@ def test_weights_that_no_pass_uses_are_kept(tmp_path):
     model, _, _ = translated(tmp_path, source, randn(2, 2))
     assert (5, 2) in [x.shape for x in model.state_dict().values()]
     assert any("no pass uses spare" in note for note in report_in(tmp_path)["notes"])
+
+
+def test_two_instances_with_equal_numbers_keep_a_state_each(tmp_path):
+    source = class_of("self.n = self.n + 1; return input * self.n", start="self.n = 0")
+    branches = "nn.ConcatTable():add(nn.Own()):add(nn.Own())"
+    made = f"nn.Sequential():add({branches}):add(nn.CAddTable())"
+    model, _, _ = translated(tmp_path, source, randn(2, 2), made)
+    assert [model(torch.ones(1, 1)).item() for _ in range(3)] == [2, 4, 6]

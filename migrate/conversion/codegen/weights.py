@@ -49,7 +49,7 @@ def plan_weights(root: Block, file: str) -> WeightPlan:
         if not isinstance(layer, Layer):
             continue
         # One module in two places has one state, and one output buffer.
-        if (layer.keeps_state or layer.sharing) and layer.shim in first_module:
+        if (layer.may_keep_state or layer.sharing) and layer.shim in first_module:
             plan.ties[path] = first_module[layer.shim]
         first_module.setdefault(layer.shim, path)
         # A copied class that trains only some of its weights sees to that itself.

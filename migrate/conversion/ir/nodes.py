@@ -81,6 +81,12 @@ class Layer(Node):
     def keeps_state(self) -> bool:
         return self.is_copied and type(self.shim).forget is not Shim.forget
 
+    @property
+    def may_keep_state(self) -> bool:
+        """A translation or a plug-in may change its attributes, and need not have `forget`."""
+        is_built_in = type(self.shim).__module__.startswith("migrate.shims.")
+        return self.keeps_state or (self.is_copied and not is_built_in)
+
     def members(self) -> dict[str, Node]:
         return self.children
 

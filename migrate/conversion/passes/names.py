@@ -105,7 +105,7 @@ def _identity(node: Node, signatures: Signatures) -> Hashable:
     """Equal for modules that can stand in for each other: same code, very same tensors."""
     layers = [layer for layer in all_nodes(node) if isinstance(layer, Layer)]
     tensors = tuple(id(tensor) for layer in layers for tensor in layer.tensors.values())
-    states = tuple(layer.shim for layer in layers if layer.keeps_state)
+    states = tuple(layer.shim for layer in layers if layer.may_keep_state)
     return node.name, signatures.with_sizes(node), tensors, states
 
 

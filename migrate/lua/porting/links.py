@@ -120,7 +120,10 @@ class Links:
             if self._ports[source].evidence.writes_input and (
                 is_read or before.sharing == "overwrites"
             ):
-                yield source, f"it overwrites the output of the {typename} before it, which is read"
+                yield (
+                    source,
+                    f"it overwrites the output of the {typename} before it, which backward reads",
+                )
 
     def _written_gradients(self) -> Iterator[Finding]:
         shims = (x for x in self._seen.model.modules() if isinstance(x, Shim))

@@ -85,7 +85,8 @@ class Port:
             for x in self.evidence.open_sites
             if x.kind != "mask" or may_hide or self.translation is None
         )
-        return list(dict.fromkeys(map(str, sites)))
+        doubted = [*self.evidence.untied_sites, *self.evidence.sites_on_gradient]
+        return list(dict.fromkeys(map(str, [*sites, *(doubted if may_hide else ())])))
 
     def rejected(self) -> list[str]:
         """What the code raises an error on, though the Lua gives a result."""

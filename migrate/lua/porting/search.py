@@ -1,7 +1,8 @@
 """Tries the plainest translation first, and then the one that the witness's objection suggests.
 
 The author's backward pass is written out unless autograd's is shown to be the same: equal on every
-probe, with each of the Lua's tests gone both ways, and with no state that only backward touches.
+probe, with each of the Lua's tests gone both ways and tied, with no test of the incoming gradient,
+and with no state that only backward touches.
 """
 
 from collections.abc import Callable, Sequence
@@ -150,10 +151,8 @@ class Search:
     @staticmethod
     def _is_better(port: Port, other: Port) -> bool:
         def flaws(one: Port) -> tuple[int, int]:
-            is_unproven = one.gradient not in (Gradient.CUSTOM, Gradient.WRITTEN_OUT) and bool(
-                one.evidence.open_sites
-            )
-            return is_unproven, len(one.rejected())
+            is_kept = one.gradient in (Gradient.CUSTOM, Gradient.WRITTEN_OUT)
+            return not is_kept and one.evidence.doubts_autograd(), len(one.rejected())
 
         return flaws(port) < flaws(other)
 
@@ -168,7 +167,7 @@ class Search:
         self, attempt: Attempt, program: Program, evidence: Evidence
     ) -> list[Attempt]:
         found = []
-        is_unproven = evidence.with_gradients and evidence.open_sites
+        is_unproven = evidence.with_gradients and evidence.doubts_autograd()
         if program.backward is None and (is_unproven or self._drops_state(program, evidence)):
             found.append(replace(attempt, choices=remedies.as_function(attempt.choices)))
         for objection in evidence.raised[:1] if not attempt.choices.unit_axes else ():

@@ -125,27 +125,42 @@ def _raises(block: Node | None) -> bool:
     return any(node_text(field_of(call, "name")) == "error" for call in calls)
 
 
-def sides(name: str, arguments: list[Tensor | float]) -> list[tuple[bool, bool, float, float]]:
-    """For each bound of a piecewise function: whether elements fell on each side of it, the size
-    of the largest element, and the bound."""
+class Sides(NamedTuple):
+    """Where the elements fell, for one bound of a piecewise function."""
+
+    held: bool
+    failed: bool
+    # Whether one was on the bound itself.
+    tied: bool
+    # The size of the largest element.
+    largest: float
+    bound: float
+
+
+def sides(name: str, arguments: list[Tensor | float]) -> list[Sides]:
+    """The sides of each bound. Two tensors are compared by their difference with 0."""
     tensors = [x for x in arguments if isinstance(x, Tensor)]
     bounds = [x for x in arguments if not isinstance(x, Tensor)]
     if name in _TRUTHS or not tensors or not tensors[-1].numel():
         return []
     if name == "split":  # one piece hides what the Lua does with several
         size = tensors[0].size(int([*bounds, 1][1]) - 1)
-        return [(size > bounds[0], True, size, bounds[0])]
+        return [Sides(size > bounds[0], True, True, size, bounds[0])]
+    test = getattr(torch, name if name in _COMPARISONS else "gt")
     if not bounds and name not in ("sign", "abs") and len(tensors) > 1:
         a, b = (x.flatten().double() for x in tensors[-2:])
-        holds = getattr(torch, name if name in _COMPARISONS else "gt")(a, b)
-        return [(bool(holds.any()), not holds.all(), 0, 0)] if len(a) == len(b) else []
-    x, found = tensors[-1].double(), []
+        if len(a) != len(b):
+            return []
+        holds = test(a, b)
+        return [Sides(bool(holds.any()), not holds.all(), bool((a == b).any()), _largest(a - b), 0)]
+    x = tensors[-1].double()
     x = x[~x.isnan()]  # it is on no side of a bound
-    if not x.numel():
-        return []
-    for bound in bounds or [0]:
-        holds = getattr(torch, name if name in _COMPARISONS else "gt")(x, bound)
-        found.append(
-            (bool(holds.any()), not holds.all(), float(x.nan_to_num(0, 0, 0).abs().max()), bound)
-        )
+    found = []
+    for bound in (bounds or [0]) if x.numel() else ():
+        holds, is_tied = test(x, bound), bool((x == bound).any())
+        found.append(Sides(bool(holds.any()), not holds.all(), is_tied, _largest(x), bound))
     return found
+
+
+def _largest(x: Tensor) -> float:
+    return float(x.nan_to_num(0, 0, 0).abs().max())

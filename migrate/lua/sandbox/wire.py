@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from migrate.loaders.objects import IdentityKey, LuaFunction, TorchObject
 from migrate.loaders.tensors import is_storage, mark_as_storage
@@ -44,7 +45,7 @@ class Message:
 
 def bytes_of(vector: Tensor) -> memoryview:
     """A vector's own memory. Its `numpy()` would forbid resizing it from then on."""
-    return torch.from_dlpack(vector.view(torch.uint8)).numpy().data
+    return from_dlpack(vector.view(torch.uint8)).numpy().data
 
 
 def _pieces(storages: list[Tensor]) -> Iterator[memoryview]:

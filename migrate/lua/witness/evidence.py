@@ -51,9 +51,16 @@ class Evidence:
     raised: list[Objection] = field(default_factory=list)
     # The tests of the Lua that have gone only one way.
     open_sites: list[Site] = field(default_factory=list)
+    # Those at which autograd's gradient is not shown to be the author's, since no probe was on
+    # the kink, or since they look at the incoming gradient, in which autograd's is linear.
+    untied_sites: list[Site] = field(default_factory=list)
+    sites_on_gradient: list[Site] = field(default_factory=list)
     # For Lua without a backward pass: whether finite differences of it confirm the port's gradient.
     has_true_slope: bool = False
     backward_error: str | None = None
     # Whether the Lua ever wrote into its input, and gave a gradient though none came in.
     writes_input: bool = False
     acts_on_zeros: bool = False
+
+    def doubts_autograd(self) -> bool:
+        return bool(self.open_sites or self.untied_sites or self.sites_on_gradient)

@@ -15,7 +15,7 @@ from migrate.lua.witness import steering
 from migrate.lua.witness.coverage import Coverage, Site
 from migrate.lua.witness.originals import Original
 from migrate.lua.witness.outcomes import BackwardFails, Outcome, run
-from migrate.lua.witness.probes import Aim, Arguments, Probe
+from migrate.lua.witness.probes import Aim, Arguments, Call, Probe
 from migrate.shims.values import leaves
 
 _ROUNDS, _MOST_GUESSES, _MOST_GUESSES_IN_ALL = 3, 80, 240
@@ -67,6 +67,8 @@ class Expectations:
         # Each probe then gets a Lua state of its own.
         self._isolates = program is not None and bool(program.shared_reads & program.shared_writes)
         self.found: list[Expected] = []
+        # The tests of the backward pass that look at the incoming gradient.
+        self.on_gradient: list[Site] = []
 
     def coverage(self) -> Coverage:
         return Coverage.of_all(
@@ -138,6 +140,24 @@ class Expectations:
                     if (found := self.of(probe)) is not None and found.coverage.adds_to(known):
                         self.found.append(found)
                         known = self.coverage()
+        self._seek_ties(first, modes)
+        self._find_tests_on_gradient(first, modes)
+
+    def _seek_ties(self, first: Arguments, modes: tuple[bool, ...]) -> None:
+        for probe in steering.on_grids(first, modes):
+            untied = self.coverage().untied_sites()
+            if not untied:
+                return
+            found = self.of(probe)
+            if found is not None and found.coverage.adds_to(self.coverage()):
+                self.found.append(found)
+
+    def _find_tests_on_gradient(self, first: Arguments, modes: tuple[bool, ...]) -> None:
+        """Run one input with two gradients. Only such a test can tell the runs apart."""
+        for training in modes if self.coverage() else ():
+            usual, other = (self.of(Probe("", (Call(first, training, x),))) for x in (1, 1.7))
+            if usual is not None and other is not None:
+                self.on_gradient += usual.coverage.differing_from(other.coverage)
 
     def _counters(self) -> dict[str, float]:
         """The saved numbers that keep changing from call to call."""

@@ -21,6 +21,7 @@ from migrate.shims.builder import Built
 class Witness:
     def __init__(self, expectations: Expectations) -> None:
         self.original, self.expected = expectations.original, expectations.found
+        self._sites_on_gradient = expectations.on_gradient
 
     def judge(
         self, build: Callable[[], Built], results: Sequence[tuple[str, str]] = ()
@@ -56,9 +57,9 @@ class Witness:
         grads = (grad for x in zeros for grad in (*(x.input_grads or ()), *x.parameter_grads))
         evidence.acts_on_zeros = any(x is not None and x.nan_to_num().any() for x in grads)
         evidence.with_gradients = sum(map(_has_gradient, outcomes))
-        evidence.open_sites = Coverage.of_all(
-            x.coverage for x in passed if x.probe.aim is not Aim.RANK
-        ).open_sites()
+        coverage = Coverage.of_all(x.coverage for x in passed if x.probe.aim is not Aim.RANK)
+        evidence.open_sites, evidence.untied_sites = coverage.open_sites(), coverage.untied_sites()
+        evidence.sites_on_gradient = self._sites_on_gradient
         if not evidence.with_gradients and passed[0].probe.has_backward:
             evidence.backward_error = next(
                 (x.backward_error for x in outcomes if x.backward_error), None
@@ -69,7 +70,9 @@ class Witness:
     def _built(self, build: Callable[[], Built]) -> Built:
         """Autograd follows `from_lua`, and so can take a rearranged weight's gradient back."""
         with tracking(self.original.parameters):
-            return build()
+            built = build()
+        built.model.double()  # one without weights is built in float32, and may have buffers
+        return built
 
     def _check_slope(self, port: nn.Module, probe: Probe, evidence: Evidence) -> None:
         try:

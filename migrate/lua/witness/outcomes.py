@@ -55,6 +55,8 @@ def incoming(output: Value, call: Call) -> list[Tensor]:
             )
         else:
             gradient = torch.randn(y.shape, generator=generator, dtype=torch.float64).add_(0.3)
+        if call.has_padding and gradient.dim():
+            gradient[:1] = 0
         found.append(gradient.mul_(call.gradient_scale).to(y.dtype))
     return found
 

@@ -35,6 +35,8 @@ class Call:
     gradient_scale: float = 1
     # If there are any, the incoming gradient has values near these.
     gradient_levels: tuple[float, ...] = ()
+    # Whether the first sample's incoming gradient is zero, as for padding.
+    has_padding: bool = False
     # Whether the Lua gets its input in the memory of the last, as it does from a layer before.
     reuses_input: bool = False
 
@@ -159,6 +161,7 @@ def _value_probes(first: Arguments, training: bool) -> Iterator[Probe]:
     yield _single("small values", scaled(first, 4, 0.05), training)
     yield _single("a tiny gradient", scaled(first, 5), training, scale=1e-8)
     yield _single("a gradient of zero", scaled(first, 6), training, scale=0)
+    yield Probe("a sample without a gradient", (Call(first, training, has_padding=True),))
     changes: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
         "huge values": lambda _, noise: (noise - 0.5) * 1000,
         "enormous values": lambda _, noise: (noise - 0.5) * 1e5,

@@ -22,6 +22,7 @@ from migrate.lua.witness.probes import (
 )
 
 _MOST_BOUNDS, _MOST_CALLS, _MOST_ELEMENTS, _LARGEST_SIZE = 6, 40, 400_000, 5000
+_GRIDS = [[0, 1.0], [0, 0, 0, 1.0], [-1.0, 0, 1], [-0.5, 0, 0.5, 1]]
 
 
 def _constants(coverage: Coverage, site: Site) -> list[float]:
@@ -81,6 +82,13 @@ def around_bounds(
                     Aim.EXTREMES,
                     weights=partial(_weights_near, bound),
                 )
+
+
+def on_grids(first: Arguments, modes: tuple[bool, ...]) -> Iterator[Probe]:
+    """Few distinct values, so that what is computed from them is often a round number."""
+    for seed, levels in enumerate(_GRIDS * 4, 200):
+        coarse = with_values(first, seed, partial(_filled, levels))
+        yield Probe("values on a coarse grid", (Call(coarse, modes[-1]),), Aim.EXTREMES)
 
 
 def at_sizes(first: Arguments, coverage: Coverage, modes: tuple[bool, ...]) -> Iterator[Probe]:

@@ -2,13 +2,14 @@
 local core = ...
 local seen = {}
 
-local function note(site, outcome, a, b)
+local function note(site, outcome, a, b, is_tied)
    local record = seen[site]
    if not record then
       record = {site = site, pairs = {}, count = 0}
       seen[site] = record
    end
    record[outcome and 'held' or 'failed'] = true
+   record.tied = record.tied or is_tied or nil
    if a then
       -- The first few pairs, and always the last.
       record.count = math.min(record.count + 1, 4)
@@ -24,13 +25,13 @@ function __compare(site, sign, a, b)
    elseif sign == '<=' then outcome = a <= b
    elseif sign == '>' then outcome = a > b
    else outcome = a >= b end
-   if core.is_watching and type(a) == 'number' and type(b) == 'number' then note(site, outcome, a, b) end
+   if core.is_watching and type(a) == 'number' and type(b) == 'number' then note(site, outcome, a, b, a == b) end
    return outcome
 end
 
 function __extreme(site, ...)
    local a, b = ...
-   if core.is_watching and type(a) == 'number' and type(b) == 'number' then note(site, a < b, a, b) end
+   if core.is_watching and type(a) == 'number' and type(b) == 'number' then note(site, a < b, a, b, a == b) end
    return ...
 end
 
@@ -43,7 +44,7 @@ end
 -- Rounding and remainders do nothing of note until a number has gone beyond their first step.
 local function stepped(site, value, step)
    if not (core.is_watching and type(value) == 'number' and type(step) == 'number') then return end
-   note(site, false, math.abs(value), step)
+   note(site, false, math.abs(value), step, true)
    if math.abs(value) >= step then note(site, true) end
 end
 function __modulus(site, value) stepped(site, first, value); return value end
@@ -67,8 +68,9 @@ function core.watched(name, action)
       if not site then return action(...) end
       for i, bound in ipairs(core.host('sides', name, ...)) do
          -- Each further bound of one call is a site of its own.
-         if bound[1] then note(site + (i - 1) / 8, true, bound[3], bound[4]) end
-         if bound[2] then note(site + (i - 1) / 8, false, bound[3], bound[4]) end
+         local held, failed, is_tied, largest, limit = unpack(bound)
+         if held then note(site + (i - 1) / 8, true, largest, limit, is_tied) end
+         if failed then note(site + (i - 1) / 8, false, largest, limit, is_tied) end
       end
       local result = action(...)
       if type(result) == 'boolean' then note(site, result) end
