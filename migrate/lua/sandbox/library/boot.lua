@@ -200,8 +200,8 @@ return {
    revive = function(objects) return core.attempt(core.revive, objects).cause end,
    start = function()
       return core.attempt(function()
-         for name in ('system loading classes watching torch modules containers graphs layers packages '
-               .. 'recurrent autograd requests reflection'):gmatch('%S+') do
+         for name in ('system paths xlua penlight moses loading classes options watching torch modules '
+               .. 'containers graphs layers packages recurrent autograd requests reflection'):gmatch('%S+') do
             core.use(name)
          end
       end)

@@ -128,18 +128,6 @@ local Timer = core.stock_class('torch.Timer')
 Timer.reset, Timer.resume, Timer.stop = MemoryFile.close, MemoryFile.close, MemoryFile.close
 function Timer:time() return {real = 0, user = 0, sys = 0} end
 
-local CmdLine = core.stock_class('torch.CmdLine')
-function CmdLine:__init() self.defaults, self.positional = {}, {} end
-function CmdLine:option(flag, value)
-   self.defaults[flag] = {key = flag:gsub('^%-+', ''), value = value, is_flag = type(value) == 'boolean'}
-end
-function CmdLine:argument(name) table.insert(self.positional, (name:gsub('^%-+', ''))) end
-function CmdLine:parse(words) return core.parse_options(self.defaults, words or {}, self.positional) end
-function CmdLine:default() return self:parse{} end
-function CmdLine:string(prefix) return prefix end
-function CmdLine:error(text) error(text, 0) end
-CmdLine.text, CmdLine.log, CmdLine.silent, CmdLine.addTime = nothing, nothing, nothing, nothing
-
 cutorch = core.partly('cutorch', {
    setDevice = nothing, synchronize = nothing, synchronizeAll = nothing, manualSeed = nothing,
    manualSeedAll = nothing, setHeapTracking = nothing, setKernelPeerToPeerAccess = nothing,
