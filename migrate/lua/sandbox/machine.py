@@ -14,7 +14,7 @@ from lupa import lua51
 from migrate.errors import MigrateError
 from migrate.loaders.load import load_file
 from migrate.lua.index import Index
-from migrate.lua.sandbox import chance, maths, sites, stock, structure, wire
+from migrate.lua.sandbox import chance, json_decoding, maths, sites, stock, structure, wire
 from migrate.lua.sandbox.marshalling import Marshal, from_lua_text, to_lua_text
 from migrate.lua.sandbox.preparation import prepared
 from migrate.lua.sandbox.tensors import DTYPES, FORMS, LuaTensor, Refused, Types, Unmodelled
@@ -24,6 +24,7 @@ __all__ = ["Failure", "Machine", "maths", "structure"]  # those two register the
 
 _LIBRARY = Path(__file__).with_name("library")
 _UNKNOWN_GLOBAL = re.compile(r"attempt to (?:index|call) global '(\w+)' \(a nil value\)")
+_LIBRARY_NAME = re.compile(r"(utilities/)?[a-z]+")
 _OUT_OF_MEMORY = ("not enough memory", "can't allocate memory", "Storage size calculation overflow")
 # Lua's collector does not see the size of a tensor, so it is run after this many new bytes.
 _BYTES_BETWEEN_COLLECTIONS = 1 << 28
@@ -159,6 +160,19 @@ class Machine:
             sorted(to_lua_text(entry.name) for entry in path.iterdir()) if path.is_dir() else None
         )
 
+    def _folders(self, first: str | None = None) -> list[str]:
+        """The folders that may be read, starting with `first` if that is one."""
+        given = [Path(str(from_lua_text(first)))] if first else []
+        folders = [*filter(self._index.holds, given), *self._index.folders]
+        return [to_lua_text(str(folder)) for folder in folders]
+
+    def _size_and_time(self, name: str) -> tuple[int, int]:
+        status = self._path(name).stat()
+        return status.st_size, int(status.st_mtime)
+
+    def _json_decode(self, text: str, null: object = None) -> tuple[object, ...]:
+        return json_decoding.decode(text, null, self._lua.table_from)
+
     def _source(self, name: str, manner: str, wanted: str | None = None) -> str:
         path = self._path(name)
         more = functools.partial(self._sites.edits, str(path)) if self._types.precise else None
@@ -185,13 +199,17 @@ class Machine:
         return run(self._types, source, *map(self._marshal.argument, arguments))  # type: ignore[operator]
 
     _services: dict[str, Callable[..., Any]] = {  # noqa: RUF012
-        "library": lambda _, name: _library(name) if name.isalpha() else None,
+        "library": lambda _, name: _library(name) if _LIBRARY_NAME.fullmatch(name) else None,
         "names": _names,
         "has shim": lambda _, name: any(entry.typename == name for entry in registry.entries()),
         "default": _default,
         "find": _find,
         "read": _read,
         "list": _list,
+        "folders": _folders,
+        "size and time": _size_and_time,
+        "json decode": _json_decode,
+        "json null": lambda self: self._marshal.opaque(),
         "source": _source,
         "site": _site,
         "sides": _sides,

@@ -53,6 +53,10 @@ class Marshal:
         self._objects[id(value)] = value
         return self._wrap(id(value), kind)
 
+    def opaque(self) -> object:
+        """A new userdata that is equal only to itself, as `cjson.null` is."""
+        return self._proxy(object(), "pass")
+
     def argument(self, value: Any, depth: int = 0) -> Any:
         """An argument of a function on tensors. A table is a list."""
         if isinstance(value, (*_PLAIN, str)):

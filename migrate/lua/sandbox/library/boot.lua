@@ -200,7 +200,7 @@ return {
    revive = function(objects) return core.attempt(core.revive, objects).cause end,
    start = function()
       return core.attempt(function()
-         for name in ('system paths xlua penlight moses loading classes options watching torch modules '
+         for name in ('system utilities loading classes preloaded watching torch modules '
                .. 'containers graphs layers packages recurrent autograd requests reflection'):gmatch('%S+') do
             core.use(name)
          end
