@@ -33,6 +33,8 @@ REFUSED = {
     "stringx.shorten('a', 1)": "stringx.shorten",
     "_.map({1}, function(k, v) return k, v end)": "two results",
     "_({1}):map(even)": "moses to start a chain",
+    "dir.getfiles('tree', 'a.*')": "releases of Penlight disagree",
+    "tablex.insertvalues({}, 0, {1})": "a position outside the list",
     "cjson.decode('{')": "cjson.decode cannot read its text",
     "require('json').decode('[null]')": "a text that has null",
     "lfs.chdir('tree')": "lfs.chdir",

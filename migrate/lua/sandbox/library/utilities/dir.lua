@@ -8,7 +8,11 @@ dir.makepath, dir.rmtree, dir.copyfile, dir.movefile = serving.success, serving.
 local WILDCARDS = {['*'] = '.*', ['?'] = '.'}
 serve('fnmatch', 'string, string', function(name, mask)
    local pattern = mask:gsub('%p', function(sign) return WILDCARDS[sign] or '%' .. sign end)
-   return name:find('^' .. pattern .. '$') ~= nil
+   local matches = name:find('^' .. pattern .. '$') ~= nil
+   if not matches and name:find(pattern .. '$') then
+      core.refuse(('releases of Penlight disagree on whether the mask %s matches %s. Start it with *'):format(mask, name))
+   end
+   return matches
 end)
 serve('filter', 'table, string', function(names, mask) return List.filter(List():extend(names), dir.fnmatch, mask) end)
 

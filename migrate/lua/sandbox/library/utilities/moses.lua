@@ -163,7 +163,7 @@ end)
 serve('rep', 'any, number', function(value, count) return moses.times(count, function() return value end) end)
 -- With one argument it starts at 0. A range of one number is empty.
 serve('range', 'number, number|nil, number|nil', function(first, last, step)
-   if not last then first, last = 0, first end
+   if not last then first, last, step = 0, first, 1 end
    step = step or 1
    local steps = step == 0 and 0 or math.floor((last - first) / step)
    return moses.times(steps > 0 and steps + 1 or 0, function(i) return first + step * (i - 1) end)

@@ -39,6 +39,7 @@ serve('normpath', 'string', function(name)
    return normal == '' and '.' or normal
 end)
 serve('abspath', 'string, string|nil', function(name, start)
+   name = name:gsub('/$', '') -- so the root stands for the working folder, as it did in Penlight
    if start then return path.normpath(path.join(start, name)) end
    return folders.absolute(name)
 end)

@@ -156,6 +156,7 @@ serve('index_by', 'table, table', function(items, keys)
 end)
 serve('insertvalues', 'table, number|table, table|nil', function(into, at, items)
    if not items then return serving.extend(into, at) end
+   if at < 1 or at > #into + 1 then serving.unsupported('tablex.insertvalues', 'with a position outside the list') end
    for i, item in ipairs(serving.extend({}, items)) do table.insert(into, at + i - 1, item) end
    return into
 end)
