@@ -1,4 +1,4 @@
-"""Penlight, moses, cjson, lfs, the option parsers and their like, against what the real ones gave."""
+"""Penlight, moses, cjson, lfs and the option parsers, against what the real ones gave."""
 
 from pathlib import Path
 
@@ -9,6 +9,8 @@ import migrate
 from migrate.lua.scripts import run_script
 from tests.converted import load_converted
 from tests.lua_repos import command, saved_model, write
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*untrained")
 
 FOLDER = Path(__file__).parents[2] / "fixtures/lua/packages"
 LINES = (FOLDER / "calls.txt").read_text().splitlines()
