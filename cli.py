@@ -111,14 +111,58 @@ def pair(text: str) -> tuple[str, str]:
     return new, old
 
 
+def assignment(text: str) -> tuple[str, str]:
+    name, sign, value = text.partition("=")
+    if not (name.strip() and sign):
+        raise click.BadParameter(f"{text!r} sets nothing. Write it like opt.depth=20.")
+    return name.strip(), value.strip()
+
+
+def lua_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_LUA_OPTIONS):
+        command = option(command)
+    return command
+
+
+def with_given(options: dict[str, Any]) -> dict[str, Any]:
+    """Gather what a command's options tell the Lua into one, called `given`."""
+    from migrate.lua.given import Given, typed_value
+
+    settings = {name: typed_value(text) for name, text in options.pop("settings")}
+    environment, words = dict(options.pop("environment")), options.pop("script_arguments")
+    given = Given(settings, environment, words, options.pop("weights_key", None))
+    return options | {"given": given}
+
+
 key_option = click.option(
     "--key", metavar="PATH", help="Where the model is in a table, such as protos.rnn."
 )
 plugin_option = click.option(
     "--plugin", "plugins", multiple=True, type=PATH, help="A Python file with your own layers."
 )
-lua_option = click.option(
-    "--lua", multiple=True, type=PATH, metavar="DIR", help="A folder with the author's Lua classes."
+_LUA_OPTIONS = [
+    click.option(
+        "--lua", multiple=True, type=PATH, metavar="DIR", help="A folder with the author's Lua."
+    ),
+    click.option(
+        "--set",
+        "settings",
+        multiple=True,
+        type=assignment,
+        metavar="NAME=VALUE",
+        help="A global of the Lua, or an argument of its function, such as opt.depth=20.",
+    ),
+    click.option(
+        "--env",
+        "environment",
+        multiple=True,
+        type=assignment,
+        metavar="NAME=VALUE",
+        help="A variable of the environment, for the Lua.",
+    ),
+]
+weights_key_option = click.option(
+    "--weights-key", metavar="PATH", help="Where a script's flat vector is in that file."
 )
 input_option = click.option(
     "--input", "input_file", type=PATH, help="An input: .t7, .npy, .pt, .safetensors, PNG or JPEG."
@@ -140,24 +184,6 @@ tolerance_option = click.option(
 html_option = click.option("--html", type=PATH, help="Also write the report as one HTML page.")
 
 
-@main.command()
-@click.argument("file", type=PATH)
-@key_option
-@plugin_option
-@lua_option
-@click.option("--all", "full", is_flag=True, help="Show every layer and entry.")
-@reporting
-def inspect(
-    file: Path, key: str | None, plugins: tuple[Path, ...], lua: tuple[Path, ...], full: bool
-) -> "Report":
-    """Show a file's format, contents and layers."""
-    from migrate.inspection import inspect_file
-    from migrate.plugins.loader import using_plugins
-
-    with using_plugins(plugins):
-        return inspect_file(file, key, full, lua)
-
-
 class ScriptCommand(click.Command):
     """After a .lua script, what follows `--` is the script's own."""
 
@@ -170,6 +196,22 @@ class ScriptCommand(click.Command):
 
 
 @main.command(cls=ScriptCommand)
+@click.argument("file", type=PATH)
+@key_option
+@plugin_option
+@lua_options
+@click.option("--all", "full", is_flag=True, help="Show every layer and entry.")
+@reporting
+def inspect(file: Path, plugins: tuple[Path, ...], **options: Any) -> "Report":
+    """Show a file's format, contents and layers."""
+    from migrate.inspection import inspect_file
+    from migrate.plugins.loader import using_plugins
+
+    with using_plugins(plugins):
+        return inspect_file(file, **with_given(options))
+
+
+@main.command(cls=ScriptCommand)
 @click.argument("files", nargs=-1, required=True, type=PATH)
 @click.option("-o", "--out", type=PATH, help="The folder to write. [default: ./<stem>_pytorch]")
 @key_option
@@ -178,8 +220,9 @@ class ScriptCommand(click.Command):
 @input_option
 @target_option
 @plugin_option
-@lua_option
+@lua_options
 @click.option("--weights", type=PATH, help="For a script: a flat getParameters() vector.")
+@weights_key_option
 @click.option("--force", is_flag=True, help="Replace the files that convert writes in the folder.")
 @click.option("--verify/--no-verify", default=True, help="Run the result and compare it.")
 @click.option("--zero-based", is_flag=True, help="Make the model take ids and labels from 0.")
@@ -204,14 +247,14 @@ def convert(files: tuple[Path, ...], out: Path | None, **options: Any) -> "Repor
     from migrate.support.terminal import spinner
 
     with spinner() as progress:
-        return convert_files(files, out, ConvertOptions(**options), progress)
+        return convert_files(files, out, ConvertOptions(**with_given(options)), progress)
 
 
 @main.command(cls=ScriptCommand)
 @click.argument("file", type=PATH)
 @click.option("-o", "--out", type=PATH, default="layers.py", show_default=True)
 @key_option
-@lua_option
+@lua_options
 @input_shape_option
 @input_option
 @target_option
@@ -225,7 +268,7 @@ def skeleton(file: Path, out: Path, **options: Any) -> "Report":
     from migrate.inputs.options import SourceOptions
     from migrate.plugins.skeleton import write_skeleton
 
-    return write_skeleton(file, out, SourceOptions(**options))
+    return write_skeleton(file, out, SourceOptions(**with_given(options)))
 
 
 @main.command(cls=ScriptCommand)
@@ -236,8 +279,9 @@ def skeleton(file: Path, out: Path, **options: Any) -> "Report":
 @input_shape_option
 @target_option
 @plugin_option
-@lua_option
+@lua_options
 @click.option("--weights", type=PATH, help="A state dict, .t7 or flat vector for the port.")
+@weights_key_option
 @click.option(
     "--map", "pairs", multiple=True, type=pair, metavar="NEW=OLD", help="Pair two layers."
 )
@@ -263,7 +307,7 @@ def check(
 
     outputs = [path for path in (html, save_input) if path]
     with spinner() as progress:
-        report = run_check(old, new, CheckOptions(outputs=outputs, **options), progress)
+        report = run_check(old, new, CheckOptions(outputs=outputs, **with_given(options)), progress)
     if save_input:
         report.save_input(save_input)
     if html:

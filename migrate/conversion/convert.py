@@ -4,7 +4,7 @@ import functools
 import json
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from migrate.conversion.output.folder import check_destination, staged
 from migrate.conversion.report import REPORT_FILE, Conversion, Written
 from migrate.errors import MigrateError, MigrateWarning
 from migrate.loaders.load import load_file
+from migrate.lua.given import Given
 from migrate.lua.hosting import hosting, roots_of
 from migrate.lua.repo import Repo
 from migrate.models import check_weights_are_for_a_script, is_script, lua_value
@@ -39,6 +40,9 @@ def convert(
     lua: StrPath | Iterable[StrPath] = (),
     weights: Any = None,
     target: Any = None,
+    settings: Mapping[str, object] | None = None,
+    env: Mapping[str, object] | None = None,
+    weights_key: str | None = None,
 ) -> dict[str, Any]:
     """Write standalone PyTorch code and weights into the folder `out`, and return its report.
 
@@ -46,10 +50,12 @@ def convert(
     tensor, or nested lists of tensors and numbers. A mismatch raises MigrateError, and a result
     that could not be verified gives a MigrateWarning. The classes that the folders in `lua` define
     are translated. `path` may be a .lua script, and then `weights` its flat vector. `target` is
-    an example of a criterion's second argument.
+    an example of a criterion's second argument. `settings` and `env` are the Lua's globals and
+    environment, and `weights_key` says where the flat vector is in its file.
     """
     options = ConvertOptions(key, example, force=force, verify=verify, zero_based=zero_based)
     options = replace(options, lua=tuple(roots_of(lua)), weights=weights, target=target)
+    options = replace(options, given=Given.of(settings, env, weights_key))
     conversion = convert_file(Path(path), Path(out), options)
     for note in conversion.written.notes:
         warnings.warn(f"{path}: {note}", MigrateWarning, stacklevel=2)
@@ -90,16 +96,14 @@ def _prepare(path: Path, options: ConvertOptions, progress: Progress) -> Callabl
     if is_script(path):
         from migrate.lua.scripts import run_script
 
-        script = run_script(
-            path, options.lua, options.key, options.weights, options.script_arguments
-        )
+        script = run_script(path, options.lua, options.key, options.weights, options.given)
         return ModelConversion(
             script.model, path, replace(options, key=None), progress, script.repo, script
         ).write
     loaded = load_file(path)
     root = lua_value(loaded)
     if find_modules(root) or (options.key is not None and not loaded.is_pytorch):
-        repo = Repo(options.lua) if options.lua else None
+        repo = Repo(options.lua, options.given) if options.lua else None
         return ModelConversion(root, path, options, progress, repo).write
     if options.exports or options.zero_based:
         raise MigrateError(

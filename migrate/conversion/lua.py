@@ -170,7 +170,8 @@ def port_function(script: Script, path: Path, options: ConvertOptions) -> Ported
     example = given_input(options)
     if example is None:
         raise CannotConvert(
-            "it returns a function. Give --input-shape for each argument, or --input."
+            "it returns a function. If that takes tensors, give --input-shape for each or --input. "
+            "If it builds the model, give its arguments with --set NAME=VALUE."
         )
     if is_table(example.value) and len(example.value) == 1:
         example = replace(example, value=example.value[0])

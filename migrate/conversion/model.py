@@ -55,6 +55,7 @@ from migrate.inputs.trial import trial_run
 from migrate.inputs.zero_based import input_hint
 from migrate.loaders.describe import type_name
 from migrate.lua.hosting import Host, hosting, lua_notes
+from migrate.lua.replacements import settle_replacements
 from migrate.lua.repo import Repo
 from migrate.lua.scripts import UNTRAINED
 from migrate.numerics.seeding import seeded
@@ -102,6 +103,7 @@ class ModelConversion:
         self.exported: dict[str, str] = {}
         check_available(options.exports)
         self.lua: Ported | None = None
+        self.lua_notes: list[str] = []
         if script is not None and script.model is None:
             from migrate.conversion.lua import port_function
 
@@ -111,9 +113,13 @@ class ModelConversion:
             self.found = Found("", self.root)
         else:
             self.found = find_model(root, options.key, self.file)
+            if repo is not None:
+                self.lua_notes += settle_replacements(repo, self.found.source, self.file)
             self._build(repo)
         if self.lua:
             self.built = self.lua.built
+        if repo is not None:
+            self.lua_notes += repo.remarks.notes()
         progress("Finding an input")
         self.example = self._example(self.built)
         progress("Generating code")
@@ -168,7 +174,7 @@ class ModelConversion:
             "layers": self.generated.layers,
         }
         summary = f"{model} with {weights.parameter_count:,} {dtype} parameters"
-        notes = [*self.generated.notes, *self.built.notes]
+        notes = [*self.generated.notes, *self.built.notes, *self.lua_notes]
         if self.lua:
             details["lua"] = [port.to_json() for port in self.lua.ports]
             notes += self.lua.notes()

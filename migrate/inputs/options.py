@@ -1,8 +1,10 @@
 """How the user names a model and its input, for `convert` and `skeleton` alike."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from migrate.lua.given import Given
 
 
 @dataclass(frozen=True)
@@ -15,4 +17,4 @@ class SourceOptions:
     target: Any = None
     force: bool = False
     lua: tuple[Path, ...] = ()
-    script_arguments: tuple[str, ...] = ()
+    given: Given = field(default_factory=Given)

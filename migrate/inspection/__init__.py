@@ -12,6 +12,7 @@ from migrate.loaders.keys import follow
 from migrate.loaders.load import LoadedFile, load_file
 from migrate.loaders.pytorch.state_dicts import Finder, is_pickled_module
 from migrate.loaders.views import check_size, view_identity
+from migrate.lua.given import Given
 from migrate.lua.hosting import Host, hosting
 from migrate.lua.repo import Repo
 from migrate.models import is_script, lua_value
@@ -24,14 +25,18 @@ MAX_MODELS = 20
 
 
 def inspect_file(
-    path: Path, key: str | None = None, full: bool = False, lua: Sequence[Path] = ()
+    path: Path,
+    key: str | None = None,
+    full: bool = False,
+    lua: Sequence[Path] = (),
+    given: Given | None = None,
 ) -> Inspection:
     """Describe the file, or the value at `key`. Without `full`, long listings are cut short."""
-    file, repo = str(path), Repo(lua) if lua else None
+    file, repo = str(path), Repo(lua, given) if lua else None
     if is_script(path):
         from migrate.lua.scripts import run_script
 
-        script = run_script(path, lua, key)
+        script = run_script(path, lua, key, None, given)
         loaded, repo, key = (
             LoadedFile(script.layers(path), "Lua script", False, path.stat().st_size),
             script.repo,

@@ -117,9 +117,9 @@ def hosting(host: Any) -> Iterator[None]:
             registry.hosts.pop()
 
 
-def using_lua(lua: StrPath | Iterable[StrPath], *, yields_to_plugins: bool = True) -> Any:
+def using_lua(lua: StrPath | Iterable[StrPath]) -> Any:
     roots = roots_of(lua)
-    return hosting(Host(Repo(roots), yields_to_plugins=yields_to_plugins) if roots else None)
+    return hosting(Host(Repo(roots), yields_to_plugins=True) if roots else None)
 
 
 def lua_notes(model: Any) -> list[str]:

@@ -10,16 +10,15 @@ from typing import Any
 
 from migrate.errors import MigrateError
 
+PASSES = ("forward", "updateOutput", "backward", "updateGradInput", "accGradParameters")
 _STRING = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
 _COMMENT = re.compile(rf"--\[(=*)\[.*?\]\1\]|--[^\n]*|({_STRING}|\[(=*)\[.*?\]\3\])", re.DOTALL)
 _CLASS = re.compile(r"""\btorch\s*\.\s*class\s*\(?\s*(?:["']|\[\[)([\w.]+)""")
 _FUNCTION = re.compile(r"(?m)^[ \t]*function +([\w.:]+)")
-_ASSIGNED = re.compile(r"(?m)^(?:_G\.)?([\w.]+) *=(?!=) *(.*)")
+_ASSIGNED = re.compile(r"(?m)^(?:_G\.)?([\w.]+) *=(?!=)")
 _ALIAS = re.compile(
     r"""(?m)^local +(\w+) *= *(?:torch\.getmetatable\W+)?((?:nn|cudnn)\.\w+)['")]* *$"""
 )
-# A global that is worth loading on demand. Any other is a setting, which only a whole run knows.
-_DEFINITION = re.compile(r"(\w+ or )?\{|require\b|function\b|(paths\.)?dofile\b|-?[\d.e]+ *$")
 
 
 def code_of(path: Path) -> str:
@@ -33,6 +32,9 @@ class Index:
     folders: list[Path]
     # For each kind (class, global, module) and name, the files.
     names: dict[str, dict[str, list[Path]]] = field(default_factory=dict)
+    # All the Lua files, and those that the user has named one by one.
+    files: list[Path] = field(default_factory=list)
+    named: list[Path] = field(default_factory=list)
 
     @classmethod
     def of(cls, roots: Iterable[Path]) -> "Index":
@@ -42,8 +44,10 @@ class Index:
         ]
         index = cls([root for root in dict.fromkeys(roots) if root.is_dir()])
         index.names = {kind: defaultdict(list) for kind in ("class", "global", "module")}
-        named = [root for root in roots if root.is_file()]
-        for path in dict.fromkeys([*named, *(p for f in index.folders for p in _lua_files(f))]):
+        named = index.named = [root for root in roots if root.is_file()]
+        below = (path for folder in index.folders for path in _lua_files(folder))
+        index.files = list(dict.fromkeys([*named, *below]))
+        for path in index.files:
             index._add(path)
         for paths in index.names["class"].values():
             paths[:] = [path for path in paths if path in named] or paths
@@ -55,8 +59,7 @@ class Index:
         for name in dict.fromkeys(_CLASS.findall(code)):
             self.names["class"][name].append(path)
         aliases = dict(_ALIAS.findall(code))
-        assigned = [name for name, value in _ASSIGNED.findall(code) if _DEFINITION.match(value)]
-        for name in dict.fromkeys([*_FUNCTION.findall(code), *assigned]):
+        for name in dict.fromkeys([*_FUNCTION.findall(code), *_ASSIGNED.findall(code)]):
             owner, dot, rest = name.replace(":", ".").partition(".")
             self.names["global"][aliases.get(owner, owner) + dot + rest].append(path)
 
@@ -97,6 +100,8 @@ class Index:
         names = {**self.names, "class": self.names["class"] | {n: [p] for n, p in classes.items()}}
         return {
             "folders": list(map(str, self.folders)),
+            "files": list(map(str, self.files)),
+            "named": list(map(str, self.named)),
             "names": {
                 kind: {name: "\0".join(map(str, paths)) for name, paths in table.items()}
                 for kind, table in names.items()
@@ -106,7 +111,8 @@ class Index:
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Index":
         names: dict[str, Any] = {kind: _Paths(table) for kind, table in plain["names"].items()}
-        return cls(list(map(Path, plain["folders"])), names)
+        folders, files, named = (list(map(Path, plain[x])) for x in ("folders", "files", "named"))
+        return cls(folders, names, files, named)
 
 
 class _Paths:

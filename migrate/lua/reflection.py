@@ -102,6 +102,10 @@ class Reflection:
     def method(self, typename: str, name: str) -> Described:
         return self._described(self._ask("method", typename, name), name)
 
+    def tensor_method(self, name: str) -> Described:
+        """One that the repo has added."""
+        return self._described(self._ask("tensor_method", name), name)
+
     def member(self, handle: int, name: str) -> Described:
         """An entry of a library, or with the handle 0 a global."""
         return self._described(self._ask("member", handle, name), name)

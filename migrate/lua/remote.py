@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,9 +15,18 @@ from migrate.lua.reflection import Reflection
 from migrate.lua.repo import Choice, Repo
 from migrate.lua.sandbox.process import LuaError
 from migrate.shims.values import Value, leaves, mapped
+from migrate.support.text import listed
 
 # Files of one class count as alike if they agree this closely.
 _ALIKE = 1e-5
+
+
+def open_order(repo: Repo) -> str:
+    places = listed([repo.index.shown(Path(x)) for x in repo.remarks.open_orders()])
+    return (
+        f"its result depends on the order in which `pairs` gives names, at {places}. That order "
+        "was particular to Torch7's build of LuaJIT. Print it there, and walk a list of the names."
+    )
 
 
 def is_loss(source: TorchObject, repo: Repo) -> bool:
@@ -30,7 +40,8 @@ def is_loss(source: TorchObject, repo: Repo) -> bool:
 
 
 class Remote:
-    """If several files may define its classes, all run, and must agree.
+    """If several files may define its classes, all run, and must agree. So must both orders of
+    `pairs`, once the Lua has walked a table's names.
 
     `manner` is how its container called it: `top`, `chain` (with `backward`) or `graph` (without).
     """
@@ -51,6 +62,7 @@ class Remote:
         self.choices = repo.choices(value for _, value in parts if isinstance(value, TorchObject))
         self._process: Any = None
         self._copies: list[tuple[Choice, int, int]] = []
+        self._has_both_orders = self._has_run = False
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_process": None, "_copies": []}
@@ -89,9 +101,11 @@ class Remote:
             process, machine, number = self.repo.dropped.pop()
             if process is self._process:
                 process.request("Lua", "drop", machine, number)
-        for choice in self.choices:
-            machine = self.repo.machine(choice, self.dtype, self.precise)
-            self._copies.append((choice, machine, self.repo.number()))
+        self._has_both_orders, self._has_run = bool(self.repo.remarks.open_orders()), False
+        for order in (False, True) if self._has_both_orders else (False,):
+            for choice in self.choices:
+                machine = self.repo.machine(choice, self.dtype, self.precise, is_reversed=order)
+                self._copies.append((choice, machine, self.repo.number()))
         summary: dict[str, Any] = self.ask(
             "host", self.source, self.tensors, self.is_loss, self.manner
         )
@@ -126,11 +140,24 @@ class Remote:
         if not answers:
             raise errors[0]
         self._copies = [copy for copy, _, _ in answers]
-        if not all(_alike(answers[0][1], other) for _, other, _ in answers[1:]):
-            options = {name: [c[name] for c, _, _ in self._copies] for name in self._copies[0][0]}
-            raise LuaError(f"{self.repo.ambiguity(options)}.")
+        is_first, self._has_run = not self._has_run, action != "host"
+        if is_first and action == "forward" and self._lacks_an_order():
+            self.start()
+            return self.ask(action, *arguments)
+        for (choice, _, _), other, _ in answers[1:]:
+            if not _alike(answers[0][1], other):
+                raise LuaError(self._disagreement(choice))
         torch.set_rng_state(answers[0][2])
         return answers[0][1]
+
+    def _lacks_an_order(self) -> bool:
+        return bool(self.repo.remarks.open_orders()) and not self._has_both_orders
+
+    def _disagreement(self, choice: Choice) -> str:
+        if choice == self._copies[0][0]:
+            return f"{self.source.typename}: {open_order(self.repo)}"
+        options = {name: [c[name] for c, _, _ in self._copies] for name in choice}
+        return f"{self.repo.ambiguity(options)}."
 
 
 def _alike(a: Value, b: Value) -> bool:

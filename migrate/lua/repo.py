@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from migrate.loaders.objects import TorchObject
-from migrate.lua.index import Index, code_of
+from migrate.lua.given import Given
+from migrate.lua.index import PASSES, Index, code_of
+from migrate.lua.remarks import Remarks
 from migrate.shims import registry
 from migrate.shims.fields import Unsupported
 
 if TYPE_CHECKING:
     from migrate.lua.sandbox.process import Process
 
-PASSES = ("forward", "updateOutput", "backward", "updateGradInput", "accGradParameters")
 # Ways of choosing among files of one class that are tried side by side.
 _MOST_CHOICES = 8
 _NATIVE = re.compile(
@@ -29,8 +30,15 @@ Choice = dict[str, Path]
 class Repo:
     """`classes` is set for a script, whose own run has shown which classes are in play."""
 
-    def __init__(self, roots: Iterable[Path], classes: Choice | None = None) -> None:
-        self.index, self.classes = Index.of(roots), classes
+    def __init__(
+        self, roots: Iterable[Path], given: Given | None = None, classes: Choice | None = None
+    ) -> None:
+        self.index, self.given, self.classes = Index.of(roots), given or Given(), classes
+        self.remarks = Remarks()
+        # The plain globals that a script has left, which its classes may read.
+        self.script_globals: dict[str, object] = {}
+        # The stock classes whose replacements have turned out not to be the model's.
+        self.passed_over: set[str] = set()
         self._process: Process | None = None
         self._machines: dict[Any, int] = {}
         self._numbers = itertools.count(1)
@@ -45,7 +53,16 @@ class Repo:
         return {**vars(self), "_process": None, "_machines": {}, "_numbers": None, "dropped": []}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _numbers=itertools.count(1))
+        defaults = {
+            "given": Given(),
+            "remarks": Remarks(),
+            "script_globals": {},
+            "passed_over": set(),
+        }
+        vars(self).update(defaults | state, _numbers=itertools.count(1))
+        if "given" not in state:  # one that 9f836f4 pickled has an index without its files
+            known = (path for paths in self.index.names["module"].values() for path in paths)
+            self.index.files, self.index.named = list(known), []
 
     def number(self) -> int:
         return next(self._numbers)
@@ -56,7 +73,7 @@ class Repo:
         if self._process is None or not self._process.is_usable:
             from migrate.lua.sandbox.process import Process
 
-            self._process, self._machines = Process(), {}
+            self._process, self._machines = Process(self.remarks), {}
         return self._process
 
     def release(self) -> None:
@@ -65,12 +82,27 @@ class Repo:
             self._process.close()
 
     def open(
-        self, choice: Choice, dtype: torch.dtype, precise: bool, seed: int | None = None
+        self,
+        choice: Choice,
+        dtype: torch.dtype,
+        precise: bool,
+        seed: int | None = None,
+        *,
+        is_reversed: bool = False,
     ) -> int:
-        """The number of a new Lua state."""
+        """The number of a new Lua state. In a reversed one, `pairs` gives names backwards."""
         number, default = self.number(), "Double" if dtype == torch.float64 else "Float"
         index = self.index.to_plain(choice)
         self.process.request("Lua", "open", number, index, default, precise, seed)
+        settings = {
+            name: {"value": x, "source": "--set"} for name, x in self.given.settings.items()
+        }
+        for name, value in self.script_globals.items():
+            settings = {x: one for x, one in settings.items() if x.partition(".")[0] != name}
+            settings[name] = {"value": value, "source": "the script"}
+        words = None if self.classes is None else list(self.given.arguments)
+        environment = dict(self.given.environment)
+        self.process.request("Lua", "prepare", number, settings, environment, words, is_reversed)
         return number
 
     def start_afresh(self) -> None:
@@ -78,12 +110,21 @@ class Repo:
         self._machines = {key: x for key, x in self._machines.items() if key[-1]}
 
     def machine(
-        self, choice: Choice, dtype: torch.dtype, precise: bool, *, is_idle: bool = False
+        self,
+        choice: Choice,
+        dtype: torch.dtype,
+        precise: bool,
+        *,
+        is_reversed: bool = False,
+        is_idle: bool = False,
     ) -> int:
         """The state that all layers with these choices share. In the idle one, no pass runs."""
-        process, key = self.process, (tuple(sorted(choice.items())), dtype, precise, is_idle)
+        process = self.process
+        key = tuple(sorted(choice.items())), dtype, precise, is_reversed, is_idle
         if key not in self._machines:
-            number = self.open((self.classes or {}) | choice, dtype, precise)
+            number = self.open(
+                (self.classes or {}) | choice, dtype, precise, is_reversed=is_reversed
+            )
             process.request("Lua", "patch", number, self.patches())
             self._machines[key] = number
         return self._machines[key]
@@ -101,11 +142,13 @@ class Repo:
             f"{owner}.{method}"
             for owner, _, method in names
             if method in PASSES and owner in stock and typename in (None, owner)
-            if not self.index.find("class", owner)
+            if not (self.index.find("class", owner) or owner in self.passed_over)
         ]
 
     def files(self, source: TorchObject) -> list[Path]:
         """The files that may define an object's class: one of each text, that know its fields."""
+        if source.typename in self.passed_over:
+            return []
         if self.classes is not None:
             return [self.classes[source.typename]] if source.typename in self.classes else []
         paths = self.index.find("class", source.typename)

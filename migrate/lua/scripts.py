@@ -1,30 +1,72 @@
 """Runs a script that defines a model, and gives the model as a file would have held it."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import torch
 from torch import Tensor
 
 from migrate.errors import MigrateError
 from migrate.loaders.objects import TorchObject
-from migrate.loaders.tensor_files import load_tensors
-from migrate.lua.contents import contents
-from migrate.lua.index import code_of
+from migrate.lua.completeness import Frame, Rest
+from migrate.lua.contents import as_list, contents
+from migrate.lua.flat_weights import SavedVectors
+from migrate.lua.given import Given
+from migrate.lua.remarks import unset_advice
+from migrate.lua.remote import open_order
 from migrate.lua.repo import Repo
 from migrate.support.files import StrPath
+from migrate.support.text import listed
 
 UNTRAINED = "It is untrained: its weights are those that the script drew."
+# What the order of a script's draws may change.
+_DRAWN = ("weight", "bias", "gradWeight", "gradBias")
+
+
+class _Frame(TypedDict):
+    file: str
+    line: int
+    first: int
+
+
+class _Failure(TypedDict, total=False):
+    place: str
+    cause: str
+    frames: list[_Frame]
+    is_training: bool
+    is_refusal: bool
+    # A global that was nil on the line that failed.
+    unset: str
+
+
+class _Report(TypedDict, total=False):
+    is_layer: bool
+    is_function: bool
+    # Whether that function has made a layer, or has shown that it takes settings.
+    has_built: bool
+    # What --key could name: models with their classes, and functions.
+    models: dict[str, str]
+    functions: list[str]
+    # The settings that the script has replaced with its own.
+    overruled: list[str]
+    failure: _Failure
+    handles: dict[str, list[str]]
+
+
+class _Made(TypedDict):
+    model: TorchObject
+    classes: dict[str, str]
+    globals: dict[str, object]
+    norms: list[TorchObject]
 
 
 @dataclass
 class Script:
     repo: Repo
     machine: int
-    # None if the script gave a function, which the machine then holds.
+    # None if the script gave a function over tensors, which the machine then holds.
     model: TorchObject | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -41,93 +83,146 @@ def run_script(
     roots: Sequence[Path],
     key: str | None = None,
     weights: StrPath | Tensor | None = None,
-    arguments: Sequence[str] = (),
+    given: Given | None = None,
 ) -> Script:
     """Without `roots`, the script may load what lies in its own folder."""
     if not path.is_file():
         raise MigrateError(f"{path}: no such file. Give the script that defines the model.")
-    flat = None if weights is None else _flat_vector(weights)
-    repo = Repo([*(roots or [path.resolve().parent]), path], classes={})
+    folders = [root for root in roots if not root.is_file()] or [path.resolve().parent]
+    repo = Repo([*folders, *filter(Path.is_file, roots), path], given, classes={})
+    vectors = None if weights is None else SavedVectors.read(weights, repo.given.weights_key)
     seed = int(torch.randint(2**31, ()))
-    for precise in (False, True):  # a function is held to its translation in float64
-        script = Script(repo, repo.open({}, torch.float64, precise, seed))
-        report = _ask(script, path, "script", str(path.resolve()), list(arguments), key)
-        _check_outcome(script, path, key, report)
-        if not report["is_function"]:
-            break
-    else:
-        if flat is not None:
+    run = _Run(repo, path, key, seed)
+    if run.gave_a_function_of_tensors():
+        if vectors is not None:
             raise MigrateError(f"{path}: it returns a function, which has no weights. Give none.")
-        return script
-    answer = _ask(script, path, "model", flat)
-    script.model = answer["model"]
-    repo.classes = {name: Path(file) for name, file in answer["classes"].items()}
-    if flat is None:
-        script.notes.append(UNTRAINED)
-    elif answer["count"] != len(flat):
-        raise MigrateError(
-            f"{_label(weights)}: it has {len(flat):,} values, and the model of {path} has "
-            f"{answer['count']:,} parameters. Give the script the options that it was trained with."
+        repo.remarks.forget()
+        # It is held to its translation in float64. That walks names forwards, so their order shows.
+        again = _Run(repo, path, key, seed, is_for_function=True, is_reversed=True)
+        return Script(repo, again.machine)
+    notes = run.check()
+    made = run.model(vectors)
+    if repo.remarks.open_orders():
+        other = _Run(repo, path, key, seed, is_reversed=True)
+        if not (
+            other.report["is_layer"] and _is_same(made["model"], other.model(vectors)["model"])
+        ):
+            raise MigrateError(f"{path}: {open_order(repo)}")
+        repo.remarks.forget("order")
+    repo.classes = {name: Path(file) for name, file in made["classes"].items()}
+    repo.script_globals = made["globals"]
+    if vectors is None:
+        notes.append(UNTRAINED)
+    elif made["norms"]:
+        notes.append(vectors.fill_statistics(made["norms"]))
+    return Script(repo, run.machine, made["model"], notes)
+
+
+class _Run:
+    """One run of a script, in a Lua state of its own."""
+
+    def __init__(
+        self,
+        repo: Repo,
+        path: Path,
+        key: str | None,
+        seed: int,
+        *,
+        is_for_function: bool = False,
+        is_reversed: bool = False,
+    ) -> None:
+        self._repo, self._path, self._key = repo, path, key
+        self.machine = repo.open({}, torch.float64, is_for_function, seed, is_reversed=is_reversed)
+        self.report: _Report = repo.process.request(
+            str(path), "script", self.machine, str(path.resolve()), key, not is_for_function
         )
-    elif any(steps[-1:] == ("running_mean",) for steps, _ in contents(script.model)):
-        script.notes.append(
-            "A flat vector has no batch-norm statistics, so they are 0 and 1. Estimate them on "
-            "data in training mode before you evaluate."
+
+    def gave_a_function_of_tensors(self) -> bool:
+        """A function is first called with the settings. If it makes no layer, it is for tensors."""
+        return bool(self.report.get("is_function")) and not self.report.get("has_built")
+
+    def model(self, vectors: SavedVectors | None) -> _Made:
+        request, name = self._repo.process.request, str(self._path)
+        flat = vectors and vectors.flat(request(name, "count", self.machine), self._path)
+        made: _Made = request(name, "model", self.machine, flat)
+        request(name, "close", self.machine)
+        return made
+
+    def check(self) -> list[str]:
+        """Raise an error unless the run has made a whole model. Otherwise give any note."""
+        report, failure = self.report, self.report.get("failure")
+        if report["overruled"]:
+            raise MigrateError(
+                f"{self._path}: it sets {listed(report['overruled'])} itself, so --set has no "
+                "effect. Give the script's own options after `--`, or with --env."
+            )
+        if not report["is_layer"]:
+            if failure is not None and "unset" in failure:
+                self._repo.remarks.forget("unset")  # the cause names the one that matters
+            raise MigrateError("\n".join([self._why_none().strip(), *self._repo.remarks.notes()]))
+        if failure is None:
+            return []
+        frames = [Frame(Path(x["file"]), x["line"], x["first"]) for x in failure["frames"]]
+        parts, holders = (
+            list(map(str, as_list(report["handles"][x]))) for x in ("parts", "holders")
         )
-    return script
+        rest = Rest(self._repo.index, self._key or "", parts, holders)
+        is_training = failure.get("is_training", False)
+        if place := rest.first_change(frames, is_training=is_training):
+            raise MigrateError(
+                f"{self._described(failure)}. The script stopped before it had finished "
+                f"{self._key}, which {place} may still change. Let it get that far, or end a copy "
+                f"of it with `return {self._key}` where the model is whole."
+            )
+        if is_training:
+            return []
+        return [f"{self._key} is as it was when the script stopped, at {self._described(failure)}."]
+
+    def _described(self, failure: _Failure) -> str:
+        text = f"{failure.get('place', self._path)}: {failure['cause']}".rstrip(".")
+        return f"{text}. {unset_advice(failure['unset'])}" if "unset" in failure else text
+
+    def _why_none(self) -> str:
+        report, failure = self.report, self.report.get("failure")
+        lines = [f"  {name}  {typename}" for name, typename in sorted(report["models"].items())]
+        lines += [f"  {name}  a function" for name in sorted(report["functions"])]
+        choices = "\n".join(["Choose one of those that it made with --key:", *lines[:20], ""])
+        if failure is not None and not failure.get("is_training"):
+            advice = "Correct it, or add the folder of what it lacks with --lua."
+            has_advice = "unset" in failure or failure.get("is_refusal")
+            return (
+                f"{self._described(failure)}. {choices if lines else '' if has_advice else advice}"
+            )
+        wanted = f"it has no model called {self._key!r}"
+        wanted = wanted if self._key else "it does not return one model"
+        advice = "Make it `return` the model, or the function that builds it."
+        return f"{self._path}: {wanted}. {choices if lines else advice}"
 
 
-def _ask(script: Script, path: Path, action: str, *arguments: Any) -> Any:
-    return script.repo.process.request(str(path), action, script.machine, *arguments)
+def _is_same(a: TorchObject, b: TorchObject) -> bool:
+    """Whether two models are equal, but for the weights that were drawn."""
+    first, second = list(contents(a)), list(contents(b))
+    if [steps for steps, _ in first] != [steps for steps, _ in second]:
+        return False
+    for (steps, x), (_, y) in zip(first, second, strict=True):
+        if isinstance(x, Tensor) and isinstance(y, Tensor):
+            is_drawn = steps[-1] in _DRAWN
+            if x.shape != y.shape or not (is_drawn or x.nan_to_num().equal(y.nan_to_num())):
+                return False
+        elif _own_values(x) != _own_values(y):
+            return False
+    return True
 
 
-def _label(weights: Any) -> str:
-    return "the weights" if isinstance(weights, Tensor) else str(weights)
-
-
-def _flat_vector(weights: StrPath | Tensor) -> Tensor:
-    value = weights if isinstance(weights, Tensor) else load_tensors(weights)
-    if isinstance(value, dict) and len(value) == 1:
-        [value] = value.values()
-    if not (isinstance(value, Tensor) and value.dim() == 1 and value.is_floating_point()):
-        raise MigrateError(
-            f"{_label(weights)}: it is not a flat vector. Give what getParameters() returned, "
-            "or convert the saved model itself."
-        )
-    return value.detach().to(torch.promote_types(value.dtype, torch.float32))
-
-
-def _check_outcome(script: Script, path: Path, key: str | None, report: dict[str, Any]) -> None:
-    failure = (
-        f"{report.get('place', path)}: {report['cause']}".rstrip(".") if "cause" in report else ""
+def _own_values(value: object) -> object:
+    """The class of an object, and its numbers, texts and truths."""
+    items = value.fields if isinstance(value, TorchObject) else value
+    pairs = (
+        enumerate(items)
+        if isinstance(items, list)
+        else items.items()
+        if isinstance(items, dict)
+        else ()
     )
-    missing = report.get("missing", "")
-    lacks_class = bool(missing) and f"'{missing.rpartition('.')[2]}' (a nil value)" in failure
-    if lacks_class:
-        failure = f"{report['place']}: neither the sandbox nor the script defines {missing}"
-    is_found = report["is_layer"] or (report["is_function"] and not failure)
-    if (
-        is_found
-        and failure
-        and (lacks_class or report.get("is_refusal") or _is_unfinished(path, key, report))
-    ):
-        raise MigrateError(f"{failure}. The script stopped before it had finished {key}.")
-    if is_found:
-        script.notes += [f"{key} is as it was when the script failed, at {failure}."] * bool(
-            failure
-        )
-        return
-    lines = [f"  {name}  {typename}" for name, typename in sorted(report["models"].items())]
-    choices = "\n".join(["Choose one of the models that it made with --key:", *lines[:20]])
-    if failure:
-        advice = "Correct it, or add the folder of what it lacks with --lua."
-        raise MigrateError(f"{failure}. {choices if lines else advice}")
-    wanted = f"it has no model called {key!r}" if key else "it does not return one model"
-    advice = "Make it `return` the model, or call the function that builds it in a script of yours."
-    raise MigrateError(f"{path}: {wanted}. {choices if lines else advice}")
-
-
-def _is_unfinished(path: Path, key: str | None, report: dict[str, Any]) -> bool:
-    """Whether the lines that did not run would have added or removed layers."""
-    rest = "\n".join(code_of(path).split("\n")[report.get("line", 1) - 1 :])
-    return bool(re.search(rf"(?<![\w.]){re.escape(key or '')}\s*:\s*(add|insert|remove)\b", rest))
+    plain = [(key, repr(x)) for key, x in pairs if isinstance(x, int | float | str)]
+    return getattr(value, "typename", None), plain

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from migrate.errors import MigrateError
 from migrate.inputs.pictures import is_picture, picture_note
+from migrate.lua.given import Given
 from migrate.lua.hosting import roots_of
 from migrate.numerics.compare import check_tolerance
 from migrate.parity.options import CheckOptions
@@ -39,6 +40,9 @@ def check(
     compile: bool = False,
     tolerance: float | None = None,
     lua: StrPath | Iterable[StrPath] = (),
+    settings: Mapping[str, object] | None = None,
+    env: Mapping[str, object] | None = None,
+    weights_key: str | None = None,
 ) -> ParityReport:
     """Compare a port with the old model, layer by layer, forward and backward.
 
@@ -62,6 +66,7 @@ def check(
         tolerance=tolerance,
         plugins=list(plugins),
         lua=roots_of(lua),
+        given=Given.of(settings, env, weights_key),
     )
     return run_check(old, new, options)
 

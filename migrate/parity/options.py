@@ -1,10 +1,11 @@
 """The choices that `migrate check` and `migrate.check` share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from migrate.lua.given import Given
 from migrate.support.files import StrPath
 
 
@@ -27,6 +28,6 @@ class CheckOptions:
     shows_all: bool = False
     plugins: Sequence[StrPath] = ()
     lua: Sequence[Path] = ()
-    script_arguments: Sequence[str] = ()
+    given: Given = field(default_factory=Given)
     # The files that will be written afterwards, so that a clash with an input is refused at once.
     outputs: Sequence[StrPath] = ()

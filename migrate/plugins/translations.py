@@ -7,18 +7,23 @@ from typing import Any
 
 import torch
 
+from migrate.errors import MigrateError
 from migrate.inputs.for_lua import arguments_for
 from migrate.inputs.options import SourceOptions
+from migrate.loaders.objects import TorchObject
+from migrate.lua.contents import objects_in
 from migrate.lua.hosting import Host, hosting, lua_notes
+from migrate.lua.index import PASSES
 from migrate.lua.porting.porter import Porter
 from migrate.lua.porting.ports import NoPort, Port
-from migrate.lua.repo import PASSES, Repo
+from migrate.lua.repo import Repo
 from migrate.lua.scripts import run_script
 from migrate.lua.syntax import clean_source, descendants, parse_tree
 from migrate.models import is_script
 from migrate.plugins.findings import Findings, models_in
 from migrate.shims import registry
 from migrate.shims.builder import build_partially
+from migrate.shims.lookup import is_module
 
 _MOST_LINES = 200
 _CHOOSER = '''
@@ -39,23 +44,27 @@ class {name}(Shim):
 
 def translations(path: Path, options: SourceOptions) -> Findings:
     if is_script(path):
-        script = run_script(path, options.lua, options.key, None, options.script_arguments)
+        script = run_script(path, options.lua, options.key, None, options.given)
         repo, models = script.repo, [script.layers(path)]
     else:
-        repo, models = Repo(options.lua), models_in(path, options.key)
+        repo, models = Repo(options.lua, options.given), models_in(path, options.key)
     found, file = Findings({}), str(path)
     porter = Porter(repo, file, torch.float32, goes_on=True)
     for source in models:
-        with hosting(Host(repo, yields_to_plugins=False)):
-            built = build_partially(source, file)
-        for layer in built.sources.values() if built.problems else ():
-            # Without the missing classes the model cannot run, so nothing can be verified.
-            if registry.find(layer) is None:
+        try:
+            is_ported = _port(source, file, options, porter)
+            cause = []
+        except MigrateError as error:
+            is_ported, cause = False, [*textwrap.wrap(f"Not translated: {error}", 72), ""]
+        # What could not be run cannot be verified, and gets an empty `forward`.
+        done = {port.typename for port in porter.ports} | {
+            x.source.typename for x in porter.refused
+        }
+        for _, layer in objects_in(source) if not is_ported else ():
+            is_own = registry.find(layer) is None or repo.files(layer)
+            if is_module(layer) and is_own and layer.typename not in done:
                 found.unknown.setdefault(layer.typename, []).append(layer)
-                found.remarks[layer.typename] = _passes(repo, layer)
-        if lua_notes(built.model) and not built.problems:
-            with torch.random.fork_rng(devices=[]):
-                porter.port_model(source, arguments_for(built, file, options)[1])
+                found.remarks[layer.typename] = [*cause, *_passes(repo, layer)]
     for refusal in porter.refused:
         found.unknown.setdefault(refusal.source.typename, []).append(refusal.source)
         found.remarks[refusal.source.typename] = [*_cause(refusal), *_passes(repo, refusal.source)]
@@ -67,6 +76,16 @@ def translations(path: Path, options: SourceOptions) -> Findings:
         found.names[typename] = ports[0].shim.__name__
         found.code += _code(ports)
     return found
+
+
+def _port(source: TorchObject, file: str, options: SourceOptions, porter: Porter) -> bool:
+    """False if the model cannot run, for lack of a class."""
+    with hosting(Host(porter.repo, yields_to_plugins=False)):
+        built = build_partially(source, file)
+    if lua_notes(built.model) and not built.problems:
+        with torch.random.fork_rng(devices=[]):
+            porter.port_model(source, arguments_for(built, file, options)[1])
+    return not built.problems
 
 
 def _code(ports: list[Port]) -> str:

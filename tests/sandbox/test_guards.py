@@ -2,6 +2,11 @@
 
 import gc
 import os
+import select
+import subprocess
+import sys
+import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,7 +19,7 @@ from tests.lua_repos import class_of, command, saved_model, write
 
 
 def result_of(tmp_path, body):
-    script = run_script(write(tmp_path / "repo/main.lua", f"return function()\n{body}\nend"), [])
+    script = run_script(write(tmp_path / "repo/main.lua", f"return function(x)\n{body}\nend"), [])
     return script.repo.process.request("the call", "call", script.machine, [])
 
 
@@ -24,6 +29,8 @@ def result_of(tmp_path, body):
         "python",
         "getfenv",
         "newproxy",
+        "jit",
+        "ffi",
         "string.dump",
         "('').dump",
         "debug.sethook",
@@ -45,9 +52,9 @@ def test_only_the_given_folders_are_read(tmp_path):
     (tmp_path / "repo/link.txt").symlink_to(tmp_path / "secret.lua")
     assert result_of(tmp_path, "return io.open('words.txt'):read()") == "open"
     for name in ("../secret.lua", "link.txt", tmp_path / "secret.lua"):
-        assert result_of(tmp_path, f"return io.open('{name}') == nil") is True
-        with pytest.raises(migrate.MigrateError, match="not below the --lua folders"):
-            result_of(tmp_path, f"return dofile('{name}')")
+        for call in ("io.open", "dofile", "paths.filep"):
+            with pytest.raises(migrate.MigrateError, match="not below the --lua folders"):
+                result_of(tmp_path, f"return pcall({call}, '{name}')")
 
 
 def test_side_effects_report_success_and_do_nothing(tmp_path):
@@ -85,6 +92,27 @@ def test_the_child_ends_with_its_last_user(tmp_path):
         os.kill(pid, 0)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_busy_child_ends_with_a_parent_that_is_killed(tmp_path):
+    script = write(tmp_path / "main.lua", "while true do end")
+    program = f"""if True:
+        from pathlib import Path
+        from migrate.lua.repo import Repo
+        import torch
+        repo = Repo([Path({str(tmp_path)!r})], classes={{}})
+        machine = repo.open({{}}, torch.float32, False)
+        print(repo.process.pid, flush=True)
+        repo.process.request("", "script", machine, {str(script)!r}, None, True)"""
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as parent:
+        child = int(parent.stdout.readline())
+        while Path(f"/proc/{child}/stat").read_text().split()[13] == "0":  # its CPU time
+            time.sleep(0.01)
+        time.sleep(0.2)
+        parent.kill()
+        # The child holds the other end of the pipe, too.
+        assert select.select([parent.stdout], [], [], 60)[0] and parent.stdout.read() == b""
+
+
 def test_a_crash_is_an_error_and_the_next_call_starts_afresh(tmp_path):
     path, repo = saved_model(tmp_path, class_of("return input * 2"))
     model = migrate.load_module(path, lua=repo)
@@ -99,7 +127,7 @@ def test_a_crash_is_an_error_and_the_next_call_starts_afresh(tmp_path):
     [
         ("local ffi = require 'ffi'", "ffi.C.blur(input)", "ffi.C.blur"),
         ("require 'libfast'", "libfast.blur(input)", "libfast.blur"),
-        ("", "kernels.blur(input)", "kernels, which no Lua file defines"),
+        ("", "kernels.blur(input)", "No Lua file defines kernels"),
         ("", "input.THNN.Blur_updateOutput(input:cdata())", "Blur_updateOutput"),
         ("", "input.nn.Blur_updateOutput(self, input)", "Blur_updateOutput"),
     ],

@@ -5,7 +5,7 @@ import torch
 
 import migrate
 from tests.converted import load_converted
-from tests.lua_repos import EXAMPLES, command, write
+from tests.lua_repos import EXAMPLES, class_of, command, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*untrained")
 
@@ -78,7 +78,7 @@ def test_a_criterion_as_a_node(tmp_path):
     [
         ("local m = nn.Linear(2, 2)\nm:frob()\nreturn m", r"m.lua:2: .*frob"),
         ("\nreturn nn.Linear(2, 2", r"m.lua:2: "),
-        ("return nn.Missing(2)", r"m.lua:1: neither the sandbox nor the script defines nn.Missing"),
+        ("return nn.Missing(2)", r"m.lua:1: .* nor a --lua folder defines nn.Missing"),
         ("return nn.Linear(require('hdf5').open('x').width, 2)", "hdf5"),
     ],
 )
@@ -95,3 +95,125 @@ def test_what_torch7s_lua_allowed(tmp_path):
             (size, 2LL) end
         return M.Maker():make(3)"""
     assert migrate.load_module(write(tmp_path / "m.lua", source)).weight.shape == (2, 3)
+
+
+def scaling(tmp_path, source, key=None, **options):
+    """What the script's model multiplies by."""
+    model = migrate.load_module(write(tmp_path / "repo/m.lua", source), key, **options)
+    return model(torch.ones(1, dtype=torch.float64)).item()
+
+
+STOPPED = "model = nn.Sequential():add(nn.MulConstant(2))\n{}\ntorch.load('absent.t7')\n{}"
+
+
+@pytest.mark.parametrize(
+    ("before", "rest"),
+    [
+        ("", "model:add(nn.Tanh())"),
+        ("", "model = nn.Sequential():add(model)"),
+        ("", "model = torch.load('best.t7')"),
+        ("", "model.modules[1].constant_scalar = 3"),
+        ("", "model:get(1).constant_scalar = 3"),
+        ("", "model:apply(function(m) m.constant_scalar = 3 end)"),
+        ("", "local other = model\nother:remove()"),
+        ("", "require('surgery').finish(model)"),
+        ("", "dofile('head.lua')"),
+        ("local function finish(net)\nnet:add(nn.Tanh())\nend", "finish(model)"),
+        ("function finish()\nmodel:add(nn.Tanh())\nend", "pcall(finish)"),
+        ("local inner = nn.Sequential(); model:add(inner)", "inner:add(nn.Tanh())"),
+        ("local nets = {first = model}", "for _, x in pairs(nets) do x:add(nn.Tanh()) end"),
+        ("local nets = {model}", "nets[1]:add(nn.Tanh())"),
+        ("for i = 1, 2 do\nmodel:add(nn.Tanh())", "end"),
+        ("optim = require 'optim'; optim.sgd()", "model:add(nn.Tanh())"),
+        ("os.exit(1)", "model:add(nn.Tanh())"),
+    ],
+)
+def test_a_stop_before_the_model_is_whole_is_an_error(tmp_path, before, rest):
+    write(tmp_path / "repo/head.lua", "model:add(nn.Tanh())")
+    with pytest.raises(migrate.MigrateError, match="stopped before it had finished model"):
+        scaling(tmp_path, STOPPED.format(before, rest), "model")
+
+
+@pytest.mark.parametrize(
+    ("before", "rest"),
+    [
+        ("", "model = model:cuda(); print(model); torch.save('m.t7', model:clearState())"),
+        ("local function test(net)\nreturn net:forward(x)\nend", "test(model)"),
+        ("", "local other = nn.Sequential():add(nn.Tanh())"),
+        ("", "optim.sgd(f, model:getParameters()); model:apply(function(m) m.step = 1 end)"),
+        ("if true then\nmodel:add(nn.Identity())", "end"),
+        ("local function main()\nmodel:add(nn.Identity())", "end\nmain()"),
+    ],
+)
+def test_a_stop_after_the_model_is_whole_is_a_note(tmp_path, before, rest):
+    with pytest.warns(migrate.MigrateWarning, match="as it was when the script stopped"):
+        assert scaling(tmp_path, STOPPED.format(before, rest), "model") == 2
+
+
+@pytest.mark.parametrize(
+    ("source", "key", "settings"),
+    [
+        ("return function(opt) return nn.MulConstant(opt.gain) end", None, {"opt.gain": 6}),
+        ("return function(config) return nn.MulConstant(config.gain) end", None, {"opt.gain": 6}),
+        ("return function(opt) return nn.MulConstant(opt.gain) end", None, {"gain": 6}),
+        ("return function(a, b) return nn.MulConstant(a * b) end", None, {"b": 2, "a": 3}),
+        ("function make() return nn.MulConstant(opt.gain) end", None, {"opt": {"gain": 6}}),
+        ("return {make = function() return nn.MulConstant(6), nn.AbsCriterion() end}", None, {}),
+        ("function a() end\nfunction b() return nn.MulConstant(6) end", "b", {}),
+        ("function a() return nn.Tanh(), nn.MulConstant(6) end", "a.2", {}),
+    ],
+)
+def test_a_function_that_builds_the_model_is_called(tmp_path, source, key, settings):
+    assert scaling(tmp_path, source, key, settings=settings) == 6
+
+
+def test_the_fields_that_a_function_lacked_are_listed(tmp_path):
+    source = "return function(opt) return nn.Linear(opt.width * 2, opt.classes or 10) end"
+    script = write(tmp_path / "m.lua", source)
+    result = command("convert", script, "-o", tmp_path / "out")
+    assert result.exit_code == 2 and "these settings: opt.width." in result.stderr
+    result = command("convert", script, "-o", tmp_path / "out", "--set", "opt.width=2")
+    assert result.exit_code == 0 and "opt.classes" in result.stdout
+    assert next(load_converted(tmp_path / "out").parameters()).shape == (10, 4)
+
+
+def test_a_setting_that_the_script_replaces_is_an_error(tmp_path):
+    with pytest.raises(migrate.MigrateError, match=r"it sets opt\.gain itself"):
+        scaling(tmp_path, "opt = {gain = 2} return nn.Mul()", settings={"opt.gain": 6})
+
+
+NORMED = """return nn.Sequential():add(nn.Linear(1, 1))
+   :add(nn.BatchNormalization(1, 0, 0.1, false)):add(nn.BatchNormalization(1, 0, 0.1, false))"""
+ONE, FOUR, FLAT = torch.ones(1), torch.full([1], 4.0), torch.tensor([8.0, 3])
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {"running_mean": [ONE, 0 * ONE], "running_var": [FOUR, ONE], "mean": torch.ones(3)},
+        {"bn": [{"mean": ONE, "var": FOUR}, {"mean": 0 * ONE, "var": ONE}]},
+        {"bnMeans": torch.tensor([1.0, 0]), "bnVars": torch.tensor([4.0, 1])},
+    ],
+)
+def test_statistics_beside_the_vector_are_taken(tmp_path, beside):
+    migrate.save(tmp_path / "w.t7", {"params": FLAT, "config": {"depth": 2}, **beside})
+    script = write(tmp_path / "m.lua", NORMED.replace(", 0,", ", 1e-12,"))
+    with pytest.warns(migrate.MigrateWarning, match="The batch-norm statistics are `"):
+        model = migrate.load_module(script, weights=tmp_path / "w.t7")
+    assert model(torch.ones(1, 1)).item() == pytest.approx(5)
+
+
+def test_of_two_vectors_that_fit_one_has_to_be_named(tmp_path):
+    migrate.save(tmp_path / "w.t7", {"best": FLAT, "last": 2 * FLAT, "gradients": FLAT})
+    script = write(tmp_path / "m.lua", "return nn.Linear(1, 1)")
+    with pytest.raises(migrate.MigrateError, match="Name one with --weights-key"):
+        migrate.load_module(script, weights=tmp_path / "w.t7")
+    assert migrate.load_module(script, weights=tmp_path / "w.t7", weights_key="last")(ONE) == 22
+
+
+def test_what_other_files_install_is_found(tmp_path):
+    write(tmp_path / "repo/layers/Twice.lua", class_of("return input:doubled()", name="nn.Twice"))
+    write(tmp_path / "repo/kit.lua", "function torch.DoubleTensor:doubled() return self * 2 end")
+    write(tmp_path / "repo/util.lua", "function scaled(m) return m:add(nn.MulConstant(3)) end")
+    with pytest.warns(migrate.MigrateWarning, match="`scaled` from util.lua:1"):
+        assert scaling(tmp_path, "return scaled(nn.Sequential():add(nn.Twice()))") == 6

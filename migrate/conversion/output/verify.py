@@ -209,12 +209,11 @@ def verify_cached(built: Built) -> list[Verification]:
         return []
     message = f"{evidence.counts()} by {CACHE}"
     if evidence.contradicted:
-        # A cache can be stale in ways that leave no trace, so this alone is no mismatch.
         message += (
             f". {evidence.contradicted[0]} gives another output. "
-            "Run `migrate record` and `migrate check` to settle it."
+            "If that cache may be stale, run `migrate record` and `migrate check` to settle it."
         )
-        return [Verification("not verified", "layers", CACHE, message)]
+        return [Verification("mismatch", "layers", CACHE, message)]
     if evidence.is_conclusive:
         return [Verification("verified", "layers", CACHE, message, evidence.error)]
     if stale := [name for name in evidence.open_with_weights if name in evidence.not_confirmed]:

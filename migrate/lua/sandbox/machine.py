@@ -1,7 +1,6 @@
 """One Lua state, and the single function through which its code reaches Python."""
 
 import functools
-import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -9,21 +8,22 @@ from typing import Any
 
 import torch
 import xxhash
-from lupa import lua51
 
 from migrate.errors import MigrateError
 from migrate.loaders.load import load_file
 from migrate.lua.index import Index
+from migrate.lua.remarks import unset_advice
 from migrate.lua.sandbox import chance, json_decoding, maths, sites, stock, structure, wire
+from migrate.lua.sandbox.files import Files
 from migrate.lua.sandbox.marshalling import Marshal, from_lua_text, to_lua_text
 from migrate.lua.sandbox.preparation import prepared
-from migrate.lua.sandbox.tensors import DTYPES, FORMS, LuaTensor, Refused, Types, Unmodelled
+from migrate.lua.sandbox.runtime import lua_module
+from migrate.lua.sandbox.tensors import DTYPES, FORMS, LuaTensor, Refused, Types, Unmodelled, spoil
 from migrate.shims import registry
 
 __all__ = ["Failure", "Machine", "maths", "structure"]  # those two register their functions
 
 _LIBRARY = Path(__file__).with_name("library")
-_UNKNOWN_GLOBAL = re.compile(r"attempt to (?:index|call) global '(\w+)' \(a nil value\)")
 _LIBRARY_NAME = re.compile(r"(utilities/)?[a-z]+")
 _OUT_OF_MEMORY = ("not enough memory", "can't allocate memory", "Storage size calculation overflow")
 # Lua's collector does not see the size of a tensor, so it is run after this many new bytes.
@@ -47,6 +47,13 @@ def _fingerprint(x: torch.Tensor) -> str:
     return xxhash.xxh3_128_hexdigest(wire.bytes_of(x.contiguous().flatten()))
 
 
+def _prepared_text(text: str) -> str:
+    """What `loadstring` is to compile. Bytecode stays, so that it fails there."""
+    if text.startswith("\x1b"):
+        return text
+    return prepared(text.encode("latin-1"), "whole").decode("latin-1")
+
+
 @functools.cache
 def _library(name: str) -> str:
     return (_LIBRARY / f"{name}.lua").read_text("ascii")
@@ -57,13 +64,12 @@ class Machine:
         self, index: dict[str, Any], default: str, precise: bool, seed: int | None
     ) -> None:
         """With a seed it is for a script, and draws Torch7's own random numbers."""
-        self._index, self._readable = Index.from_plain(index), set[Path]()
+        self._files = Files(Index.from_plain(index))
+        self._remarks: dict[tuple[str, str], None] = {}
         self._types, self._allocated = Types(default, precise), 0
-        # Whether the last call that failed was one that Torch7 took.
-        self._is_unmodelled = False
         self._sites = sites.Sites()
         self._stream = chance.Stream() if seed is None else chance.Twister(seed)
-        self._lua = lua51.LuaRuntime(
+        self._lua = lua_module().LuaRuntime(
             encoding="latin-1",
             register_eval=False,
             register_builtins=False,
@@ -78,7 +84,7 @@ class Machine:
         # A function's draws are those of its translation, as a layer's are.
         chance.streams[0] = chance.Stream() if is_seeded else self._stream
         if action == "allow":
-            self._readable.update(Path(path).resolve() for path in arguments)
+            self._files.readable.update(Path(path).resolve() for path in arguments)
             return None
         if action == "seeded":  # the parent's generator goes in, and comes back advanced
             torch.set_rng_state(arguments[0])
@@ -90,21 +96,26 @@ class Machine:
             return self._marshal.to_python(
                 self._checked(found, action in ("forward", "backward", "call"))
             )
-        except (Refused, lua51.LuaError) as error:
+        except (Refused, lua_module().LuaError) as error:
             raise Failure("", str(error) or "not enough memory", False) from None
+
+    def take_remarks(self) -> list[tuple[str, str]]:
+        """What the Lua has been told for lack of a better answer, since the last time."""
+        found, self._remarks = list(self._remarks), {}
+        return found
 
     def _checked(self, outcome: Any, is_in_pass: bool = False) -> Any:
         if not outcome.ok:
             place, cause = (str(from_lua_text(t or "")) for t in (outcome.place, outcome.cause))
-            if is_in_pass and (unknown := _UNKNOWN_GLOBAL.match(cause)):
-                cause = f"it uses {unknown[1]}, which no Lua file defines. It may be C or CUDA code"
-                raise Failure(place, cause, False)
-            is_refused, self._is_unmodelled = outcome.refused or self._is_unmodelled, False
-            raise Failure(place, cause.partition("\n")[0][:500], is_in_pass and not is_refused)
+            cause = cause.partition("\n")[0][:500]
+            if outcome.unset and is_in_pass:
+                name = from_lua_text(outcome.unset)
+                raise Failure(place, f"{cause}. {unset_advice(str(name))}", False)
+            raise Failure(place, cause, is_in_pass and not outcome.refused)
         return outcome.value
 
     def _host(self, name: str, *arguments: Any) -> tuple[Any, ...]:
-        """Gives `true` and the results, or `false` and a message. No exception reaches Lua."""
+        """Gives `true` and the results, or `false`, a message and whether Torch7 took the call."""
         try:
             if name in FORMS:
                 given = list(map(self._marshal.argument, arguments[1:]))
@@ -117,9 +128,9 @@ class Machine:
         except MemoryError:
             return False, _OUT_OF_MEMORY[0]
         except Exception as error:
-            self._is_unmodelled = isinstance(error, Unmodelled)
             is_ours = isinstance(error, Refused | MigrateError | RuntimeError | ValueError)
-            return False, to_lua_text(str(error) if is_ours else f"{name}: {error!r}")
+            cause = to_lua_text(str(error) if is_ours else f"{name}: {error!r}")
+            return False, cause, isinstance(error, Unmodelled)
 
     def _count(self, found: tuple[Any, ...], given: list[Any]) -> None:
         if found and isinstance(found[0], LuaTensor) and not any(found[0] is x for x in given):
@@ -136,47 +147,32 @@ class Machine:
             self._types.default = kind
         return self._types.default
 
-    def _find(self, name: str, *folders: str) -> str | None:
-        """The path of a file or folder that may be read, for a name relative to any of these."""
-        name = str(from_lua_text(name))
-        bases = [*(Path(str(from_lua_text(f))) for f in folders if f), *self._index.folders]
-        for path in (Path(os.path.realpath(base / name)) for base in bases):
-            is_allowed = path in self._readable or self._index.holds(path)
-            if is_allowed and (os.path.isfile(path) or os.path.isdir(path)):
-                return to_lua_text(str(path))
-        return None
+    def _remark(self, kind: str, subject: object) -> None:
+        self._remarks[kind, str(from_lua_text(str(subject)))] = None
 
-    def _path(self, name: str) -> Path:
-        if (found := self._find(name)) is None:
-            raise Refused(f"cannot open {from_lua_text(name)!s}: it is not below the --lua folders")
-        return Path(str(from_lua_text(found)))
+    def _definition(
+        self, name: str, for_script: bool | None, asker: str | None = None, started: object = None
+    ) -> object:
+        files = self._marshal.argument(started) or []
+        return self._marshal.to_lua([self._files.definition(name, for_script, asker, files)])[1]
 
-    def _read(self, name: str) -> str:
-        return self._path(name).read_bytes().decode("latin-1")
-
-    def _list(self, name: str) -> list[str] | None:
-        path = self._path(name)
-        return (
-            sorted(to_lua_text(entry.name) for entry in path.iterdir()) if path.is_dir() else None
-        )
-
-    def _folders(self, first: str | None = None) -> list[str]:
-        """The folders that may be read, starting with `first` if that is one."""
-        given = [Path(str(from_lua_text(first)))] if first else []
-        folders = [*filter(self._index.holds, given), *self._index.folders]
-        return [to_lua_text(str(folder)) for folder in folders]
-
-    def _size_and_time(self, name: str) -> tuple[int, int]:
-        status = self._path(name).stat()
-        return status.st_size, int(status.st_mtime)
+    def _spoil(self, tensor: object) -> bool:
+        """Fill a tensor with NaN, if it has floats."""
+        x: torch.Tensor = self._marshal.argument(tensor).value
+        if x.is_floating_point():
+            spoil(x)
+        return x.is_floating_point()
 
     def _json_decode(self, text: str, null: object = None) -> tuple[object, ...]:
         return json_decoding.decode(text, null, self._lua.table_from)
 
     def _source(self, name: str, manner: str, wanted: str | None = None) -> str:
-        path = self._path(name)
+        path = self._files.path(name)
         more = functools.partial(self._sites.edits, str(path)) if self._types.precise else None
-        return prepared(path.read_bytes(), manner, wanted, more).decode("latin-1")
+        try:
+            return prepared(path.read_bytes(), manner, wanted, more).decode("latin-1")
+        except Unmodelled as error:
+            raise Unmodelled(f"{path.name}: {error}") from None
 
     def _site(self, number: int) -> object:
         return self._marshal.to_lua([self._sites.found[number]])[1]
@@ -187,11 +183,7 @@ class Machine:
         return list(map(list, sites.sides(name, operands)))
 
     def _load(self, name: str) -> Any:
-        return self._marshal.to_lua([load_file(self._path(name)).value])[1]
-
-    def _look_up(self, kind: str, name: str, near: str | None = None) -> list[str]:
-        found = self._index.find(kind, name, Path(str(from_lua_text(near or "."))))
-        return [to_lua_text(str(path)) for path in found]
+        return self._marshal.to_lua([load_file(self._files.path(name)).value])[1]
 
     def _stock(self, step: str, typename: str, module: Any, *arguments: Any) -> Any:
         source = self._marshal.live(module, typename)
@@ -203,11 +195,20 @@ class Machine:
         "names": _names,
         "has shim": lambda _, name: any(entry.typename == name for entry in registry.entries()),
         "default": _default,
-        "find": _find,
-        "read": _read,
-        "list": _list,
-        "folders": _folders,
-        "size and time": _size_and_time,
+        "find": lambda self, *given: self._files.find(*given),
+        "read": lambda self, name: self._files.read(name),
+        "list": lambda self, name: self._files.listing(name),
+        "shown": lambda self, place: self._files.shown(place),
+        "check alike": lambda self, name: self._files.check_alike(name),
+        "tensor method": lambda self, name: self._files.with_tensor_method(name),
+        "parameters": lambda self, *given: self._files.parameters(*given),
+        "is used": lambda self, *given: self._files.is_used(*given),
+        "definition": _definition,
+        "remark": _remark,
+        "spoil": _spoil,
+        "text": lambda _, text: _prepared_text(text),
+        "folders": lambda self, *first: self._files.folders(*first),
+        "size and time": lambda self, name: self._files.size_and_time(name),
         "json decode": _json_decode,
         "json null": lambda self: self._marshal.opaque(),
         "source": _source,
@@ -216,6 +217,6 @@ class Machine:
         "fingerprint": lambda self, x: _fingerprint(self._marshal.argument(x).value),
         "piecewise": lambda _: list(sites.PIECEWISE),
         "load": _load,
-        "look up": _look_up,
+        "look up": lambda self, *given: self._files.look_up(*given),
         "stock": _stock,
     }

@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-from lupa.lua51 import lua_type
 from torch import Tensor
 
 from migrate.loaders.objects import (
@@ -13,8 +12,17 @@ from migrate.loaders.objects import (
     text_or_bytes,
 )
 from migrate.loaders.tensors import is_storage, mark_as_storage
+from migrate.lua.sandbox.runtime import lua_module
 from migrate.lua.sandbox.stock import Pass
-from migrate.lua.sandbox.tensors import KINDS, LuaStorage, LuaTensor, Refused, Types, whole_storage
+from migrate.lua.sandbox.tensors import (
+    KINDS,
+    LuaStorage,
+    LuaTensor,
+    Refused,
+    Types,
+    Unmodelled,
+    whole_storage,
+)
 
 _OBJECTS_BETWEEN_SWEEPS = 5000
 _PLAIN = (type(None), bool, int, float)
@@ -33,11 +41,19 @@ def from_lua_text(text: str) -> str | bytes:
     return text_or_bytes(text.encode("latin-1"))
 
 
+def _place_of_entry(entry: tuple[object, object]) -> tuple[int, float, str]:
+    """Numbers first and then names, since LuaJIT orders names anew in each run."""
+    key = entry[0]
+    if isinstance(key, int | float):
+        return 0, key, ""
+    return (1, 0, key) if isinstance(key, str) else (2, 0, "")
+
+
 class Marshal:
     def __init__(self, lua: Any, boot: Any, types: Types) -> None:
         self._lua, self._types = lua, types
         self._wrap, self._held, self._describe = boot.wrap, boot.held, boot.describe
-        self._boot = boot
+        self._boot, self._type_of = boot, lua_module().lua_type
         # Lua gets only their ids. lupa's own wrappers get mixed up when many are collected.
         self._objects: dict[int, Any] = {}
         self._sweep_at = _OBJECTS_BETWEEN_SWEEPS
@@ -61,7 +77,7 @@ class Marshal:
         """An argument of a function on tensors. A table is a list."""
         if isinstance(value, (*_PLAIN, str)):
             return value
-        kind = lua_type(value)
+        kind = self._type_of(value)
         if kind == "userdata":
             return self._object(value)
         if kind != "table" or depth > 64:
@@ -70,7 +86,7 @@ class Marshal:
 
     def _object(self, proxy: Any) -> Any:
         if (held := self._held[proxy]) is None:
-            raise Refused(self._boot.blame(proxy))
+            raise Unmodelled(from_lua_text(self._boot.blame(proxy)))
         return self._objects[held]
 
     def result(self, value: Any) -> Any:
@@ -82,7 +98,7 @@ class Marshal:
             return self._proxy(value, "pass")
         if isinstance(value, list):
             return self._lua.table_from(list(map(self.result, value)))
-        assert isinstance(value, (*_PLAIN, str)) or lua_type(value), value
+        assert isinstance(value, (*_PLAIN, str)) or self._type_of(value), value
         return value
 
     def to_lua(self, roots: list[Any]) -> Any:
@@ -146,7 +162,7 @@ class Marshal:
                 return value
             if isinstance(value, str):
                 return from_lua_text(value)
-            kind = lua_type(value)
+            kind = self._type_of(value)
             if kind == "userdata":
                 held = self._object(value)
                 if id(held) not in made:
@@ -169,7 +185,7 @@ class Marshal:
             if isinstance(into, list):
                 into += (convert(table[i]) for i in range(1, len(table) + 1))
                 continue
-            for key, item in table.items():
+            for key, item in sorted(table.items(), key=_place_of_entry):
                 if not (live and key in _NOT_READ) and (found := convert(item)) is not None:
                     name = convert(key)
                     is_atom = isinstance(name, int | float | str | bytes | Tensor | TorchObject)

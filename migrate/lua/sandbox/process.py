@@ -18,9 +18,10 @@ from typing import Any
 import torch
 
 from migrate.errors import MigrateError
+from migrate.lua.remarks import Remarks
 from migrate.lua.sandbox import wire
 
-_START = "import sys; sys.path[:] = sys.argv[2:]; import migrate.lua.sandbox.server as s; s.main()"
+_START = "import sys; sys.path[:] = sys.argv[3:]; import migrate.lua.sandbox.server as s; s.main()"
 
 
 class LuaError(MigrateError):
@@ -53,7 +54,8 @@ class Limits:
 class Process:
     """It ends when this object goes, and by itself if the parent does."""
 
-    def __init__(self) -> None:
+    def __init__(self, remarks: Remarks) -> None:
+        self._remarks = remarks
         if os.name != "posix":
             raise MigrateError("Lua runs only on Linux and macOS. On Windows, use WSL.")
         self._limits = Limits.from_environment()
@@ -80,7 +82,7 @@ class Process:
                 # Wall time too, for a child that waits and so uses no CPU.
                 if not self._connection.poll(4 * seconds):
                     raise TimeoutError
-                status, result = wire.decode(wire.Message.received(self._connection))
+                status, result, remarks = wire.decode(wire.Message.received(self._connection))
             except (EOFError, OSError) as error:
                 is_late = self._end() == -signal.SIGXCPU or isinstance(error, TimeoutError)
                 raise LuaStopped(
@@ -93,6 +95,8 @@ class Process:
             except BaseException:
                 self._end()  # its answer would be taken for that of the next request
                 raise
+        for kind, subject in remarks:
+            self._remarks.add(kind, subject)
         if status != "ok":
             message = result if result.startswith(f"{what}:") else f"{what}: {result}"
             raise (LuaRejects if status == "rejected" else LuaError)(message)
@@ -108,13 +112,15 @@ def _start(connection: Connection) -> int:
         handle = connection.fileno()
         paths = [str(Path(entry)) for entry in sys.path if entry not in ("", os.getcwd())]
         child = subprocess.Popen(
-            [sys.executable, "-c", _START, str(handle), *paths],
+            [sys.executable, "-c", _START, str(handle), str(os.getpid()), *paths],
             stdin=subprocess.DEVNULL,
             pass_fds=[handle],
         )
         _spawned[child.pid] = child
         return child.pid
     from migrate.lua.sandbox.server import serve
+
+    parent = os.getpid()
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # the child takes no lock of a thread
@@ -125,7 +131,7 @@ def _start(connection: Connection) -> int:
             os.closerange(3, connection.fileno())
             os.closerange(connection.fileno() + 1, 1 << 16)
             # A new thread has none of the caller's modes of torch, such as no_grad.
-            thread = threading.Thread(target=serve, args=[connection])
+            thread = threading.Thread(target=serve, args=[connection, parent])
             thread.start()
             thread.join()
         finally:

@@ -5,6 +5,8 @@ import math
 import os
 import resource
 import sys
+import threading
+import time
 import warnings
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -18,10 +20,18 @@ from migrate.shims import registry
 
 
 def main() -> None:
-    serve(Connection(int(sys.argv[1])))
+    serve(Connection(int(sys.argv[1])), int(sys.argv[2]))
 
 
-def serve(connection: Connection) -> None:
+def _end_with(parent: int) -> None:
+    """A parent that is killed cannot end a child that is busy."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+def serve(connection: Connection, parent: int) -> None:
+    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
     gc.enable()
     torch.set_num_threads(1)
     torch.set_default_dtype(torch.float32)
@@ -37,32 +47,33 @@ def serve(connection: Connection) -> None:
         _limit(resource.RLIMIT_CPU, math.ceil(sum(os.times()[:2])) + seconds)
         if mapped:
             _limit(resource.RLIMIT_AS, mapped + (megabytes << 20))
-        _answer(machines, action, arguments, megabytes).send(connection)
-        del arguments  # its tensors may be large
+        status, result = _answer(machines, action, arguments, megabytes)
+        machine = machines.get(arguments[0])
+        remarks = machine.take_remarks() if machine else []
+        wire.encode([status, result, remarks]).send(connection)
+        del arguments, result  # their tensors may be large
 
 
 def _answer(
     machines: dict[int, Machine], action: str, arguments: list[Any], most: int
-) -> wire.Message:
+) -> tuple[str, object]:
     number, *rest = arguments
     try:
         if action == "open":
             machines[number] = Machine(*rest)
-            return wire.encode(["ok", None])
+            return "ok", None
         if action == "close":
             machines.pop(number, None)
-            return wire.encode(["ok", None])
-        return wire.encode(["ok", machines[number].request(action, *rest)])
+            return "ok", None
+        return "ok", machines[number].request(action, *rest)
     except Failure as failure:
         if not failure.is_out_of_memory:
-            return wire.encode(["rejected" if failure.is_in_pass else "failed", str(failure)])
+            return "rejected" if failure.is_in_pass else "failed", str(failure)
         place = failure.place
     except MemoryError:
         place = ""
-    message = (
-        f"{place}it asks for more than {most:,} MB. If that is right, raise MIGRATE_LUA_MEGABYTES."
-    )
-    return wire.encode(["failed", message])
+    advice = "If that is right, raise MIGRATE_LUA_MEGABYTES."
+    return "failed", f"{place}it asks for more than {most:,} MB. {advice}"
 
 
 def _limit(kind: int, soft: int) -> None:

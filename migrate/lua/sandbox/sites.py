@@ -36,8 +36,9 @@ class Edit(NamedTuple):
     order: tuple[int, float] = (2, 0)
 
 
-def around(node: Node, before: bytes, after: bytes, *, is_outermost: bool = False) -> list[Edit]:
-    size = node.end_byte - node.start_byte + (0.5 if is_outermost else 0)
+def around(node: Node, before: bytes, after: bytes, *, margin: float = 0) -> list[Edit]:
+    """Of several edits around one node, that with the largest margin is outermost."""
+    size = node.end_byte - node.start_byte + margin
     start, end = node.start_byte, node.end_byte
     return [Edit(start, start, before, (1, -size)), Edit(end, end, after, (0, size))]
 
@@ -71,18 +72,14 @@ class Sites:
             and not _only_rejects(node)
         ):
             site = self._add(file, node, "branch")
-            yield from around(field_of(node, "left"), b" __first(", b")", is_outermost=True)
-            yield from around(
-                field_of(node, "right"), b" __modulus(%d, " % site, b")", is_outermost=True
-            )
+            yield from around(field_of(node, "left"), b" __first(", b")", margin=0.5)
+            yield from around(field_of(node, "right"), b" __modulus(%d, " % site, b")", margin=0.5)
         elif node.type == "function_call":
             yield from self._call(file, node)
         elif node.type == "for_numeric_clause" and node.parent is not None:
             site = self._add(file, node, "loop")
-            yield from around(field_of(node, "start"), b" __first(", b")", is_outermost=True)
-            yield from around(
-                field_of(node, "end"), b" __last(%d, " % site, b")", is_outermost=True
-            )
+            yield from around(field_of(node, "start"), b" __first(", b")", margin=0.5)
+            yield from around(field_of(node, "end"), b" __last(%d, " % site, b")", margin=0.5)
             opening = next(child for child in node.parent.children if child.type == "do")
             yield Edit(opening.end_byte, opening.end_byte, b" __entered(%d);" % site, (0, 0))
 

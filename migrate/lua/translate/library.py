@@ -93,6 +93,8 @@ def member(cx: Context, owner: Builtin | Ref | Sizes | Text | str, key: str) -> 
             return Builtin(
                 "new", lambda given: [properties.new(cx, owner.dtype, _usable(cx, given))]
             )
+        if (own := cx.heap.tensor_method(key)) is not None:
+            return own
         # A field such as `_type` is no method, but a test for a table.
         return None if "_" in key else Builtin(f"tensor.{key}")
     return Builtin({Sizes: "sizes.", Text: "text."}.get(type(owner), "string.") + key)

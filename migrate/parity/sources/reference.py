@@ -86,9 +86,7 @@ def load_reference(old: Any, options: CheckOptions, converted_for: Any = None) -
 def _built(path: Path, key: str | None, options: CheckOptions) -> Built:
     """The Lua is the original, so it wins over a plug-in. A script shares the port's weights."""
     weights = options.weights if is_script(path) else None
-    built = load_built(
-        path, key, options.lua, weights, options.script_arguments, yields_to_plugins=False
-    )
+    built = load_built(path, key, options.lua, weights, options.given, yields_to_plugins=False)
     if is_script(path) and weights is None and list(built.model.parameters()):
         raise MigrateError(
             f"{path}: a script draws new weights each time. Give the flat vector with --weights."

@@ -9,6 +9,12 @@ function core.class_of(value)
    return type(meta) == 'table' and by_methods[meta] or nil
 end
 
+-- The methods of a class, given the table that is called to construct one.
+function core.methods_of(constructor)
+   local meta = getmetatable(constructor)
+   return type(meta) == 'table' and by_methods[rawget(meta, '__index')] and meta.__index or nil
+end
+
 local function home_of(name)
    local home, prefix = _G, ''
    for part in name:gmatch('([^.]+)%.') do
@@ -39,7 +45,7 @@ local function define(name, parent)
    methods.__index = methods
    setmetatable(methods, parent and {__index = parent.methods} or {__index = function(_, key)
       -- A repo may have added this method to a stock class.
-      if type(key) == 'string' and name:find('^nn%.') then core.load_global(name .. '.' .. key) end
+      if type(key) == 'string' and name:find('^nn%.') then core.load_method(classes[name], key) end
       return rawget(methods, key)
    end})
    for _, event in ipairs(EVENTS) do
@@ -54,6 +60,7 @@ local function define(name, parent)
    function methods.__factory() return setmetatable({}, methods) end
    return core.declare(name, methods, parent, function(...)
       local object = setmetatable({}, methods)
+      for i = 1, by_methods[methods].file and 0 or select('#', ...) do core.known((select(i, ...))) end
       if methods.__init then methods.__init(object, ...) end
       return object
    end)
@@ -79,7 +86,7 @@ function torch.class(name, parent_name, home)
    local file, before = core.frames()[1].file, classes[name]
    local chosen = core.host('look up', 'class', name)[1]
    if before and before.file == file then return before.methods, parent and parent.methods end
-   if not core.is_script and chosen ~= file then
+   if (core.is_tolerant or not core.is_script) and chosen ~= file then
       core.need(name) -- another file's class of this name is the one in use
       return setmetatable({}, parent and {__index = parent.methods}), parent and parent.methods
    end

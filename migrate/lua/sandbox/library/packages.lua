@@ -101,7 +101,7 @@ end
 -- A script has finished its model when it starts to optimise.
 local optimisers = {}
 for name in ('sgd adam adagrad adadelta adamax rmsprop rprop nag lbfgs cg asgd cmaes'):gmatch('%S+') do
-   optimisers[name] = function() (core.is_script and core.stop or core.refuse)('it calls optim.' .. name) end
+   optimisers[name] = function() (core.is_script and not core.is_tolerant and core.start_training or core.refuse)('it calls optim.' .. name) end
 end
 
 -- Scripts made their normalisation kernels with this.

@@ -14,7 +14,7 @@ local look_elsewhere = globals.__index
 function globals.__index(self, name)
    local served = preloaded(name)
    if not served then return look_elsewhere(self, name) end
-   local is_in_repo = core.host('look up', 'global', name)[1] ~= nil
+   local is_in_repo = not core.is_script and core.host('look up', 'global', name)[1] ~= nil or core.settings[name] ~= nil
    return is_in_repo and look_elsewhere(self, name) or served
 end
 

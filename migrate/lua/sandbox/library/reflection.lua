@@ -14,7 +14,7 @@ for name in ('math string table io torch cutorch nn cudnn'):gmatch('%S+') do nam
 name_members(nn.utils, 'nn.utils.')
 
 local function described(value, name)
-   if core.is_inert(value) then return {missing = tostring(value) .. ' is not run by the sandbox'} end
+   if core.is_inert(value) then return {missing = core.causes[value]} end
    if type(value) ~= 'table' and type(value) ~= 'function' then return value end
    if not handles[value] then
       by_handle[#by_handle + 1] = value
@@ -39,6 +39,10 @@ function requests.method(typename, key)
    local value = class.methods[key]
    while class.file and class.parent do class = class.parent end
    return described(value, class.name .. '.' .. key)
+end
+function requests.tensor_method(key)
+   local method = torch.Tensor[key]
+   return type(method) == 'function' and core.origin(method) and described(method) or nil
 end
 -- The author's own methods that no stock layer has, and those by which it trains or is switched.
 local NAMED = {training = true, evaluate = true, forget = true, updateParameters = true,

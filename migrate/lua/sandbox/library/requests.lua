@@ -12,6 +12,7 @@ local function layers_in(root)
    end
    return found
 end
+core.layers_in = layers_in
 
 -- Checkpoints were often saved without their gradients and buffers.
 local function restore_gradients(object, weights)
@@ -66,9 +67,18 @@ function core.is_patched(class, method) return not stock_methods[rawget(class.me
 local function address(x) return x:nElement() > 0 and torch.pointer(x:storage()) .. ':' .. x:storageOffset() .. ':' .. x:nElement() end
 core.address = address
 
+-- Takes what the user has given, before any of the user's code runs.
+function requests.prepare(settings, environment, words, is_reversed)
+   core.settings, core.environment, core.is_reversed = settings, environment, is_reversed
+   arg = words or core.unknown('arg', 'it comes from a command line, which the saved model does not hold')
+end
+
 -- Lets a repo's changes to stock classes take effect.
 function requests.patch(names)
-   for _, name in ipairs(names or {}) do core.load_global(name, true) end
+   for _, name in ipairs(names or {}) do
+      local class, method = name:match('^(.*)%.([^.]+)$')
+      if core.need(class) then core.load_method(core.classes[class], method) end
+   end
 end
 
 -- `known` lists the object's tensors, so that the parent learns which are the parameters.
@@ -113,7 +123,7 @@ end
 function requests.drop(number) layers[number] = nil end
 
 local function strictly(action, ...)
-   core.is_strict, core.is_watching = true, true
+   core.is_strict, core.is_watching, core.last_unset = true, true, nil
    local result = action(...)
    core.is_strict, core.is_watching = false, false
    return result
@@ -255,6 +265,8 @@ function requests.backward(number, values, gradient, is_needed, start)
    return {input = listed(result) or false, parameters = totals, changed = changes(layer, values)}
 end
 
+core.strictly, core.listed = strictly, listed
+
 -- What a later in-place layer does to the last output.
 function requests.overwrite(number, values)
    for i, x in ipairs(layers[number].outputs) do
@@ -268,100 +280,3 @@ function requests.forget(number)
       if core.is_own(layer, 'resetStates') then layer:resetStates() end
    end
 end
-
--- Scripts.
-local watched, names = {}, {}
-function __watch(name, getter)
-   if not watched[name] then names[#names + 1] = name end
-   watched[name] = getter
-end
-local function variable(name)
-   local value = watched[name] and watched[name]()
-   return value or rawget(_G, name)
-end
-local function is_model(value) return torch.isTypeOf(value, 'nn.Module') end
-local function holds_models(value)
-   if is_layer(value) then return true end
-   for _, item in pairs(type(value) == 'table' and not core.libraries[value] and value or {}) do
-      if is_layer(item) then return true end
-   end
-   return false
-end
-
-local found
-function requests.script(path, words, key)
-   core.is_script, core.script_folder, arg = true, paths.dirname(path), words or {}
-   arg[0] = path
-   function core.on_loss(pass)
-      if key or pass == 'backward' then core.stop() end
-   end
-   local chunk = core.compiled(path, 'watched')
-   local outcome = core.attempt(chunk, unpack(arg))
-   core.on_loss, core.refusal = nil, nil
-   found = outcome.value
-   local report = {models = {}, returned = type(found), missing = core.last_missing}
-   if not (outcome.ok or outcome.stopped) then
-      report.place, report.cause, report.is_refusal = outcome.place, outcome.cause, outcome.refused
-   end
-   for _, frame in ipairs(outcome.frames or {}) do
-      if frame.file == path then report.line = frame.line end
-   end
-   for name in next, _G do
-      if not watched[name] then names[#names + 1] = name end
-   end
-   for _, name in ipairs(names) do
-      if is_model(variable(name)) then report.models[name] = torch.typename(variable(name)) end
-      local value = variable(name)
-      for field, item in pairs(torch.type(value) == 'table' and not core.libraries[value] and value or {}) do
-         if is_model(item) and type(field) == 'string' then report.models[name .. '.' .. field] = torch.typename(item) end
-      end
-   end
-   if key then
-      local first = key:match('^[^.]*')
-      found = type(found) == 'table' and found[tonumber(first) or first] or variable(first)
-      for step in key:sub(#first + 1):gmatch('[^.]+') do
-         found = type(found) == 'table' and found[tonumber(step) or step] or nil
-      end
-   elseif not is_layer(found) and holds_models(found) then
-      local models = {}
-      for name, item in pairs(found) do
-         if is_model(item) then models[#models + 1], report.models[tostring(name)] = item, torch.typename(item) end
-      end
-      if #models == 1 then found = models[1] end
-   end
-   report.is_layer, report.is_function = is_layer(found), type(found) == 'function'
-   return report
-end
-
--- The script's model as a file would hold it, and the files of the classes that the script defined.
-function requests.model(flat)
-   local count, classes = nil, {}
-   if flat then
-      found:type(flat:type())
-      local weights, views = found:parameters() or {}, {}
-      for i, weight in ipairs(weights) do views[i] = weight.new():set(weight) end
-      local own = nn.Module.flatten(views)
-      count = own:nElement()
-      if count == flat:nElement() then own:copy(flat) end
-      -- Copied back, since clones that parameters() leaves out share the old memory.
-      for i, weight in ipairs(weights) do weight:copy(views[i]) end
-   end
-   for _, layer in ipairs(layers_in(found)) do
-      classes[torch.typename(layer)] = core.class_of(layer).file
-      for _, name in ipairs{'output', 'gradInput'} do
-         -- What a trial pass left would pass for Torch7's own results.
-         if torch.isTensor(rawget(layer, name)) then layer[name] = layer[name].new() end
-         if type(rawget(layer, name)) == 'table' then layer[name] = {} end
-      end
-   end
-   return {model = found, count = count, classes = classes}
-end
-
-function requests.call(arguments)
-   return strictly(function()
-      local results = core.pack(found(unpack(arguments)))
-      if results.n > 1 then return listed(results) end
-      return results[1]
-   end)
-end
-function core.returned() return found end

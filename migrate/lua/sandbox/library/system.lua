@@ -7,27 +7,6 @@ local function success() return true end
 
 print, arg = nothing, {}
 function collectgarbage() return 0 end
-table.unpack, table.pack = unpack, core.pack
-math.mod, string.gfind = math.fmod, string.gmatch
-
-local log, format = math.log, string.format
-function math.log(x, base) return base and log(x) / log(base) or log(x) end
-function string.format(text, ...)
-   local values = core.pack(...)
-   for i = 1, values.n do
-      if type(values[i]) ~= 'number' then values[i] = tostring(values[i]) end
-   end
-   return format(text, unpack(values, 1, values.n))
-end
-
--- `#x` is rewritten to this, since Lua 5.1 does not ask a table for its length.
-function __length(value)
-   local meta = type(value) == 'table' and getmetatable(value)
-   local own = type(meta) == 'table' and rawget(meta, '__len')
-   return own and own(value) or #value
-end
-
-function __same(...) return ... end
 
 local function here()
    local frame = core.frames()[1]
@@ -38,7 +17,17 @@ function core.beside()
    local file = here() or core.asking_for
    return file and dirname(file)
 end
-function core.find(name) return host('find', name, core.script_folder) end
+-- A file that is not there is remarked on, and one that may not be read is an error.
+local written = {}
+function core.find(name)
+   if written[core.known(name)] then
+      core.refuse(('it reads %s, which it has written before. The sandbox writes no files'):format(name))
+   end
+   local found = host('find', name, core.script_folder)
+   if not found then core.remark('absent file', name) end
+   return found
+end
+function core.withhold(name) written[name] = true end
 local function is_folder(name) return core.find(name) ~= nil and host('list', core.find(name)) ~= nil end
 local function is_file(name) return core.find(name) ~= nil and not is_folder(name) end
 local function listing(name) return is_folder(name) and host('list', core.find(name)) or {} end
@@ -74,13 +63,22 @@ end
 
 io = {write = nothing, flush = nothing, stdout = sink(), stderr = sink(), close = success}
 function io.open(name, mode)
-   if mode and mode:find('[wa+]') then return sink() end
+   if mode and mode:find('[wa+]') then
+      core.withhold(name)
+      return sink()
+   end
    if not is_file(name) then return nil, name .. ': no such file below the --lua folders' end
    return reader((host('read', core.find(name)):gsub('^\239\187\191', '')))
 end
 function io.lines(name) return assert(io.open(name)):lines() end
-function io.popen() return reader('') end
-os.getenv, os.remove, os.rename, os.exit = function() return nil end, success, success, core.stop
+function io.popen() return core.inert('the output of a program') end
+function io.read() return core.unknown('io.read', 'it reads from the terminal, and the sandbox has none') end
+function os.getenv(name)
+   if core.environment[core.known(name)] == nil then core.remark('environment', name) end
+   return core.environment[name]
+end
+function os.exit() core.stop('it calls os.exit') end
+os.remove, os.rename = success, success
 function os.execute() return true, 'exit', 0 end
 function os.tmpname() return 'withheld' end
 debug = {traceback = function(text) return text or '' end}
@@ -90,4 +88,4 @@ function debug.getinfo() return {source = '@' .. (here() or ''), short_src = her
 function core.partly(name, served)
    return setmetatable(served, {__index = function(_, key) return core.inert(name .. '.' .. tostring(key)) end})
 end
-core.served = {os = os, io = io, math = math, string = string, table = table, debug = debug}
+core.served = {os = os, io = io, math = math, string = string, table = table, debug = debug, coroutine = coroutine, bit = bit}

@@ -60,6 +60,7 @@ local function declare(kind, family, methods)
    local meta = core.userdata_class(name)
    for key, value in pairs(methods) do meta[key] = value end
    function meta.__index(self, key)
+      if type(key) == 'string' and meta[key] == nil and family == 'Tensor' then core.load_tensor_method(key) end
       if type(key) == 'string' then return meta[key] end
       return host('get', true, self, key)
    end

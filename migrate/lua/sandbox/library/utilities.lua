@@ -9,7 +9,7 @@ end
 
 -- The name that `require` takes, and the file that serves it.
 local FILES = {
-   paths = 'paths', sys = 'sys', xlua = 'xlua', ['pl.class'] = 'class', ['pl.dir'] = 'dir',
+   paths = 'paths', sys = 'sys', xlua = 'xlua', threads = 'threads', ['pl.class'] = 'class', ['pl.dir'] = 'dir',
    ['pl.file'] = 'file', ['pl.lapp'] = 'lapp', ['pl.List'] = 'list', ['pl.path'] = 'path',
    ['pl.pretty'] = 'pretty', ['pl.stringx'] = 'stringx', ['pl.tablex'] = 'tablex', ['pl.utils'] = 'utils',
 }

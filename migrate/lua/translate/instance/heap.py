@@ -92,6 +92,10 @@ class SavedHeap:
         if table.typename and table.path is not None:
             self._fill_layer(table, table.path, found)
 
+    def tensor_method(self, name: str) -> Value:
+        """One that the repo has added, or has put in the place of Torch7's."""
+        return self._imported(self._task.reflection.tensor_method(name), None)
+
     def member(self, table: Table, key: Value) -> Value:
         self.fill(table)
         if (

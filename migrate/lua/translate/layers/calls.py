@@ -11,7 +11,7 @@ from migrate.lua.hosted import Hosted
 from migrate.lua.ir.expressions import code, name, node_of
 from migrate.lua.ir.statements import Do, Effect, Update
 from migrate.lua.reflection import LoadedFunction, Plain
-from migrate.lua.repo import PASSES
+from migrate.lua.index import PASSES
 from migrate.lua.translate import numbers, passage, tables
 from migrate.lua.translate.context import Context
 from migrate.lua.translate.failures import Untranslatable

@@ -115,7 +115,7 @@ serve('process_options_string', 'string, table|nil', function(usage, words)
       if option.short then by_name[option.short] = by_name[option.name] end
    end
 
-   words = words or arg
+   words = core.known(words or arg)
    local values, at = {}, 1
    while words[at] do
       if words[at]:find('^%-%S') then

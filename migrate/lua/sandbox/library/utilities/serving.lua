@@ -10,12 +10,7 @@ function serving.unsupported(name, how)
 end
 
 -- Gives the value back, unless it is inert. For values that a package tests or compares.
-function serving.known(value)
-   if core.is_inert(value) then
-      core.refuse(('%s comes from code that the sandbox does not run, and its value is needed'):format(tostring(value)))
-   end
-   return value
-end
+serving.known = core.known
 
 function serving.equal(a, b) return serving.known(a) == serving.known(b) end
 

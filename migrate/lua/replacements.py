@@ -1,0 +1,69 @@
+"""The stock classes that a repo replaces: which version a saved model ran, and the evidence."""
+
+import re
+from pathlib import Path
+
+from migrate.loaders.objects import TorchObject
+from migrate.lua.contents import objects_in
+from migrate.lua.hosting import Host, hosting
+from migrate.lua.repo import Repo
+from migrate.shims import registry
+from migrate.shims.builder import UnsupportedModel, build
+
+# Torch7 itself had these. A class of any other package has to come from a repo.
+_STOCK = ("nn.", "cudnn.")
+
+
+def settle_replacements(repo: Repo, model: TorchObject, file: str) -> list[str]:
+    """Name each replaced class of the model. If the outputs that are cached in the file
+    contradict the repo's version, and confirm the stock one, the repo's is no longer used."""
+    notes, host = [], Host(repo, yields_to_plugins=False)
+    for typename, layer in {x.typename: x for _, x in objects_in(model)}.items():
+        shim = registry.find(layer)
+        is_built_in = shim is not None and shim.__module__.startswith("migrate.shims.")
+        if not (is_built_in and typename.startswith(_STOCK) and (found := host.place_of(layer))):
+            continue
+        place = "{}:{}".format(*found)
+        if _stock_fits_better(repo, model, file, typename):
+            repo.passed_over.add(typename)
+            notes.append(
+                f"{place} replaces the stock {typename}, but is not used: the outputs that are "
+                "cached in the file are those of the stock class."
+            )
+        elif _is_required(repo, Path(found[0])):
+            notes.append(f"{place} replaces the stock {typename}, and is used.")
+        else:
+            notes.append(
+                f"{place} replaces the stock {typename}, and is used, though no other file loads "
+                "it. If the author did not either, give --lua a folder without it."
+            )
+    return notes
+
+
+def _is_required(repo: Repo, shown: Path) -> bool:
+    """Whether a string in another file names it, as `require` and `dofile` would."""
+    name = shown.parent.name if shown.stem == "init" else shown.stem
+    mention = re.compile(rf"""["'][\w./-]*\b{re.escape(name)}(\.lua)?["']""")
+    others = (path for path in repo.index.files if repo.index.shown(path) != shown.as_posix())
+    is_named = any(repo.index.shown(path) == shown.as_posix() for path in repo.index.named)
+    return is_named or any(mention.search(repo.code(path)) for path in others)
+
+
+def _stock_fits_better(repo: Repo, model: TorchObject, file: str, typename: str) -> bool:
+    from migrate.parity.sources.cached_outputs import check_cached
+
+    evidence = []
+    for passed_over in ({typename}, set()):
+        before, repo.passed_over = repo.passed_over, repo.passed_over | passed_over
+        try:
+            with hosting(Host(repo, yields_to_plugins=False)):
+                evidence.append(check_cached(build(model, file, copy=False, warn=False)))
+        except UnsupportedModel:
+            return False
+        finally:
+            repo.passed_over = before
+        if evidence[0] is None:
+            return False
+    stock, own = evidence
+    assert stock is not None
+    return not stock.contradicted and stock.confirmed > (own.confirmed if own else 0)
