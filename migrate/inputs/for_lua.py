@@ -12,6 +12,7 @@ from migrate.inputs.examples import (
     read_target,
 )
 from migrate.inputs.options import SourceOptions
+from migrate.lua.hosted import Hosted
 from migrate.shims.base import Criterion
 from migrate.shims.builder import Built, UnsupportedModel, build
 from migrate.shims.values import Value, is_table
@@ -40,6 +41,13 @@ def arguments_for(
             )
     example = example or choose_example(hosted, file, given, shapes)
     if example is None:
+        layers = (x for x in hosted.model.modules() if isinstance(x, Hosted) and x.first_rejection)
+        if (layer := next(layers, None)) is not None:
+            raise MigrateError(
+                f"{file}: the Lua fails on each input that was tried, such as one of "
+                f"{layer.first_rejection} If the model takes another, give it with --input-shape "
+                "or --input."
+            )
         raise MigrateError(f"{file}: {_NO_INPUT}")
     return example, [example.tensors()]
 

@@ -18,8 +18,8 @@ NO_STATISTICS = (
     "A flat vector has no batch-norm statistics, so they are 0 and 1. Estimate them on data in "
     "training mode before you evaluate."
 )
-# Other vectors of the same length that a checkpoint holds: gradients, and an optimiser's state.
-_NOT_WEIGHTS = re.compile(r"(?i)grad|dfdx|optim|state|momentum")
+# Other vectors that a checkpoint holds: gradients, an optimiser's state, and statistics.
+_NOT_WEIGHTS = re.compile(r"(?i)grad|dfdx|optim|momentum|mean|var")
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,8 @@ class Hosted(Shim):
     has_siblings = False
     written: Value = None
     writes_input = False
+    # Why its Lua failed on the first input on which it did.
+    first_rejection: str | None = None
     # For checking: what the sums of its gradients hold before a backward pass, and whether each
     # input is to arrive in the memory of the last, as it does from a layer before.
     sums_start_at = 0.0
@@ -145,7 +147,14 @@ class Hosted(Shim):
         if call["dtype"] == torch.float64 != old.dtype and not old.precise:
             self.remote = Remote(old.repo, old.source, old.manner, old.dtype, precise=True)
         given = call["training"], self.reuses_input, call["values"], call["input"], call["target"]
-        answer = self.remote.ask("forward", *given)
+        try:
+            answer = self.remote.ask("forward", *given)
+        except LuaRejects as error:
+            shapes = (
+                "x".join(map(str, x.shape)) for x in leaves(call["input"]) if torch.is_tensor(x)
+            )
+            self.first_rejection = self.first_rejection or f"{', '.join(shapes)}: {error}"
+            raise
         _take_changes(call["values"], answer["changed"])
         call["written"] = list(answer["written"])
         self.writes_input |= any(map(torch.is_tensor, call["written"]))

@@ -190,8 +190,8 @@ ONE, FOUR, FLAT = torch.ones(1), torch.full([1], 4.0), torch.tensor([8.0, 3])
 @pytest.mark.parametrize(
     "beside",
     [
-        {"running_mean": [ONE, 0 * ONE], "running_var": [FOUR, ONE], "mean": torch.ones(3)},
-        {"bn": [{"mean": ONE, "var": FOUR}, {"mean": 0 * ONE, "var": ONE}]},
+        {"running_mean": [ONE, 0 * ONE], "running_var": [FOUR, 1 * ONE], "mean": torch.ones(3)},
+        {"bn": [{"mean": ONE, "var": FOUR}, {"mean": 0 * ONE, "var": 1 * ONE}]},
         {"bnMeans": torch.tensor([1.0, 0]), "bnVars": torch.tensor([4.0, 1])},
     ],
 )
@@ -204,7 +204,7 @@ def test_statistics_beside_the_vector_are_taken(tmp_path, beside):
 
 
 def test_of_two_vectors_that_fit_one_has_to_be_named(tmp_path):
-    migrate.save(tmp_path / "w.t7", {"best": FLAT, "last": 2 * FLAT, "gradients": FLAT})
+    migrate.save(tmp_path / "w.t7", {"best": FLAT, "last": 2 * FLAT, "gradients": 0 * FLAT})
     script = write(tmp_path / "m.lua", "return nn.Linear(1, 1)")
     with pytest.raises(migrate.MigrateError, match="Name one with --weights-key"):
         migrate.load_module(script, weights=tmp_path / "w.t7")

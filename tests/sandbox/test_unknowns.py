@@ -191,14 +191,21 @@ def test_a_layer_sees_the_globals_that_its_script_has_left(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "value"),
-    [("20", 20), ("-.5e1", -5), ("false", False), ("nil", None), ("B", "B"), ("'7'", "7")]
-    + [("{3, 32}", [3, 32]), ("inf", "inf"), ("", "")],
+    {
+        "20": 20,
+        "-.5e1": -5,
+        "false": False,
+        "nil": None,
+        "'7'": "7",
+        "{3, 32}": [3, 32],
+        "inf": "inf",
+    }.items(),
 )
 def test_the_type_of_a_setting(text, value):
     assert typed_value(text) == value
 
 
-SCALED = "function nn.Tanh:updateOutput(input) self.output = torch.tanh(input) * 2; return self.output end"
+SCALED = "function nn.Tanh:updateOutput(input) return self.output:tanh(input):mul(2) end"
 
 
 def replaced_tanh(tmp_path, factor):

@@ -206,6 +206,7 @@ class Machine:
         "definition": _definition,
         "remark": _remark,
         "spoil": _spoil,
+        "log2": lambda _, x: torch.tensor(x, dtype=torch.float64).log2().item(),
         "text": lambda _, text: _prepared_text(text),
         "folders": lambda self, *first: self._files.folders(*first),
         "size and time": lambda self, name: self._files.size_and_time(name),

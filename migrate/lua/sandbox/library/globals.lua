@@ -71,7 +71,7 @@ local function of_settings(name, members, missing)
    return setmetatable(members, {__index = function(self, key)
       local full = name .. '.' .. tostring(key)
       if type(key) ~= 'string' or core.settings[full] or core.caller():find('^=[%a]+$') then return nil end
-      rawset(self, key, missing(full))
+      rawset(self, key, (missing(full)))
       return rawget(self, key)
    end})
 end
@@ -98,7 +98,7 @@ local function from_repo(name, choice)
    if choice.kind == 'table' and type(value) == 'table' then
       for _, key in ipairs(choice.keys) do
          local own = host('definition', name .. '.' .. key, core.is_script)
-         if own.kind ~= 'code' then value[key] = resolve(name .. '.' .. key) end
+         if own.kind ~= 'code' or own.source then value[key] = resolve(name .. '.' .. key) end
       end
       -- Other files may add functions to it.
       if not (choice.keys[1] or value[1]) or not core.is_data(value) then core.on_demand(value, name .. '.') end
@@ -167,9 +167,18 @@ function core.load_method(class, key)
    rawset(class.methods, key, found == nil and stock or found)
 end
 
--- Authors added methods to tensors in many ways, so the files that name one are run.
+-- Authors added methods to tensors in many ways, so the files that name one are run. The kinds of
+-- floats stand for each other in the sandbox, and so share such a method.
+local FLOATS = {'torch.FloatTensor', 'torch.DoubleTensor', 'torch.CudaTensor'}
 function core.load_tensor_method(key)
-   if tried[key] then return end
-   tried[key] = true
-   for _, path in ipairs(host('tensor method', key)) do core.load_aside(path, key) end
+   if not tried[key] then
+      tried[key] = true
+      for _, path in ipairs(host('tensor method', key)) do core.load_aside(path, key) end
+   end
+   local found
+   for _, name in ipairs(FLOATS) do found = found or rawget(core.classes[name].methods, key) end
+   for _, name in ipairs(FLOATS) do
+      local methods = core.classes[name].methods
+      if rawget(methods, key) == nil then rawset(methods, key, found) end
+   end
 end

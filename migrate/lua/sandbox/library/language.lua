@@ -27,7 +27,7 @@ end
 if not core.is_luajit then
    local log = math.log
    -- By way of base 2, as LuaJIT does, so that exact powers round alike.
-   function math.log(x, base) return base and log(x) / log(2) * (1 / (log(base) / log(2))) or log(x) end
+   function math.log(x, base) return base and core.host('log2', x) * (1 / core.host('log2', base)) or log(x) end
    function math.random() core.refuse('it calls math.random, whose numbers only LuaJIT has') end
 end
 -- A pass draws as its translation does. Any other code gets LuaJIT's own numbers.

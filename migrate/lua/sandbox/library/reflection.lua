@@ -41,6 +41,7 @@ function requests.method(typename, key)
    return described(value, class.name .. '.' .. key)
 end
 function requests.tensor_method(key)
+   if not torch.Tensor[key] then core.load_tensor_method(key) end
    local method = torch.Tensor[key]
    return type(method) == 'function' and core.origin(method) and described(method) or nil
 end
