@@ -17,8 +17,8 @@ ORDERS = {
     "inputs upgrade weights models lua numerics ops shims loaders support errors",
     "migrate.conversion": "batch jobs convert model lua output codegen frontend passes ir report "
     "options",
-    "migrate.lua": "porting witness writing translate scripts hosting hosted ir remote repo "
-    "reflection sandbox index tree syntax contents",
+    "migrate.lua": "porting witness writing translate scripts replacements hosting hosted ir "
+    "remote repo reflection sandbox remarks given index tree syntax contents",
     "migrate.parity": "check probing comparison caveats record diff report replay results "
     "matching sources capture options",
 }

@@ -1,14 +1,22 @@
 """The stock classes that a repo replaces: which version a saved model ran, and the evidence."""
 
 import re
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
+import torch
+from torch import Tensor
+
+from migrate.errors import MigrateError
 from migrate.loaders.objects import TorchObject
-from migrate.lua.contents import objects_in
+from migrate.lua.contents import as_list, objects_in
 from migrate.lua.hosting import Host, hosting
 from migrate.lua.repo import Repo
+from migrate.numerics.seeding import seeded
+from migrate.numerics.tolerances import SAME_AS_CACHE
 from migrate.shims import registry
-from migrate.shims.builder import UnsupportedModel, build
+from migrate.shims.builder import build
 
 # Torch7 itself had these. A class of any other package has to come from a repo.
 _STOCK = ("nn.", "cudnn.")
@@ -50,20 +58,29 @@ def _is_required(repo: Repo, shown: Path) -> bool:
 
 
 def _stock_fits_better(repo: Repo, model: TorchObject, file: str, typename: str) -> bool:
-    from migrate.parity.sources.cached_outputs import check_cached
+    """Feed each such layer the cached output of the one before it."""
+    stock = own = 0
+    for _, chain in objects_in(model):
+        layers = as_list(chain.get("modules")) if chain.typename == "nn.Sequential" else []
+        for before, layer in pairwise(x for x in layers if isinstance(x, TorchObject)):
+            if layer.typename == typename:
+                x = before.get("output")
+                stock += _gives_its_cache(layer, x, file, None)
+                own += _gives_its_cache(layer, x, file, Host(repo, yields_to_plugins=False))
+    return stock > own
 
-    evidence = []
-    for passed_over in ({typename}, set()):
-        before, repo.passed_over = repo.passed_over, repo.passed_over | passed_over
-        try:
-            with hosting(Host(repo, yields_to_plugins=False)):
-                evidence.append(check_cached(build(model, file, copy=False, warn=False)))
-        except UnsupportedModel:
-            return False
-        finally:
-            repo.passed_over = before
-        if evidence[0] is None:
-            return False
-    stock, own = evidence
-    assert stock is not None
-    return not stock.contradicted and stock.confirmed > (own.confirmed if own else 0)
+
+def _gives_its_cache(layer: TorchObject, x: object, file: str, host: Host | None) -> bool:
+    cached = layer.get("output")
+    if not (isinstance(x, Tensor) and isinstance(cached, Tensor) and x.numel() and cached.numel()):
+        return False
+    with suppress(MigrateError, RuntimeError, ValueError), torch.no_grad(), seeded():
+        with hosting(host):
+            built = build(layer, file, warn=False)
+        for is_training in (False, True):
+            y = built.model.train(is_training)(x.to(built.dtype))
+            if isinstance(y, Tensor) and y.shape == cached.shape:
+                gap = (y - cached).abs().max()
+                if gap <= SAME_AS_CACHE * cached.abs().max():
+                    return True
+    return False

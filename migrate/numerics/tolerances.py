@@ -67,3 +67,5 @@ FLOAT32_ROUNDING_SHARE = 1e-6
 LEAST_GRADIENT_SHARE = 1e-4
 # In float32 a port may be this far from the exact output, or further only if the Lua is too.
 LUA_IN_FLOAT32 = 1e-3
+# A version of a class gives an output that is cached in a file if it is this close to its largest.
+SAME_AS_CACHE = 1e-4

@@ -18,6 +18,13 @@ UNRESPONSIVE = (
 )
 
 
+def contradiction(layers: list[str]) -> str:
+    return (
+        f"The outputs that are cached in the file contradict the old side for {listed(layers)}. "
+        "Run `migrate record`, and check against that recording."
+    )
+
+
 def sampling_doubts(blame: Blame, runs: list[Run], train: bool) -> list[str]:
     names = [layer.name or "the model" for layer in blame.layers() if layer.is_random]
     if not names and all(run.is_compared for run in runs):

@@ -71,6 +71,9 @@ class Probing:
                 )
         if not (report.faults or doubts or self.is_responsive):
             doubts = [caveats.UNRESPONSIVE]
+        cached = self.reference.cached
+        if cached is not None and cached.contradicted:
+            doubts = [*doubts, caveats.contradiction(cached.contradicted)]
         report.doubts = doubts
         return report
 

@@ -59,8 +59,9 @@ def cached_chain(middle="nn.Tanh", batch=4, **replaced):
 
 def test_a_layer_that_computed_something_else_is_contradicted(tmp_path):
     path = saved(cached_chain("nn.Sigmoid"), tmp_path)
-    with pytest.warns(migrate.MigrateWarning, match="contradict the shims for nn.Sigmoid at 2"):
-        report = migrate.check(path, migrate.load_module(path))
+    report = migrate.check(path, migrate.load_module(path))
+    assert (report.verdict, report.exit_status) == ("inconclusive", 1)
+    assert "contradict the old side for nn.Sigmoid at 2" in report.doubts[0]
     assert report.cached.contradicted == ["nn.Sigmoid at 2"]
     assert "1 of 3 layers confirmed by outputs cached in the file" in report.reference
 

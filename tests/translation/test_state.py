@@ -210,3 +210,14 @@ def test_two_instances_with_equal_numbers_keep_a_state_each(tmp_path):
     made = f"nn.Sequential():add({branches}):add(nn.CAddTable())"
     model, _, _ = translated(tmp_path, source, randn(2, 2), made)
     assert [model(torch.ones(1, 1)).item() for _ in range(3)] == [2, 4, 6]
+
+
+def test_a_cache_whose_saved_key_is_no_size(tmp_path):
+    body = (
+        "if input:size(1) ~= self.rows then\n"
+        "   self.rows, self.ramp = input:size(1), torch.range(1, input:size(1))\n"
+        "end\n"
+        "return torch.cmul(input, self.ramp)"
+    )
+    model, _, _ = translated(tmp_path, class_of(body, start="self.rows = -1"), randn(3))
+    assert model(torch.ones(2)).tolist() == [1, 2]

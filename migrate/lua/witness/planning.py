@@ -78,7 +78,7 @@ def _probe_fully(
     has_modes |= original.has_parts_with_modes
     expectations.add(probes_for(calls, has_weights=bool(original.parameters), has_modes=has_modes))
     for old, saved in dict.fromkeys(program.cached_sizes if program else ()):
-        if saved != old:
+        if saved != old and saved > 0:  # authors write -1 for none
             call = Call(of_size(calls[0], old, saved))
             expectations.add([Probe("the size that its cache was saved for", (call,), Aim.SIZES)])
     expectations.steer(calls[0], (False, True) if has_modes else (True,))

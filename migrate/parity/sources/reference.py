@@ -2,7 +2,6 @@
 
 import glob
 import os
-import warnings
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from migrate.errors import MigrateError, MigrateWarning
+from migrate.errors import MigrateError
 from migrate.inputs.zero_based import input_from_zero, input_hint, output_from_zero
 from migrate.loaders.objects import TorchObject
 from migrate.lua.hosting import lua_notes
@@ -27,7 +26,6 @@ from migrate.parity.sources.recording import Recording, is_safetensors_file, rea
 from migrate.shims.base import Criterion, Shim
 from migrate.shims.builder import Built
 from migrate.support.files import is_among
-from migrate.support.text import listed
 
 SHIMS = "the Torch7 shims"
 
@@ -102,14 +100,6 @@ def _as_built(model: Shim) -> Built:
 def _with_shims(reference: Reference, built: Built) -> Reference:
     cached = check_cached(built)
     notes = [*reference.notes, *built.notes, *lua_notes(built.model)]
-    if cached and cached.contradicted:
-        warnings.warn(
-            f"{reference.label}: outputs cached in the file contradict the shims for "
-            f"{listed(cached.contradicted)}. Check against a recording too.",
-            MigrateWarning,
-            stacklevel=2,
-        )
-        notes.append(f"Cached outputs contradict the shims for {listed(cached.contradicted)}.")
     return replace(reference, module=built.model, cached=cached, notes=notes)
 
 

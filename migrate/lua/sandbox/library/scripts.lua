@@ -109,7 +109,8 @@ local function handles_of(model, frames)
          for key, item in next, value do meet(key, item, value) end
       end
    end
-   local found, rising = {parts = {}, holders = {}}, {}
+   local found, rising = {parts = {}, holders = {}, files = {}}, {}
+   for path in next, core.started do table.insert(found.files, path) end
    for part in next, parts do rising[#rising + 1] = names_of[part] and part or nil end
    for _, value in ipairs(rising) do -- it grows
       for name in next, names_of[value] do table.insert(parts[value] and found.parts or found.holders, name) end

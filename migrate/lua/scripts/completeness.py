@@ -1,8 +1,8 @@
 """Decides whether a script that has stopped had finished its model, from the code that did not run.
 
 Until that code starts to train, it may use the model only in ways that are known to leave it as it
-is. From then on, only adding, removing and wrapping layers count as changes. Names are matched
-without regard to their scope, which errs on the side of a change.
+is. From then on, only adding, removing and wrapping layers count as changes. Functions and fields
+are matched by name alone, which errs on the side of a change.
 """
 
 import functools
@@ -16,6 +16,7 @@ from migrate.lua.index import Index
 from migrate.lua.syntax import (
     ancestors,
     assigned,
+    declaration_of,
     descendants,
     dotted,
     field_of,
@@ -71,11 +72,21 @@ class Rest:
     """`parts` are the names of the model and of its layers, `holders` of tables that hold one."""
 
     def __init__(
-        self, index: Index, key: str, parts: Sequence[str], holders: Sequence[str]
+        self,
+        index: Index,
+        key: str,
+        parts: Sequence[str],
+        holders: Sequence[str],
+        files: Sequence[Path],
     ) -> None:
+        # The files that the script has loaded, or turns out to load.
+        self._files = list(files)
         self._index, self._name = index, key.rpartition(".")[2]
         self._parts, self._holders = {*parts, self._name}, set(holders)
         self._is_training = False
+        # The names that the code itself gives to the model, and the function that has been entered.
+        self._learnt: set[str] = set()
+        self._entered: Node | None = None
         self._walked: set[tuple[Path, int, int]] = set()
         self._running: set[tuple[Path, int]] = set()
         self._file = Path()
@@ -110,18 +121,18 @@ class Rest:
         elif node.type == "assignment_statement":
             self._assignment(node)
         elif (name := _variable_or_field(node)) is not None:
-            if name in self._parts or name in self._holders:
+            if (name in self._parts or name in self._holders) and not self._is_unrelated(node):
                 self._use(node, is_part=name in self._parts)
             elif not _is_callee(node):
-                self._enter(name)
+                self._enter(name, is_member=node.type != "identifier")
 
     def _call(self, call: Node) -> None:
         callee = field_of(call, "name")
         name = _last_name(callee)
         if dotted(callee) in _LOADERS:
             self._load(call)
-        elif name is not None:
-            self._enter(name)
+        elif name is not None and name not in (*_READING, *_PASSING_ON):
+            self._enter(name, is_member=callee.type != "identifier")
         if callee.type == "method_index_expression" and name in _TRAINING:
             self._is_training = True
 
@@ -133,43 +144,60 @@ class Rest:
         if given and given[0].type == "string":
             name = node_text(given[0]).strip("'\"[]").removesuffix(".lua")
             for path in self._index.find("module", name, self._file)[:1]:
+                self._files.append(path)
+                self._named_functions.clear()
                 self._visit(path, _tree(path))
         elif not self._is_training:
             raise _Change(call)
 
     def _functions(self, name: str) -> list[tuple[Path, Node]]:
-        """Those of this name in the present file, or else in all the others."""
+        """Those of this name in the present file, or else in the others that may run."""
         key = self._file, name
         if key not in self._named_functions:
             own = [(self._file, x) for x in _functions_in(self._file) if _name_of(x) == name]
             self._named_functions[key] = own or [
                 (path, node)
-                for path in self._index.files
-                if name.encode() in path.read_bytes()
+                for path in dict.fromkeys([*self._files, *self._index.find("global", name)])
                 for node in _functions_in(path)
                 if _name_of(node) == name and not _is_local_function(node)
             ]
         return self._named_functions[key]
 
-    def _enter(self, name: str) -> None:
+    def _enter(self, name: str, *, is_member: bool) -> None:
         for path, function in self._functions(name):
+            if is_member and path not in self._files:
+                continue
             body = function.child_by_field_name("body")
             if body is not None and (path, function.start_point.row + 1) not in self._running:
                 self._visit(path, body)
 
     def _visit(self, path: Path, body: Node) -> None:
         """Each body is walked again when more names have turned out to lead to the model."""
-        mark = path, body.start_byte, len(self._parts) + len(self._holders)
+        mark = path, body.start_byte, len(self._learnt)
         if mark not in self._walked:
             self._walked.add(mark)
-            outer, self._file = self._file, path
+            outer = self._file, self._entered
+            self._file, self._entered = path, body.parent or body
             self._walk(body)
-            self._file = outer
+            self._file, self._entered = outer
+
+    def _learn(self, name: str, *, is_part: bool) -> None:
+        (self._parts if is_part else self._holders).add(name)
+        self._learnt.add(name)
+
+    def _is_unrelated(self, node: Node) -> bool:
+        """Whether it is a local of a call that has yet to start, and is never given the model."""
+        if node.type != "identifier" or self._entered is None or node_text(node) in self._learnt:
+            return False
+        declaration = declaration_of(node)
+        return declaration is not None and self._entered in (declaration, *ancestors(declaration))
 
     def _assignment(self, statement: Node) -> None:
         """The model's own variable may be given only the model itself, cast perhaps."""
         for target, value in assigned(statement):
             if _last_name(target) != self._name or is_local(statement) or value is None:
+                continue
+            if self._is_unrelated(target):
                 continue
             makes_layers = any(dotted(x) in ("nn", "cudnn") for x in descendants(value))
             if makes_layers if self._is_training else _last_name(_subject(value)) != self._name:
@@ -182,20 +210,25 @@ class Rest:
         if parent.type == "method_index_expression":
             self._method(parent, is_part=is_part)
         elif parent.type == "dot_index_expression":
-            if is_part and _last_name(parent) not in _RESULTS:
+            # A weight that is only put into a table is on its way to a plot or a file.
+            is_shown = (
+                _last_name(parent) in _TENSORS and parent.parent and parent.parent.type == "field"
+            )
+            if is_part and _last_name(parent) not in _RESULTS and not is_shown:
                 self._use(parent, is_part=True)
         elif parent.type in ("bracket_index_expression", "parenthesized_expression"):
             self._use(parent, is_part=is_part or parent.type == "bracket_index_expression")
         elif parent.type == "binary_expression" and parent.children[1].type in ("and", "or"):
             self._use(parent, is_part=is_part)
         elif parent.type == "field" and parent.parent is not None:
-            self._parts.update(filter(None, [_name_of(node)]))
+            if (name := _name_of(node)) is not None:
+                self._learn(name, is_part=is_part)
             self._use(parent.parent, is_part=False)
         elif parent.type == "arguments" and parent.parent is not None:
             self._argument(parent.parent, parts_of(parent).index(node), is_part=is_part)
         elif parent.type == "expression_list":
             if (name := _name_of(node)) is not None:
-                (self._parts if is_part else self._holders).add(name)
+                self._learn(name, is_part=is_part)
             else:
                 self._doubt(node)
         elif parent.type == "function_call" or _is_assigned_field(
@@ -225,7 +258,7 @@ class Rest:
             self._doubt(call)
         for function in functions:
             for name in parameters_of(function)[position + is_method :][:1]:
-                (self._parts if is_part else self._holders).add(name)
+                self._learn(name, is_part=is_part)
 
     def _doubt(self, node: Node) -> None:
         if not self._is_training:

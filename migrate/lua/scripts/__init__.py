@@ -10,13 +10,13 @@ from torch import Tensor
 
 from migrate.errors import MigrateError
 from migrate.loaders.objects import TorchObject
-from migrate.lua.completeness import Frame, Rest
 from migrate.lua.contents import as_list, contents
-from migrate.lua.flat_weights import SavedVectors
 from migrate.lua.given import Given
 from migrate.lua.remarks import unset_advice
 from migrate.lua.remote import open_order
 from migrate.lua.repo import Repo
+from migrate.lua.scripts.completeness import Frame, Rest
+from migrate.lua.scripts.flat_weights import SavedVectors
 from migrate.support.files import StrPath
 from migrate.support.text import listed
 
@@ -163,10 +163,10 @@ class _Run:
         if failure is None:
             return []
         frames = [Frame(Path(x["file"]), x["line"], x["first"]) for x in failure["frames"]]
-        parts, holders = (
-            list(map(str, as_list(report["handles"][x]))) for x in ("parts", "holders")
+        parts, holders, files = (
+            list(map(str, as_list(report["handles"][x]))) for x in ("parts", "holders", "files")
         )
-        rest = Rest(self._repo.index, self._key or "", parts, holders)
+        rest = Rest(self._repo.index, self._key or "", parts, holders, list(map(Path, files)))
         is_training = failure.get("is_training", False)
         if place := rest.first_change(frames, is_training=is_training):
             raise MigrateError(
