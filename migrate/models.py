@@ -78,7 +78,7 @@ def load_built(
             with hosting(None):
                 return build(model, file, warn=False)
         repo = Repo(lua, given)
-        notes += settle_replacements(repo, model, file)
+    notes += settle_replacements(repo, model, file)
     with hosting(Host(repo, yields_to_plugins=yields_to_plugins)):
         built = build(model, file, warn=False)
     built.notes[:0] = [*notes, *repo.remarks.notes()]

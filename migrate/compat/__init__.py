@@ -30,5 +30,5 @@ def load_lua(
     folders in `lua` define run as Lua.
     """
     translator = Translator(str(filename), list_heuristic, int_heuristic, unknown_classes)
-    with using_lua(lua):
+    with using_lua(lua, str(filename)):
         return translator.translate(lua_value(load_file(filename)), building=True)

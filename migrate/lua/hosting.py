@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -117,9 +117,13 @@ def hosting(host: Any) -> Iterator[None]:
             registry.hosts.pop()
 
 
-def using_lua(lua: StrPath | Iterable[StrPath]) -> Any:
-    roots = roots_of(lua)
-    return hosting(Host(Repo(roots), yields_to_plugins=True) if roots else None)
+def using_lua(lua: StrPath | Iterable[StrPath], file: str) -> AbstractContextManager[None]:
+    """Models that are built inside the block run the classes of these folders as Lua."""
+    if not (roots := roots_of(lua)):
+        return hosting(None)
+    repo = Repo(roots)
+    repo.remarks.warn_about = file
+    return hosting(Host(repo, yields_to_plugins=True))
 
 
 def lua_notes(model: Any) -> list[str]:

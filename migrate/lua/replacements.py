@@ -38,7 +38,7 @@ def settle_replacements(repo: Repo, model: TorchObject, file: str) -> list[str]:
                 f"{place} replaces the stock {typename}, but is not used: the outputs that are "
                 "cached in the file are those of the stock class."
             )
-        elif _is_required(repo, Path(found[0])):
+        elif repo.classes is not None or _is_required(repo, Path(found[0])):
             notes.append(f"{place} replaces the stock {typename}, and is used.")
         else:
             notes.append(

@@ -134,6 +134,13 @@ class Repo:
             self._codes[path] = code_of(path)
         return self._codes[path]
 
+    def keep_patches(self, files: dict[str, Path]) -> None:
+        """A script's run has shown which passes of stock classes it redefines, and where."""
+        known = self.index.names["global"]
+        for name in self.patches():
+            del known[name]
+        known.update({name: [file] for name, file in files.items()})
+
     def patches(self, typename: str | None = None) -> list[str]:
         """The passes of stock classes that the repo redefines, such as `nn.Linear.updateOutput`."""
         stock = {entry.typename for entry in registry.entries() if entry.built_in}

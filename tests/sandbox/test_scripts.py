@@ -217,3 +217,20 @@ def test_what_other_files_install_is_found(tmp_path):
     write(tmp_path / "repo/util.lua", "function scaled(m) return m:add(nn.MulConstant(3)) end")
     with pytest.warns(migrate.MigrateWarning, match="`scaled` from util.lua:1"):
         assert scaling(tmp_path, "return scaled(nn.Sequential():add(nn.Twice()))") == 6
+
+
+TRIPLED = "function nn.Abs:updateOutput(x) return self.output:abs(x):mul(3) end"
+
+
+@pytest.mark.filterwarnings("ignore::migrate.MigrateWarning")
+@pytest.mark.parametrize(
+    ("start", "expected"), [("", 1), ("require 'patch'", 3), (f"do {TRIPLED} end", 3)]
+)
+def test_a_stock_class_is_changed_only_by_what_the_script_has_run(tmp_path, start, expected):
+    write(tmp_path / "repo/patch.lua", TRIPLED)
+    assert scaling(tmp_path, f"{start}\nreturn nn.Abs()") == expected
+
+
+def test_a_pass_that_is_put_into_one_stock_layer_is_refused(tmp_path):
+    with pytest.raises(migrate.MigrateError, match=r"gives one nn\.Abs a `updateOutput`"):
+        scaling(tmp_path, "local m = nn.Abs(); m.updateOutput = function(_, x) end; return m")

@@ -58,6 +58,7 @@ class _Report(TypedDict, total=False):
 class _Made(TypedDict):
     model: TorchObject
     classes: dict[str, str]
+    patches: dict[str, str]
     globals: dict[str, object]
     norms: list[TorchObject]
 
@@ -111,6 +112,7 @@ def run_script(
         repo.remarks.forget("order")
     repo.classes = {name: Path(file) for name, file in made["classes"].items()}
     repo.script_globals = made["globals"]
+    repo.keep_patches({name: Path(file) for name, file in made["patches"].items()})
     if vectors is None:
         notes.append(UNTRAINED)
     elif made["norms"]:

@@ -161,10 +161,12 @@ function core.load_method(class, key)
    if tried[name] then return end
    tried[name] = true
    if not host('look up', 'global', name)[1] then return end
-   local stock = rawget(class.methods, key)
+   local stock, files = rawget(class.methods, key), host('look up', 'global', name)
    rawset(class.methods, key, nil)
-   local found = resolve(name)
-   rawset(class.methods, key, found == nil and stock or found)
+   local found
+   if files[2] then found = resolve(name) else found = offered(files[1], name) end
+   if found == nil and stock then core.refuse(('%s redefines %s, but not when it is run alone'):format(core.shown(files[1]), name)) end
+   rawset(class.methods, key, found)
 end
 
 -- Authors added methods to tensors in many ways, so the files that name one are run. The kinds of

@@ -224,10 +224,12 @@ local function flattened()
 end
 function requests.count() return select(3, flattened()):nElement() end
 
--- The script's model as a file would hold it, the files of the classes that the script defined,
--- and the plain globals that those may read.
+local PASSES = {'forward', 'updateOutput', 'backward', 'updateGradInput', 'accGradParameters'}
+
+-- The script's model as a file would hold it, the files of the classes and the passes that the
+-- script defined, and the plain globals that those may read.
 function requests.model(flat)
-   local classes, globals, norms = {}, {}, {}
+   local classes, patches, globals, norms = {}, {}, {}, {}
    if flat then
       found:type(flat:type())
       local weights, views, own = flattened()
@@ -237,6 +239,13 @@ function requests.model(flat)
    end
    for _, layer in ipairs(layers_in(found)) do
       classes[torch.typename(layer)] = core.class_of(layer).file
+      for _, method in ipairs(core.class_of(layer).file and {} or PASSES) do
+         local file = type(layer[method]) == 'function' and core.origin(layer[method])
+         if file and rawget(layer, method) then
+            core.refuse(('%s gives one %s a `%s` of its own, which is not translated'):format(core.shown(file), torch.typename(layer), method))
+         end
+         if file and rawget(core.class_of(layer).methods, method) then patches[torch.typename(layer) .. '.' .. method] = file end
+      end
       if core.spoilt_by then check_unspoilt(layer) end
       for _, name in ipairs{'output', 'gradInput'} do
          -- What a trial pass left would pass for Torch7's own results.
@@ -250,7 +259,7 @@ function requests.model(flat)
    for name, value in next, next(classes) and _G or {} do
       if not ours[name] and type(name) == 'string' and is_setting(value) then globals[name] = value end
    end
-   return {model = found, classes = classes, globals = globals, norms = norms}
+   return {model = found, classes = classes, patches = patches, globals = globals, norms = norms}
 end
 
 
