@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
+from migrate.errors import MigrateError
 from migrate.loaders.objects import TorchObject
 from migrate.lua.contents import contents
 from migrate.lua.index import folder_defining
@@ -34,7 +35,6 @@ class Host:
         """With `precise_for`, Lua takes its tensors for that type, and computes in float64."""
         self.precise_for, self.top_manner = precise_for, "top"
         self.repo, self.yields_to_plugins = repo, yields_to_plugins
-        self._patched = {name.rpartition(".")[0]: name for name in repo.patches()}
         self._linked: dict[TorchObject, tuple[str, int]] = {}
 
     def _linking_containers(self, root: TorchObject) -> dict[TorchObject, tuple[str, int]]:
@@ -70,8 +70,10 @@ class Host:
                 lua.warn(
                     f"{index.shown(files[0])} does its work in C, so the built-in shim is used."
                 )
-        elif name := self._patched.get(source.typename):
-            return index.shown(index.find("global", name)[0]), 1
+        elif is_built_in and (patches := self.repo.patches(source.typename)):
+            if rivals := self.repo.rivals.get(source.typename):
+                raise MigrateError(f"{self.repo.ambiguity({source.typename: rivals})}.")
+            return index.shown(next(iter(patches.values()))), 1
         return None
 
     def shim_for(self, source: TorchObject, lua: Fields, above: list[TorchObject]) -> Shim | None:

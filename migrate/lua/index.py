@@ -16,6 +16,11 @@ _COMMENT = re.compile(rf"--\[(=*)\[.*?\]\1\]|--[^\n]*|({_STRING}|\[(=*)\[.*?\]\3
 _CLASS = re.compile(r"""\btorch\s*\.\s*class\s*\(?\s*(?:["']|\[\[)([\w.]+)""")
 _FUNCTION = re.compile(r"(?m)^[ \t]*function +([\w.:]+)")
 _ASSIGNED = re.compile(r"(?m)^(?:_G\.)?([\w.]+) *=(?!=)")
+# A pass that is assigned, or declared for a name that may be anything.
+_PASS = re.compile(
+    rf"(?:function +([\w.]+)[.:]|([\w.]+|[\])])\.)(?:{'|'.join(PASSES)})\b(?(1)| *=(?!=))"
+)
+_OWN_CLASS = re.compile(r"(\w+)(?: *, *\w+)? *=\s*(?:torch\s*\.\s*)?class\w*\b")
 _ALIAS = re.compile(
     r"""(?m)^local +(\w+) *= *(?:torch\.getmetatable\W+)?((?:nn|cudnn)\.\w+)['")]* *$"""
 )
@@ -35,6 +40,8 @@ class Index:
     # All the Lua files, and those that the user has named one by one.
     files: list[Path] = field(default_factory=list)
     named: list[Path] = field(default_factory=list)
+    # The files that may redefine a pass of a stock class.
+    patching: list[Path] = field(default_factory=list)
 
     @classmethod
     def of(cls, roots: Iterable[Path]) -> "Index":
@@ -59,6 +66,10 @@ class Index:
         for name in dict.fromkeys(_CLASS.findall(code)):
             self.names["class"][name].append(path)
         aliases = dict(_ALIAS.findall(code))
+        own = {"self", *_OWN_CLASS.findall(code), *_CLASS.findall(code)}
+        is_about_nn = "nn." in code or "nn[" in code
+        if is_about_nn and any((a or b) not in own for a, b in _PASS.findall(code)):
+            self.patching.append(path)
         for name in dict.fromkeys([*_FUNCTION.findall(code), *_ASSIGNED.findall(code)]):
             owner, dot, rest = name.replace(":", ".").partition(".")
             self.names["global"][aliases.get(owner, owner) + dot + rest].append(path)

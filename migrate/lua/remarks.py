@@ -14,6 +14,8 @@ _SENTENCES = {
     "unset": "The Lua got nil for these globals, which nothing had set: {}. Give any that the "
     "author set with --set NAME=VALUE.",
     "absent file": "The Lua looked for these files, and they do not exist: {}.",
+    "listing": "The Lua listed these folders, which have as many entries here: {}.",
+    "machine": "The Lua asked about the machine, and was told that it has {}.",
     "absent package": "The Lua asked whether these packages are installed, and they are not: {}.",
 }
 _MOST_SUBJECTS = 60

@@ -10,9 +10,8 @@ import torch
 
 from migrate.loaders.objects import TorchObject
 from migrate.lua.given import Given
-from migrate.lua.index import PASSES, Index, code_of
+from migrate.lua.index import Index, code_of
 from migrate.lua.remarks import Remarks
-from migrate.shims import registry
 from migrate.shims.fields import Unsupported
 
 if TYPE_CHECKING:
@@ -39,6 +38,9 @@ class Repo:
         self.script_globals: dict[str, object] = {}
         # The stock classes whose replacements have turned out not to be the model's.
         self.passed_over: set[str] = set()
+        # A script's own run finds the patches. `rivals` has the classes that two files patch.
+        self.known_patches: dict[str, Path] | None = None
+        self.rivals: dict[str, list[Path]] = {}
         self._process: Process | None = None
         self._machines: dict[Any, int] = {}
         self._numbers = itertools.count(1)
@@ -53,16 +55,12 @@ class Repo:
         return {**vars(self), "_process": None, "_machines": {}, "_numbers": None, "dropped": []}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        defaults = {
-            "given": Given(),
-            "remarks": Remarks(),
-            "script_globals": {},
-            "passed_over": set(),
-        }
-        vars(self).update(defaults | state, _numbers=itertools.count(1))
-        if "given" not in state:  # one that 9f836f4 pickled has an index without its files
-            known = (path for paths in self.index.names["module"].values() for path in paths)
-            self.index.files, self.index.named = list(known), []
+        if "given" not in state:  # as 9f836f4 pickled it
+            old = state["index"]
+            chosen = [x for paths in old.names["class"].values() if len(paths) == 1 for x in paths]
+            Repo.__init__(self, [x for x in (*old.folders, *chosen) if x.exists()])
+            self.index.named, state = [], {"classes": state["classes"]}
+        vars(self).update(state, _numbers=itertools.count(1))
 
     def number(self) -> int:
         return next(self._numbers)
@@ -125,7 +123,8 @@ class Repo:
             number = self.open(
                 (self.classes or {}) | choice, dtype, precise, is_reversed=is_reversed
             )
-            process.request("Lua", "patch", number, self.patches())
+            files = list(map(str, dict.fromkeys(self.patches().values())))
+            process.request("Lua", "patch", number, files)
             self._machines[key] = number
         return self._machines[key]
 
@@ -134,23 +133,33 @@ class Repo:
             self._codes[path] = code_of(path)
         return self._codes[path]
 
-    def keep_patches(self, files: dict[str, Path]) -> None:
-        """A script's run has shown which passes of stock classes it redefines, and where."""
-        known = self.index.names["global"]
-        for name in self.patches():
-            del known[name]
-        known.update({name: [file] for name, file in files.items()})
+    def patches(self, typename: str | None = None) -> dict[str, Path]:
+        """The passes of stock classes that the repo redefines, such as `nn.Linear.updateOutput`,
+        each with the file that has to run for that."""
+        if self.known_patches is None:
+            self.known_patches = self._find_patches()
+        found = {}
+        for name, path in self.known_patches.items():
+            owner = name.rpartition(".")[0]
+            is_stock = not (self.index.find("class", owner) or owner in self.passed_over)
+            if is_stock and typename in (None, owner):
+                found[name] = path
+        return found
 
-    def patches(self, typename: str | None = None) -> list[str]:
-        """The passes of stock classes that the repo redefines, such as `nn.Linear.updateOutput`."""
-        stock = {entry.typename for entry in registry.entries() if entry.built_in}
-        names = (name.rpartition(".") for name in self.index.names["global"] if "." in name)
-        return [
-            f"{owner}.{method}"
-            for owner, _, method in names
-            if method in PASSES and owner in stock and typename in (None, owner)
-            if not (self.index.find("class", owner) or owner in self.passed_over)
-        ]
+    def _find_patches(self) -> dict[str, Path]:
+        """Run each file that may hold one. That which the user names wins over others."""
+        found: dict[str, Path] = {}
+        for path in self.index.patching:
+            number = self.open({}, torch.float32, precise=False)
+            for name in self.process.request("Lua", "patch", number, [str(path)]):
+                other = found.setdefault(name, path)
+                if (
+                    other not in self.index.named
+                    and self.code(other).split() != self.code(path).split()
+                ):
+                    self.rivals[name.rpartition(".")[0]] = [other, path]
+            self.process.request("Lua", "close", number)
+        return found
 
     def files(self, source: TorchObject) -> list[Path]:
         """The files that may define an object's class: one of each text, that know its fields."""

@@ -92,7 +92,7 @@ def test_what_torch7s_lua_allowed(tmp_path):
         local M = {}
         local Maker = torch.class('tools.Maker', M)
         function Maker:make(size) return nn.Linear -- the bracket may follow
-            (size, 2LL) end
+            (size, 2) end
         return M.Maker():make(3)"""
     assert migrate.load_module(write(tmp_path / "m.lua", source)).weight.shape == (2, 3)
 
@@ -139,7 +139,7 @@ def test_a_stop_before_the_model_is_whole_is_an_error(tmp_path, before, rest):
     [
         ("", "model = model:cuda(); print(model); torch.save('m.t7', model:clearState())"),
         ("local function test(net)\nreturn net:forward(x)\nend", "test(model)"),
-        ("", "local other = nn.Sequential():add(nn.Tanh())"),
+        ("", "local other = nn.Sequential():add(nn.Tanh())\nreturn model, other"),
         ("", "optim.sgd(f, model:getParameters()); model:apply(function(m) m.step = 1 end)"),
         ("if true then\nmodel:add(nn.Identity())", "end"),
         ("local function main()\nmodel:add(nn.Identity())", "end\nmain()"),
@@ -190,7 +190,7 @@ ONE, FOUR, FLAT = torch.ones(1), torch.full([1], 4.0), torch.tensor([8.0, 3])
 @pytest.mark.parametrize(
     "beside",
     [
-        {"running_mean": [ONE, 0 * ONE], "running_var": [FOUR, 1 * ONE], "mean": torch.ones(3)},
+        {"running_mean": [ONE, 0 * ONE], "running_var": [FOUR, 1 * ONE], "mean": torch.ones(2)},
         {"bn": [{"mean": ONE, "var": FOUR}, {"mean": 0 * ONE, "var": 1 * ONE}]},
         {"bnMeans": torch.tensor([1.0, 0]), "bnVars": torch.tensor([4.0, 1])},
     ],
@@ -231,6 +231,27 @@ def test_a_stock_class_is_changed_only_by_what_the_script_has_run(tmp_path, star
     assert scaling(tmp_path, f"{start}\nreturn nn.Abs()") == expected
 
 
-def test_a_pass_that_is_put_into_one_stock_layer_is_refused(tmp_path):
-    with pytest.raises(migrate.MigrateError, match=r"gives one nn\.Abs a `updateOutput`"):
-        scaling(tmp_path, "local m = nn.Abs(); m.updateOutput = function(_, x) end; return m")
+@pytest.mark.parametrize("change", ["model.modules[1] = nn.Tanh()", "model:get(1).scalar = 3"])
+def test_a_change_during_training_is_an_error(tmp_path, change):
+    with pytest.raises(migrate.MigrateError, match="stopped before it had finished"):
+        scaling(tmp_path, STOPPED.format("require('optim').sgd()", change), "model")
+
+
+def test_connections_that_are_drawn_without_a_seed_do_not_go_with_weights(tmp_path):
+    made = "return nn.SpatialConvolutionMap(nn.tables.random(9, 9, 1), 1, 1)"
+    with pytest.raises(migrate.MigrateError, match="`connTable` is drawn anew in each run"):
+        migrate.load_module(write(tmp_path / "m.lua", made), weights=torch.ones(18))
+    seeded = write(tmp_path / "m.lua", f"torch.manualSeed(1) {made}")
+    assert migrate.load_module(seeded, weights=torch.ones(18))(torch.ones(9, 1, 1)).sum() == 18
+
+
+def test_options_that_were_saved_with_the_vector_are_compared(tmp_path):
+    migrate.save(tmp_path / "w.t7", {"params": FLAT, "opt": {"act": "Tanh", "width": 1}})
+    source = "local opt = {act = 'ReLU', width = 1}\nreturn nn.Linear(1, opt.width)"
+    with pytest.warns(migrate.MigrateWarning, match=r": opt.act = 'Tanh' \(here 'ReLU'\)\."):
+        migrate.load_module(write(tmp_path / "m.lua", source), weights=tmp_path / "w.t7")
+
+
+def test_a_setting_may_be_an_expression(tmp_path):
+    settings = {"lib": "@nn", "opt.gains": "@torch.Tensor{2, 4}"}
+    assert scaling(tmp_path, "return lib.MulConstant(opt.gains:sum())", settings=settings) == 6

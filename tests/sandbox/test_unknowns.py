@@ -51,6 +51,15 @@ def test_an_inert_value_that_could_matter_is_named(tmp_path, body):
         model_of(tmp_path, body)
 
 
+@pytest.mark.parametrize(
+    "number",
+    ["7LL / 2LL", "('%d, %.1f'):format(1, 0.25):len()", "select(2, torch.ones(16):sort())[1]"],
+)
+def test_what_torch7s_builds_did_in_their_own_way_is_inert(tmp_path, number):
+    with pytest.raises(migrate.MigrateError, match="is not known"):
+        model_of(tmp_path, f"net:add(nn.MulConstant({number}))")
+
+
 def test_one_that_cannot_matter_is_absorbed(tmp_path):
     body = "if kit then kit.log('run ' .. kit.name(), torch.ones(2), {every = kit.steps * 2}) end"
     assert len(model_of(tmp_path, body)) == 1
@@ -71,6 +80,8 @@ def test_the_results_of_threads_are_inert(tmp_path):
         ("if useBN then end", "nothing had set: useBN"),
         ("paths.filep('best.t7')", "do not exist: best.t7"),
         ("pcall(require, 'fastnn')", "they are not: fastnn"),
+        ("paths.dir('.')", r"listed these folders.*\(1\)"),
+        ("cutorch.getDeviceCount()", "it has one GPU"),
     ],
 )
 def test_a_nil_that_the_lua_got_is_named(tmp_path, body, note):
@@ -147,6 +158,8 @@ def test_a_global_and_where_it_came_from(tmp_path, files, options, expected, sou
         ({"a.lua": "config = {gain = 2}", "b.lua": "config = {depth = 3}"}, ""),
         ({"a.lua": "config = {gain = 2}\nif big then config.gain = 3 end"}, ""),
         ({"a.lua": "function setup() config = {gain = 2} end"}, ""),
+        ({"a.lua": "config = {gain = 2}", "b.lua": "function f(c) c.gain = 3 end f(config)"}, ""),
+        ({"a.lua": "for k, v in pairs{config = {gain = 2}} do _G[k] = v end"}, ""),
         ({"a.lua": "config = lapp[[--gain (default 2)]]"}, ""),
         ({"b.lua": "config = {gain = 3}"}, "config = {gain = 2} "),
         ({}, "local cmd = torch.CmdLine(); cmd:option('-gain', 2); local config = cmd:parse(arg) "),
@@ -156,6 +169,52 @@ def test_a_global_and_where_it_came_from(tmp_path, files, options, expected, sou
 def test_a_global_that_is_in_doubt_is_asked_for(tmp_path, files, top):
     with pytest.raises(migrate.MigrateError, match=r"--set config\.gain=VALUE"):
         gained(tmp_path, files, top=top)
+
+
+@pytest.mark.filterwarnings("ignore::migrate.MigrateWarning")
+@pytest.mark.parametrize(
+    ("source", "main", "name"),
+    [
+        (
+            class_of("return input * Own.gain", more="Own.gain = 1"),
+            "nn.Own.gain = 4",
+            "nn.Own.gain",
+        ),
+        (
+            "local c = require 'config' " + class_of("return input * c.gain"),
+            "local settings = require 'config'; settings.gain = 4",
+            "config.gain",
+        ),
+        (
+            "local gain = 1 "
+            + class_of("return input * gain", more="function Own.setGain(x) gain = x end"),
+            "nn.Own.setGain(4)",
+            "gain",
+        ),
+    ],
+)
+def test_a_value_that_another_file_changes_is_asked_for(tmp_path, source, main, name):
+    files = {"own.lua": source, "config.lua": "return {gain = 1}"}
+    assert gained(tmp_path, files) == 1
+    with pytest.raises(migrate.MigrateError, match=f"changes it. Give it with --set {name}=VALUE"):
+        gained(tmp_path, files | {"main.lua": main})
+    assert gained(tmp_path, files, settings={name: 4}) == 4
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        "function nn.Threshold:updateOutput(x) return x * 3 end",
+        "for _, n in ipairs{'ReLU'} do local c = nn[n]\n"
+        "c.updateOutput = function(_, x) return x * 3 end end",
+        "local old = nn.ReLU.updateOutput\n"
+        "function nn.ReLU:updateOutput(x) return old(self, x):mul(3) end",
+    ],
+)
+def test_a_patch_is_found_however_it_is_written(tmp_path, patch):
+    write(tmp_path / "patch.lua", patch)
+    with pytest.warns(migrate.MigrateWarning, match="patch.lua:1 replaces the stock nn.ReLU"):
+        assert migrate.load_module(lua("nn.ReLU", threshold=0, val=0), lua=tmp_path)(ONE) == 3
 
 
 @pytest.mark.filterwarnings("ignore::migrate.MigrateWarning")

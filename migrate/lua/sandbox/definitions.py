@@ -4,6 +4,7 @@ A file that the user names goes first. Otherwise all the files that set the glob
 """
 
 import enum
+import functools
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -30,6 +31,8 @@ from migrate.lua.syntax import (
 )
 from migrate.support.text import listed, shortened
 
+# The methods that run as a model does. What they assign is its state.
+_OF_A_RUN = (*PASSES, "training", "evaluate", "forget", "resetStates", "clearState", "type")
 _LOADERS = ("require", "dofile", "paths.dofile", "include")
 _OF_CONSTANTS = (
     *("number", "string", "string_content", "escape_sequence", "true", "false", "nil"),
@@ -120,6 +123,8 @@ class Definitions:
         named = [x for x in found if x.file in self._index.named]
         own = [x for x in found if x.file == asker and x.form is Form.CODE]
         found = named[-1:] or own[-1:] or found
+        if not for_script and not named and (place := self._indirect_write(name, bool(found))):
+            return Choice("unknown", f"{place} may set it")
         if not found:
             return Choice("none")
         first = found[0]
@@ -136,6 +141,45 @@ class Definitions:
             )
         is_told = first.form is Form.COMPUTED or for_script
         return Choice("code", file=str(first.file), source=source if is_told else None)
+
+    def changed_fields(self, name: str, home: Path) -> list[tuple[str, str]]:
+        """The fields of a class or a module that other files set, each with such a place."""
+        found = {}
+        for path in (path for path in self._index.files if path != home):
+            if name.rpartition(".")[2].encode() not in self._source(path):
+                continue
+            for statement in _assignments_in(self._source(path)):
+                for target, value in assigned(statement):
+                    owner, _, key = (_global_name(target) or "").rpartition(".")
+                    one = Assignment(path, statement, value)
+                    if owner == name and one.form is not Form.CODE and not _is_in_pass(statement):
+                        found[key] = self._place(one)
+        return list(found.items())
+
+    def changed_variables(self, path: Path) -> list[tuple[str, str]]:
+        """A file's top-level locals and their fields, if a function that is no pass assigns them
+        and is a constructor, or is called by another file. Each comes with that place."""
+        found = {}
+        for statement in _assignments_in(self._source(path)):
+            function = next(filter(is_function, reversed(list(ancestors(statement)))), None)
+            name = function and function.child_by_field_name("name")
+            if function is None or name is None or is_local(function):
+                continue
+            method = node_text([name, *parts_of(name)][-1])
+            for target, value in assigned(statement):
+                declaration = declaration_of(root_of(target))
+                is_top = declaration is not None and is_local(declaration)
+                is_top = is_top and not any(map(is_function, ancestors(declaration or target)))
+                one = Assignment(path, statement, value)
+                is_data = is_top and dotted(target) and one.form is not Form.CODE
+                if is_data and method not in _OF_A_RUN and self._is_called(method, path):
+                    found[node_text(target)] = self._place(one)
+        return list(found.items())
+
+    def _is_called(self, method: str, home: Path) -> bool:
+        call = re.compile(rb"\b%s\s*[({'\"]" % re.escape(method.encode()))
+        others = (path for path in self._index.files if path != home)
+        return method == "__init" or any(call.search(self._source(path)) for path in others)
 
     def files_with_tensor_method(self, name: str) -> list[Path]:
         """Those that define a method of this name and mention tensors, if they do so alike."""
@@ -173,6 +217,31 @@ class Definitions:
             for table in tables:
                 if key not in table.fields and table.file not in {x.file for x in found}:
                     return f"{self._place(first)} sets it, and {self._place(table)} does not"
+        return None
+
+    def _indirect_write(self, name: str, is_set: bool) -> str | None:
+        """A place that assigns it under another name: `_G[key]`, or a function's parameter."""
+        owner, _, key = name.rpartition(".")
+        sources = {path: self._source(path) for path in self._index.files}
+        if owner and is_set:
+            passed = re.compile(rb"[(,]\s*%s\s*[,)]" % re.escape(owner.encode()))
+            is_exposed = any(map(passed.search, sources.values()))
+        else:
+            listed_key = re.compile(
+                rb"[{,;]\s*%s\s*=|['\"]-*%s['\"]" % ((re.escape(key.encode()),) * 2)
+            )
+            is_exposed = not (owner or is_set) and any(map(listed_key.search, sources.values()))
+        for path, source in sources.items() if is_exposed else ():
+            for statement in (
+                _assignments_in(source) if (key if owner else "_G").encode() in source else ()
+            ):
+                for target, _ in assigned(statement):
+                    if (
+                        _is_field_of_parameter(target, key)
+                        if owner
+                        else _is_computed_global(target)
+                    ):
+                        return self._place(Assignment(path, statement, None))
         return None
 
     def _concerns_script(self, name: str, one: Assignment) -> bool:
@@ -226,6 +295,12 @@ class Definitions:
                     break
 
 
+@functools.lru_cache(maxsize=256)
+def _assignments_in(source: bytes) -> list[Node]:
+    nodes = descendants(tree_of(source))
+    return [x for x in nodes if x.type == "assignment_statement" and not is_local(x)]
+
+
 def are_alike(paths: Collection[Path]) -> bool:
     """Whether files differ only in layout and comments."""
     return len({" ".join(code_of(path).split()) for path in paths}) < 2
@@ -254,10 +329,27 @@ def _global_name(target: Node) -> str | None:
     for variable, value in assigned(declaration) if target != root else ():
         if node_text(variable) == node_text(root) and value is not None:
             alias = dotted(value)
-            if value.type == "function_call" and dotted(parts_of(value)[0]) == "torch.getmetatable":
-                alias = node_text(field_of(value, "arguments")).strip("()'\" ")
+            if value.type == "function_call":
+                callee, given = dotted(parts_of(value)[0]), node_text(field_of(value, "arguments"))
+                text = given.strip("()'\" ").removesuffix(".lua")
+                if callee == "torch.getmetatable":
+                    alias = text
+                elif callee in _LOADERS:  # a module goes by the name of its file
+                    alias = re.split("[./]", text)[-1]
             return alias and alias + name.removeprefix(node_text(root))
     return None
+
+
+def _is_field_of_parameter(target: Node, key: str) -> bool:
+    root = root_of(target)
+    if node_text(root) == "self" or dotted(target) != f"{node_text(root)}.{key}":
+        return False
+    declaration = declaration_of(root)
+    return declaration is not None and is_function(declaration)
+
+
+def _is_computed_global(target: Node) -> bool:
+    return target.type == "bracket_index_expression" and dotted(parts_of(target)[0]) == "_G"
 
 
 def _without_default(value: Node | None, name: str) -> Node | None:

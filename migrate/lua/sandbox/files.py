@@ -99,6 +99,13 @@ class Files:
         )
         return asdict(choice)
 
+    def changed_fields(self, name: str, home: str) -> list[list[str]]:
+        changes = self._definitions.changed_fields(name, path_of(home))
+        return [[key, to_lua_text(place)] for key, place in changes]
+
+    def changed_variables(self, path: Path) -> list[tuple[str, str]]:
+        return self._definitions.changed_variables(path)
+
     def parameters(self, file: str, first: int, last: int) -> list[str]:
         """Those of the function on these lines."""
         for node in filter(is_function, descendants(tree_of(self.path(file).read_bytes()))):

@@ -170,7 +170,8 @@ class Machine:
         path = self._files.path(name)
         more = functools.partial(self._sites.edits, str(path)) if self._types.precise else None
         try:
-            return prepared(path.read_bytes(), manner, wanted, more).decode("latin-1")
+            changed = self._files.changed_variables(path) if manner == "tolerant" else ()
+            return prepared(path.read_bytes(), manner, wanted, more, changed).decode("latin-1")
         except Unmodelled as error:
             raise Unmodelled(f"{path.name}: {error}") from None
 
@@ -203,6 +204,7 @@ class Machine:
         "tensor method": lambda self, name: self._files.with_tensor_method(name),
         "parameters": lambda self, *given: self._files.parameters(*given),
         "is used": lambda self, *given: self._files.is_used(*given),
+        "changed fields": lambda self, *given: self._files.changed_fields(*given),
         "definition": _definition,
         "remark": _remark,
         "spoil": _spoil,

@@ -1,5 +1,6 @@
 """Rewrites a file for the sandbox. Every line keeps its number."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 
@@ -37,12 +38,14 @@ def prepared(
     manner: str,
     wanted: str | None = None,
     more: Callable[[Node], Iterable[Edit]] | None = None,
+    changed: Iterable[tuple[str, str]] = (),
 ) -> bytes:
     """The manner is `whole`, `watched`, `tolerant` or `definitions`.
 
     watched: the top-level locals can be read from outside. tolerant: a top-level statement may
     fail, and training is left out. definitions: so is all but locals, functions and what sets
-    `wanted`. `more` gives further edits for each node.
+    `wanted`. `more` gives further edits for each node. `changed` has the variables that
+    become inert at the end of the file, each with the place that changes it.
     """
     if data.startswith(b"\x1b"):
         raise Unmodelled("it is bytecode, which is never run")
@@ -59,15 +62,21 @@ def prepared(
     if manner != "whole":
         for node in top_level(root):
             edits += _watched(node) if manner == "watched" else _guarded(node, manner, wanted)
+    last = top_level(root)[-1:]
+    end = last[0].start_byte if last and last[0].type == "return_statement" else len(source)
+    for name, place in changed:
+        digits = "".join(f"\\{byte:03}" for byte in place.encode())
+        line = b"\n" * (end == len(source)) + f" {name} = __changed('{name}', '{digits}') ".encode()
+        edits.append(Edit(end, end, line, (1, -math.inf)))
     parts, done = [], 0
-    for start, end, text, _ in sorted(edits, key=lambda edit: (edit.start, edit.order)):
-        parts += [source[done:start], text]
-        done = max(done, end)
+    for edit in sorted(edits, key=lambda edit: (edit.start, edit.order)):
+        parts += [source[done : edit.start], edit.text]
+        done = max(done, edit.end)
     return b"".join([*parts, source[done:]])
 
 
 def _luajit(node: Node) -> list[Edit]:
-    """Torch7's LuaJIT had 64-bit literals, and Lua 5.2's `#`, `break`, `;` and brackets."""
+    """Torch7's LuaJIT had Lua 5.2's `#`, `break`, `;` and brackets, and 64-bit literals."""
     if node.type == "function_call":
         callee, given = node.named_children[0], node.named_children[-1]
         if (given.text or b"")[:1] == b"(" and given.start_point.row > callee.end_point.row:
@@ -78,7 +87,7 @@ def _luajit(node: Node) -> list[Edit]:
     if node.type == "unary_expression" and (sign := node.children[0]).type == "#":
         return [Edit(sign.start_byte, sign.end_byte, b" __length("), around(node, b"", b")")[1]]
     if node.type == "number" and (text := node.text or b"").upper().endswith(b"LL"):
-        return [Edit(node.start_byte, node.end_byte, text.rstrip(b"uUlL"))]
+        return [Edit(node.start_byte, node.end_byte, b" __int64('%s')" % text)]
     if node.type == "break_statement":
         return around(node, b" do ", b" end ")
     if node.type == "empty_statement":

@@ -21,8 +21,7 @@ from migrate.support.files import StrPath
 from migrate.support.text import listed
 
 UNTRAINED = "It is untrained: its weights are those that the script drew."
-# What the order of a script's draws may change.
-_DRAWN = ("weight", "bias", "gradWeight", "gradBias")
+_SUMS = ("gradWeight", "gradBias")
 
 
 class _Frame(TypedDict):
@@ -61,6 +60,9 @@ class _Made(TypedDict):
     patches: dict[str, str]
     globals: dict[str, object]
     norms: list[TorchObject]
+    # The fields of the script's plain tables, and whether it has run the model.
+    options: dict[str, object]
+    has_run: bool
 
 
 @dataclass
@@ -104,15 +106,16 @@ def run_script(
     notes = run.check()
     made = run.model(vectors)
     if repo.remarks.open_orders():
-        other = _Run(repo, path, key, seed, is_reversed=True)
-        if not (
-            other.report["is_layer"] and _is_same(made["model"], other.model(vectors)["model"])
-        ):
+        if _difference(made, _Run(repo, path, key, seed, is_reversed=True), vectors) is not None:
             raise MigrateError(f"{path}: {open_order(repo)}")
+        repo.remarks.forget("order")
+    if vectors is not None:
+        notes += _check_draws(made, _Run(repo, path, key, seed + 1), vectors, path)
+        notes += vectors.other_options(made["options"])
         repo.remarks.forget("order")
     repo.classes = {name: Path(file) for name, file in made["classes"].items()}
     repo.script_globals = made["globals"]
-    repo.keep_patches({name: Path(file) for name, file in made["patches"].items()})
+    repo.known_patches = {name: Path(file) for name, file in made["patches"].items()}
     if vectors is None:
         notes.append(UNTRAINED)
     elif made["norms"]:
@@ -177,7 +180,7 @@ class _Run:
                 f"of it with `return {self._key}` where the model is whole."
             )
         if is_training:
-            return []
+            return [f"{self._key} is as it was when training began, at {failure.get('place')}."]
         return [f"{self._key} is as it was when the script stopped, at {self._described(failure)}."]
 
     def _described(self, failure: _Failure) -> str:
@@ -188,7 +191,8 @@ class _Run:
         report, failure = self.report, self.report.get("failure")
         lines = [f"  {name}  {typename}" for name, typename in sorted(report["models"].items())]
         lines += [f"  {name}  a function" for name in sorted(report["functions"])]
-        choices = "\n".join(["Choose one of those that it made with --key:", *lines[:20], ""])
+        when = "If one of these is whole by then, choose it" if failure else "Choose one"
+        choices = "\n".join([f"{when} with --key:", *lines[:20], ""])
         if failure is not None and not failure.get("is_training"):
             advice = "Correct it, or add the folder of what it lacks with --lua."
             has_advice = "unset" in failure or failure.get("is_refusal")
@@ -201,19 +205,39 @@ class _Run:
         return f"{self._path}: {wanted}. {choices if lines else advice}"
 
 
-def _is_same(a: TorchObject, b: TorchObject) -> bool:
-    """Whether two models are equal, but for the weights that were drawn."""
-    first, second = list(contents(a)), list(contents(b))
-    if [steps for steps, _ in first] != [steps for steps, _ in second]:
-        return False
-    for (steps, x), (_, y) in zip(first, second, strict=True):
+def _check_draws(made: _Made, again: _Run, vectors: SavedVectors, path: Path) -> list[str]:
+    """What a script draws without a seed, and the vector does not hold, is not the author's."""
+    place = _difference(made, again, vectors)
+    if place is None:
+        return []
+    cause = f"`{place}` is drawn anew in each run, and is not among the weights"
+    if made["has_run"] and not place.endswith("connTable"):
+        return [f"The model's {cause}. That does no harm if a trial pass has left it there."]
+    raise MigrateError(
+        f"{path}: the model's {cause}. Add the author's `torch.manualSeed`, or convert a model "
+        "that Torch7 saved."
+    )
+
+
+def _difference(made: _Made, again: _Run, vectors: SavedVectors | None) -> str | None:
+    """The first field in which another run's model differs, but for weights that were drawn."""
+    if not again.report["is_layer"]:
+        return "the model"
+    first, second = (dict(contents(x["model"])) for x in (made, again.model(vectors)))
+    ignored = _SUMS if vectors is not None else (*_SUMS, "weight", "bias")
+    for steps in sorted(
+        {*first, *second}, key=lambda x: (x[-1:] != ("connTable",), len(x), str(x))
+    ):
+        x, y = first.get(steps), second.get(steps)
         if isinstance(x, Tensor) and isinstance(y, Tensor):
-            is_drawn = steps[-1] in _DRAWN
-            if x.shape != y.shape or not (is_drawn or x.nan_to_num().equal(y.nan_to_num())):
-                return False
-        elif _own_values(x) != _own_values(y):
-            return False
-    return True
+            is_same = x.shape == y.shape and (
+                steps[-1] in ignored or x.nan_to_num().equal(y.nan_to_num())
+            )
+        else:
+            is_same = type(x) is type(y) and _own_values(x) == _own_values(y)
+        if not is_same:
+            return ".".join(map(str, steps)) or "the model"
+    return None
 
 
 def _own_values(value: object) -> object:

@@ -1,8 +1,8 @@
 """Decides whether a script that has stopped had finished its model, from the code that did not run.
 
 Until that code starts to train, it may use the model only in ways that are known to leave it as it
-is. From then on, only adding, removing and wrapping layers count as changes. Functions and fields
-are matched by name alone, which errs on the side of a change.
+is. From then on, only adding, removing, wrapping and assigning count as changes. Functions and
+fields are matched by name alone, which errs on the side of a change.
 """
 
 import functools
@@ -229,12 +229,15 @@ class Rest:
         elif parent.type == "expression_list":
             if (name := _name_of(node)) is not None:
                 self._learn(name, is_part=is_part)
-            else:
+            elif not _is_result_of_file(parent):
                 self._doubt(node)
-        elif parent.type == "function_call" or _is_assigned_field(
-            node, self._parts | self._holders
-        ):
+        elif parent.type == "function_call":
             self._doubt(node)
+        elif _is_assigned_field(node, self._parts | self._holders):
+            if _last_name(node) in (*_TENSORS, "train"):
+                self._doubt(node)
+            else:
+                raise _Change(node)
 
     def _method(self, callee: Node, *, is_part: bool) -> None:
         name, call = _last_name(callee), callee.parent
@@ -323,6 +326,11 @@ def _is_assigned_field(node: Node, handles: set[str]) -> bool:
     """Whether a field of the model is assigned, and not a variable that holds the model."""
     is_target = node.parent is not None and node.parent.type == "variable_list"
     return is_target and _last_name(node) not in handles
+
+
+def _is_result_of_file(values: Node) -> bool:
+    is_returned = values.parent is not None and values.parent.type == "return_statement"
+    return is_returned and not any(map(is_function, ancestors(values)))
 
 
 def _is_callee(node: Node) -> bool:

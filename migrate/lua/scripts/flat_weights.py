@@ -10,7 +10,7 @@ from torch import Tensor
 from migrate.errors import MigrateError
 from migrate.loaders.objects import TorchObject
 from migrate.loaders.tensor_files import load_tensors
-from migrate.lua.contents import tensors_in
+from migrate.lua.contents import contents, tensors_in
 from migrate.support.files import StrPath
 from migrate.support.text import listed
 
@@ -28,6 +28,8 @@ class SavedVectors:
     # The vectors of floats in the file, by dotted key.
     vectors: dict[str, Tensor]
     key: str | None
+    # The numbers, texts and truths in its tables, each with its dotted key.
+    settings: list[tuple[str, object]]
 
     @staticmethod
     def read(weights: StrPath | Tensor, key: str | None) -> "SavedVectors":
@@ -46,7 +48,28 @@ class SavedVectors:
             )
         if key is not None and key not in vectors:
             raise MigrateError(f"{label}: it has no vector {key!r}, but {listed(list(vectors))}.")
-        return SavedVectors(label, vectors, key)
+        settings = [
+            (".".join(map(str, (*steps, name))), x)
+            for steps, table in contents(value)
+            if isinstance(table, dict)
+            for name, x in table.items()
+            if isinstance(x, int | float | str)
+        ]
+        return SavedVectors(label, vectors, key, settings)
+
+    def other_options(self, options: dict[str, object]) -> list[str]:
+        """A note if the file holds options that have other values in the script."""
+        differing = [
+            f"{key} = {saved!r} (here {options[name]!r})"
+            for key, saved in self.settings
+            if (name := key.rpartition(".")[2]) in options and options[name] != saved
+        ]
+        if not differing:
+            return []
+        return [
+            f"{self.label} was saved with other options: {', '.join(differing)}. If they shape the "
+            "model, give them to the script."
+        ]
 
     def flat(self, count: int, script: StrPath) -> Tensor:
         """The one vector that has a value for each of the model's parameters."""
@@ -68,24 +91,32 @@ class SavedVectors:
     def fill_statistics(self, norms: Sequence[TorchObject]) -> str:
         """Give the layers their running means and variances, in order, and say what was done."""
         sizes = [len(norm["running_mean"]) for norm in norms]
-        means, variances = (self._statistic(word, sizes) for word in ("mean", "var"))
-        if means is None or variances is None:
+        means, variances = (self._statistics(word, sizes) for word in ("mean", "var"))
+        pairs = [(means[name], variances[name]) for name in means if name in variances]
+        if len(pairs) != 1:
             return NO_STATISTICS
-        for field, (_, parts) in (("running_mean", means), ("running_var", variances)):
+        for field, (_, parts) in zip(("running_mean", "running_var"), pairs[0], strict=True):
             for norm, part in zip(norms, parts, strict=True):
                 norm[field].copy_(part)
-        return f"The batch-norm statistics are `{means[0]}` and `{variances[0]}` of {self.label}."
+        (mean, _), (variance, _) = pairs[0]
+        return f"The batch-norm statistics are `{mean}` and `{variance}` of {self.label}."
 
-    def _statistic(self, word: str, sizes: list[int]) -> tuple[str, list[Tensor]] | None:
-        """The one list of vectors, or joined vector, that has this word in its key and fits."""
+    def _statistics(self, word: str, sizes: list[int]) -> dict[str, tuple[str, list[Tensor]]]:
+        """The lists of vectors, and joined vectors, that have this word in their keys and fit.
+
+        Each has its key and a vector for each layer, and goes by that key without the word.
+        """
+        in_key = re.compile(
+            rf"(?:^|(?<=[._])|(?<=[a-z])(?=[A-Z]))(?i:{word}(?:s|iances?)?)(?![a-z])"
+        )
         groups: dict[str, list[tuple[list[int], Tensor]]] = {}
         for key, vector in self.vectors.items():
-            if re.search(rf"(?:^|[._]|(?<=[a-z])(?=[A-Z]))(?i:{word}(?:s|iances?)?)(?![a-z])", key):
+            if in_key.search(key):
                 numbers = list(map(int, re.findall(r"\d+", key)))
                 groups.setdefault(re.sub(r"\d+", "*", key), []).append((numbers, vector))
-        found = []
+        found = {}
         for pattern, items in groups.items():
             parts = [vector for _, vector in sorted(items, key=lambda item: item[0])]
             if list(map(len, parts)) in (sizes, [sum(sizes)]):
-                found.append((pattern, list(torch.cat(parts).split(sizes))))
-        return found[0] if len(found) == 1 else None
+                found[in_key.sub("", pattern)] = pattern, list(torch.cat(parts).split(sizes))
+        return found

@@ -51,7 +51,7 @@ local function offered(path, name)
 end
 
 local function undecided(name, reason)
-   return core.unknown(name, function(full) return ('%s. Give it with --set %s=VALUE'):format(reason, full) end)
+   return core.unknown(name, function(full) return ('%s. Give it with --set %s=VALUE'):format(reason, full or name) end)
 end
 
 -- The last steps of the settings that lie below a name.
@@ -61,6 +61,16 @@ local function given_below(name)
       if full:sub(1, #name + 1) == name .. '.' then keys[#keys + 1] = full:sub(#name + 2):match('^[^.]+') end
    end
    return keys
+end
+
+-- A text that starts with `@` is an expression of Lua.
+local function value_of(setting)
+   if type(setting.value) == 'string' and setting.value:sub(1, 1) == '@' and setting.source == '--set' then
+      local chunk, cause = loadstring('return ' .. setting.value:sub(2))
+      if not chunk then core.refuse(('the setting %s is no expression of Lua: %s'):format(setting.value, cause)) end
+      setting.value = chunk()
+   end
+   return setting.value
 end
 
 local resolve
@@ -84,7 +94,7 @@ end
 
 -- The value that `--set` gives a name. Fields that it lacks are nil, and the user is told.
 function core.setting(name)
-   if core.settings[name] then return core.settings[name].value end
+   if core.settings[name] then return value_of(core.settings[name]) end
    if given_below(name)[1] then return of_settings(name, {}, lacked) end
 end
 function core.no_setting(name) return of_settings(name, {}, lacked) end
@@ -111,7 +121,7 @@ local pending = {}
 function resolve(name)
    if core.settings[name] then
       core.host('remark', 'global', ('`%s` from %s'):format(name, core.settings[name].source))
-      return core.settings[name].value
+      return value_of(core.settings[name])
    end
    if core.is_script and given_below(name)[1] then return core.setting(name) end
    if pending[name] then return nil end
@@ -154,19 +164,24 @@ function core.on_demand(members, prefix)
 end
 core.on_demand(_G, '')
 
--- A method that the repo adds to a stock class, or puts in the place of one.
+-- A method that the repo adds to a stock class.
 local tried = {}
 function core.load_method(class, key)
    local name = class.name .. '.' .. key
    if tried[name] then return end
    tried[name] = true
-   if not host('look up', 'global', name)[1] then return end
-   local stock, files = rawget(class.methods, key), host('look up', 'global', name)
-   rawset(class.methods, key, nil)
-   local found
-   if files[2] then found = resolve(name) else found = offered(files[1], name) end
-   if found == nil and stock then core.refuse(('%s redefines %s, but not when it is run alone'):format(core.shown(files[1]), name)) end
-   rawset(class.methods, key, found)
+   if host('look up', 'global', name)[1] then rawset(class.methods, key, (resolve(name))) end
+end
+
+-- A value of a loaded file, which code that is not run here may have changed.
+function __changed(name, place)
+   if core.settings[name] then return resolve(name) end
+   return undecided(name, place .. ' changes it')
+end
+function core.mark_changed(name, members, path)
+   for _, change in ipairs(core.is_script and {} or host('changed fields', name, path)) do
+      members[change[1]] = __changed(name .. '.' .. change[1], change[2])
+   end
 end
 
 -- Authors added methods to tensors in many ways, so the files that name one are run. The kinds of

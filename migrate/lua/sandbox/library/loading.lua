@@ -63,6 +63,12 @@ local function load_once(path, name)
       by_file[path] = true
       local value = run(path, name)
       if value ~= nil then by_file[path] = value end
+      if type(value) == 'table' and not core.class_of(value) and not rawget(value, '__typename') then
+         core.mark_changed(path:match('([^/]+)%.lua$'), value, path)
+      end
+      for typename, class in next, core.classes do
+         if class.file == path then core.mark_changed(typename, class.methods, path) end
+      end
    end
    return by_file[path]
 end
@@ -88,9 +94,9 @@ core.packages = {}
 -- statement would have assigned becomes inert.
 local failure
 function __failed(name)
-   local place, cause = failure.place or 'a file', failure.cause
+   local place, cause = failure.place or 'a file', failure.cause:gsub('%. Give it with .*', '')
    return core.setting(name) or core.unknown(name, function(full)
-      return ('%s could not set it (%s). Give it with --set %s=VALUE'):format(core.shown(place), cause, full)
+      return ('%s could not set it (%s). Give it with --set %s=VALUE'):format(core.shown(place), cause, full or name)
    end)
 end
 function __try(names, action, ...)

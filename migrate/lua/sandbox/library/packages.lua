@@ -104,6 +104,9 @@ for name in ('sgd adam adagrad adadelta adamax rmsprop rprop nag lbfgs cg asgd c
    optimisers[name] = function() (core.is_script and not core.is_tolerant and core.start_training or core.refuse)('it calls optim.' .. name) end
 end
 
+local Trainer = core.stock_class('nn.StochasticGradient')
+function Trainer.train() (core.is_script and not core.is_tolerant and core.start_training or core.refuse)('it trains') end
+
 -- Scripts made their normalisation kernels with this.
 local image = {}
 function image.gaussian1D(size, sigma, amplitude, normalize, mean)

@@ -73,12 +73,26 @@ function requests.prepare(settings, environment, words, is_reversed)
    arg = words or core.unknown('arg', 'it comes from a command line, which the saved model does not hold')
 end
 
--- Lets a repo's changes to stock classes take effect.
-function requests.patch(names)
-   for _, name in ipairs(names or {}) do
-      local class, method = name:match('^(.*)%.([^.]+)$')
-      if core.need(class) then core.load_method(core.classes[class], method) end
+core.PASSES = {'forward', 'updateOutput', 'backward', 'updateGradInput', 'accGradParameters'}
+
+-- The passes of a stock class that are the user's functions, also by inheritance, with their files.
+function core.patches_of(class, found)
+   for _, method in ipairs(class.file and {} or core.PASSES) do
+      local owner = class
+      while owner and rawget(owner.methods, method) == nil do owner = owner.parent end
+      local action = owner and rawget(owner.methods, method)
+      found[class.name .. '.' .. method] = type(action) == 'function' and core.origin(action) or nil
    end
+end
+
+-- Runs files that may change stock classes, and gives the passes that are then redefined.
+function requests.patch(files)
+   local found = {}
+   for _, path in ipairs(files) do core.load_aside(path, path) end
+   for name, class in next, files[1] and core.classes or {} do
+      if name:find('^nn%.') or name:find('^cudnn%.') then core.patches_of(class, found) end
+   end
+   return found
 end
 
 -- `known` lists the object's tensors, so that the parent learns which are the parameters.

@@ -134,7 +134,7 @@ local function overruled()
    for name, setting in pairs(core.settings) do
       local root = name:match('^[^.]+')
       local is_replaced = variables()[root] ~= core.given_globals[root]
-      if is_replaced and at_key(nil, name) ~= setting.value then names[#names + 1] = name end
+      if is_replaced and at_key(nil, name) ~= core.setting(name) then names[#names + 1] = name end
    end
    return names
 end
@@ -224,12 +224,11 @@ local function flattened()
 end
 function requests.count() return select(3, flattened()):nElement() end
 
-local PASSES = {'forward', 'updateOutput', 'backward', 'updateGradInput', 'accGradParameters'}
 
 -- The script's model as a file would hold it, the files of the classes and the passes that the
 -- script defined, and the plain globals that those may read.
 function requests.model(flat)
-   local classes, patches, globals, norms = {}, {}, {}, {}
+   local classes, patches, globals, norms, options, has_run = {}, {}, {}, {}, {}, false
    if flat then
       found:type(flat:type())
       local weights, views, own = flattened()
@@ -239,13 +238,8 @@ function requests.model(flat)
    end
    for _, layer in ipairs(layers_in(found)) do
       classes[torch.typename(layer)] = core.class_of(layer).file
-      for _, method in ipairs(core.class_of(layer).file and {} or PASSES) do
-         local file = type(layer[method]) == 'function' and core.origin(layer[method])
-         if file and rawget(layer, method) then
-            core.refuse(('%s gives one %s a `%s` of its own, which is not translated'):format(core.shown(file), torch.typename(layer), method))
-         end
-         if file and rawget(core.class_of(layer).methods, method) then patches[torch.typename(layer) .. '.' .. method] = file end
-      end
+      core.patches_of(core.class_of(layer), patches)
+      has_run = has_run or torch.isTensor(rawget(layer, 'output')) and layer.output:nElement() > 0
       if core.spoilt_by then check_unspoilt(layer) end
       for _, name in ipairs{'output', 'gradInput'} do
          -- What a trial pass left would pass for Torch7's own results.
@@ -259,7 +253,13 @@ function requests.model(flat)
    for name, value in next, next(classes) and _G or {} do
       if not ours[name] and type(name) == 'string' and is_setting(value) then globals[name] = value end
    end
-   return {model = found, classes = classes, patches = patches, globals = globals, norms = norms}
+   for _, value in next, variables() do
+      for key, item in next, is_plain(value) and is_setting(value) and value or {} do
+         if type(key) == 'string' and type(item) ~= 'table' then options[key] = item end
+      end
+   end
+   return {model = found, classes = classes, patches = patches, globals = globals, norms = norms,
+      options = options, has_run = has_run}
 end
 
 

@@ -31,6 +31,11 @@ function core.withhold(name) written[name] = true end
 local function is_folder(name) return core.find(name) ~= nil and host('list', core.find(name)) ~= nil end
 local function is_file(name) return core.find(name) ~= nil and not is_folder(name) end
 local function listing(name) return is_folder(name) and host('list', core.find(name)) or {} end
+-- As `listing`, for the user's code, since the author's folder may have held other files.
+function core.entries(name)
+   core.remark('listing', ('%s (%d)'):format(core.shown(core.find(name) or name), #listing(name)))
+   return listing(name)
+end
 core.here, core.dirname, core.is_folder, core.is_file, core.listing = here, dirname, is_folder, is_file, listing
 
 local function sink()

@@ -20,8 +20,9 @@ function core.unknown(name, explanation)
    return value
 end
 function core.inert(name)
-   return core.unknown(name, 'it comes from code that the sandbox does not run, such as C, CUDA or ffi')
+   return core.unknown(name, 'it comes from code that the sandbox does not run, such as C or a package that it lacks')
 end
+function __int64(literal) return core.unknown(literal, 'the sandbox has no 64-bit integers, which need ffi') end
 -- What `require` gave is known not to be nil.
 function core.inert_package(name)
    local value = core.inert(name)
@@ -60,15 +61,17 @@ inert_type.__metatable = false
 function inert_type:__call(...)
    local result = absorb(self)
    local tables, tensors = core.reachable{...}
+   local explanation = type(explanations[self]) == 'function' and explanations[self]() or explanations[self]
+   local function refuse(given) core.refuse(('%s is not known, and is given %s: %s'):format(names[self], given, explanation)) end
    for _, items in ipairs(tables) do
-      if core.is_layer(items) then core.refuse(causes[self] .. ', and it is given a module') end
+      if core.is_layer(items) then refuse('a module') end
       for _, item in next, items do
-         if type(item) == 'function' then core.refuse(causes[self] .. ', and it is given a callback') end
+         if type(item) == 'function' then refuse('a callback') end
       end
    end
    for _, x in ipairs(tensors) do
       if torch.isTensor(x) and x:nElement() > 0 then
-         if not core.host('spoil', x) then core.refuse(causes[self] .. ', and it is given whole numbers to change') end
+         if not core.host('spoil', x) then refuse('whole numbers to change') end
          core.spoilt_by = causes[self]
       end
    end

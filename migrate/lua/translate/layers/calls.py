@@ -8,10 +8,10 @@ from torch import nn
 from migrate.loaders.objects import TorchObject
 from migrate.lua.contents import as_list, at, objects_in
 from migrate.lua.hosted import Hosted
+from migrate.lua.index import PASSES
 from migrate.lua.ir.expressions import code, name, node_of
 from migrate.lua.ir.statements import Do, Effect, Update
 from migrate.lua.reflection import LoadedFunction, Plain
-from migrate.lua.index import PASSES
 from migrate.lua.translate import numbers, passage, tables
 from migrate.lua.translate.context import Context
 from migrate.lua.translate.failures import Untranslatable

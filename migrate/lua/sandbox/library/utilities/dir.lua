@@ -18,7 +18,7 @@ serve('filter', 'table, string', function(names, mask) return List.filter(List()
 
 local function paths_in(folder)
    if not core.is_folder(folder) then error(folder .. ' is not a directory', 0) end
-   return List(core.listing(folder)):map(function(name) return path.join(folder, name) end)
+   return List(core.entries(folder)):map(function(name) return path.join(folder, name) end)
 end
 local function files_below(folder)
    local files = List()

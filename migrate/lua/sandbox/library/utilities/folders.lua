@@ -46,7 +46,7 @@ end
 -- The names in a folder as the system lists them, with `.` and `..`. Here they are sorted.
 function folders.entries(folder)
    local names = {'.', '..'}
-   for _, name in ipairs(core.listing(folder)) do names[#names + 1] = name end
+   for _, name in ipairs(core.entries(folder)) do names[#names + 1] = name end
    return names
 end
 
