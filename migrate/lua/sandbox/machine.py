@@ -13,15 +13,14 @@ from migrate.errors import MigrateError
 from migrate.loaders.load import load_file
 from migrate.lua.index import Index
 from migrate.lua.remarks import unset_advice
-from migrate.lua.sandbox import chance, json_decoding, maths, sites, stock, structure, wire
+from migrate.lua.sandbox import api, chance, json_decoding, sites, stock, wire
+from migrate.lua.sandbox.api.forms import FORMS
 from migrate.lua.sandbox.files import Files
 from migrate.lua.sandbox.marshalling import Marshal, from_lua_text, to_lua_text
 from migrate.lua.sandbox.preparation import prepared
 from migrate.lua.sandbox.runtime import lua_module
-from migrate.lua.sandbox.tensors import DTYPES, FORMS, LuaTensor, Refused, Types, Unmodelled, spoil
+from migrate.lua.sandbox.tensors import DTYPES, LuaTensor, Refused, Types, Unmodelled, spoil
 from migrate.shims import registry
-
-__all__ = ["Failure", "Machine", "maths", "structure"]  # those two register their functions
 
 _LIBRARY = Path(__file__).with_name("library")
 _LIBRARY_NAME = re.compile(r"(utilities/)?[a-z]+")
@@ -66,9 +65,8 @@ class Machine:
         """With a seed it is for a script, and draws Torch7's own random numbers."""
         self._files = Files(Index.from_plain(index))
         self._remarks: dict[tuple[str, str], None] = {}
-        self._types, self._allocated = Types(default, precise), 0
+        self._types, self._allocated = Types(default, precise, chance.Chance(seed)), 0
         self._sites = sites.Sites()
-        self._stream = chance.Stream() if seed is None else chance.Twister(seed)
         self._lua = lua_module().LuaRuntime(
             encoding="latin-1",
             register_eval=False,
@@ -82,7 +80,7 @@ class Machine:
 
     def request(self, action: str, *arguments: Any, is_seeded: bool = False) -> Any:
         # A function's draws are those of its translation, as a layer's are.
-        chance.streams[0] = chance.Stream() if is_seeded else self._stream
+        self._types.chance.is_in_pass = is_seeded and action != "host"
         if action == "allow":
             self._files.readable.update(Path(path).resolve() for path in arguments)
             return None
@@ -119,7 +117,7 @@ class Machine:
         try:
             if name in FORMS:
                 given = list(map(self._marshal.argument, arguments[1:]))
-                found = self._types.call(name, arguments[0], given)
+                found = api.call(self._types, name, arguments[0], given)
                 self._count(found, given)
             else:
                 found = self._services[name](self, *arguments)

@@ -12,6 +12,7 @@ from migrate.loaders.objects import (
     text_or_bytes,
 )
 from migrate.loaders.tensors import is_storage, mark_as_storage
+from migrate.lua.sandbox.chance import LuaGenerator, Twister
 from migrate.lua.sandbox.runtime import lua_module
 from migrate.lua.sandbox.stock import Pass
 from migrate.lua.sandbox.tensors import (
@@ -25,6 +26,7 @@ from migrate.lua.sandbox.tensors import (
 )
 
 _OBJECTS_BETWEEN_SWEEPS = 5000
+_GENERATOR = "torch.Generator"
 _PLAIN = (type(None), bool, int, float)
 # What a stock pass never reads, and may be large.
 _NOT_READ = ("sharedClones", "_output", "_gradInput", "gradOutputs", "inputs")
@@ -94,6 +96,8 @@ class Marshal:
             return self._proxy(value, f"torch.{value.kind}Tensor")
         if isinstance(value, LuaStorage):
             return self._proxy(value, f"torch.{value.kind}Storage")
+        if isinstance(value, LuaGenerator):
+            return self._proxy(value, _GENERATOR)
         if isinstance(value, Pass):
             return self._proxy(value, "pass")
         if isinstance(value, list):
@@ -116,6 +120,8 @@ class Marshal:
             if id(value) not in made:
                 if isinstance(value, Tensor):
                     made[id(value)] = self.result(self._tensor(value, storages))
+                elif isinstance(value, TorchObject) and value.typename == _GENERATOR:
+                    made[id(value)] = self._generator(value["state"])
                 elif isinstance(value, LuaFunction):
                     made[id(value)] = self._boot.saved_function
                 else:
@@ -134,6 +140,13 @@ class Marshal:
         if objects and (problem := self._boot.revive(self._lua.table_from(objects))):
             raise Refused(str(from_lua_text(problem)))
         return table
+
+    def _generator(self, state: bytes) -> object:
+        """One that cannot be read, as from a 32-bit machine, is an error only if it is used."""
+        try:
+            return self.result(LuaGenerator(Twister.from_state(state)))
+        except Refused:
+            return self._boot.inert(f"the saved {_GENERATOR}")
 
     def _tensor(self, x: Tensor, storages: dict[Any, Tensor]) -> LuaTensor | LuaStorage:
         kind = KINDS.get(x.dtype, "Float" if x.is_floating_point() else "Byte")
@@ -165,7 +178,10 @@ class Marshal:
             kind = self._type_of(value)
             if kind == "userdata":
                 held = self._object(value)
-                if id(held) not in made:
+                if id(held) not in made and isinstance(held, LuaGenerator):
+                    state = bytes(held.stream.state().tolist())
+                    made[id(held)] = TorchObject(_GENERATOR, {"state": state})
+                elif id(held) not in made:
                     tensor = held.value.detach() if hasattr(held, "value") else torch.empty(0)
                     is_whole = isinstance(held, LuaStorage)
                     made[id(held)] = mark_as_storage(tensor) if is_whole else tensor

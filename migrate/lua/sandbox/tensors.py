@@ -1,15 +1,14 @@
-"""Torch7's tensors and storages over PyTorch's, and the table of the functions on them."""
+"""Torch7's tensors and storages over PyTorch's."""
 
 import math
-import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+if TYPE_CHECKING:
+    from migrate.lua.sandbox.chance import Chance
 
 DTYPES = {
     "Float": torch.float32,
@@ -27,6 +26,10 @@ DTYPES |= {f"Cuda{kind.removeprefix('Float')}": dtype for kind, dtype in DTYPES.
 
 class Refused(Exception):
     """What Torch7 would not have done either, or what the sandbox does not do."""
+
+
+class Unmodelled(Refused):
+    """Torch7 took this call, so the input is not to blame."""
 
 
 class LuaTensor:
@@ -56,7 +59,7 @@ class LuaTensor:
         return self
 
     def assign(self, result: Tensor) -> "LuaTensor":
-        if result.untyped_storage().data_ptr() == self.value.untyped_storage().data_ptr():
+        if shares_storage(result, self.value):
             result = result.clone()
         self.resize(result.shape or (1,))
         write(self.value, result)
@@ -64,18 +67,24 @@ class LuaTensor:
 
 
 class LuaStorage:
-    __slots__ = ("_holder", "kind")
+    __slots__ = ("_holder", "kind", "window")
 
-    def __init__(self, holder: Tensor, kind: str) -> None:
-        self._holder, self.kind = holder, kind
+    def __init__(self, holder: Tensor, kind: str, window: slice | None = None) -> None:
+        """With a `window` it is a view of that part of another storage."""
+        self._holder, self.kind, self.window = holder, kind, window
 
     @property
     def value(self) -> Tensor:
-        return whole_storage(self._holder)
+        whole = whole_storage(self._holder)
+        return whole[self.window] if self.window else whole
 
 
 def whole_storage(x: Tensor) -> Tensor:
     return x.new_empty(0).set_(x.untyped_storage())
+
+
+def shares_storage(a: Tensor, b: Tensor) -> bool:
+    return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
 
 
 def shape_of(sizes: Sequence[float]) -> tuple[int, ...]:
@@ -90,10 +99,6 @@ def shape_of(sizes: Sequence[float]) -> tuple[int, ...]:
 def spoil(x: Tensor) -> Tensor:
     """Fresh memory is NaN, so that code which reads it does not work by luck."""
     return x.fill_(math.nan if x.is_floating_point() else 0)
-
-
-class Unmodelled(Refused):
-    """Torch7 took this call, so the input is not to blame."""
 
 
 def overlaps_itself(x: Tensor) -> bool:
@@ -115,34 +120,59 @@ def positions(x: Tensor) -> Tensor:
     return found.flatten()
 
 
+_OVERLAP = "it writes into a tensor while it reads an overlapping view of it"
+
+
 def check_overlap(x: Tensor, source: object) -> None:
     """Refuse a write in which Torch7, going element by element, read what it had just written."""
     if not isinstance(source, Tensor) or source.numel() != x.numel() or source.is_set_to(x):
         return
-    if not x.numel() or source.untyped_storage().data_ptr() != x.untyped_storage().data_ptr():
+    if not x.numel() or not shares_storage(source, x):
         return
     written, read, order = positions(x), positions(source), torch.arange(x.numel())
     when = torch.full((int(max(written.max(), read.max())) + 1,), x.numel())
-    when[written] = order
+    when.scatter_reduce_(0, written, order, "amin")
     if (when[read] < order).any():
-        raise Unmodelled("it writes into a tensor while it reads an overlapping view of it")
+        raise Unmodelled(_OVERLAP)
+
+
+def check_apart(x: Tensor, source: object) -> None:
+    """Refuse a write to any element of the source, for a function that reads in no fixed order."""
+    if isinstance(source, Tensor) and x.numel() and source.numel() and shares_storage(source, x):
+        is_written = torch.zeros(len(whole_storage(x)), dtype=torch.bool)
+        is_written[positions(x)] = True
+        if is_written[positions(source)].any():
+            raise Unmodelled(_OVERLAP)
 
 
 def write(x: Tensor, values: Tensor) -> None:
     """Element by element, so that in an expanded view the last one stays."""
     if overlaps_itself(x):
-        whole_storage(x).numpy()[positions(x).numpy()] = values.flatten().to(x.dtype).numpy()
+        places, which = positions(x).unique(return_inverse=True)
+        last = torch.zeros_like(places).scatter_reduce_(0, which, torch.arange(x.numel()), "amax")
+        whole_storage(x)[places] = values.flatten()[last].to(x.dtype)
     else:
         x.copy_(values.reshape(x.shape))
 
 
-def like(x: Tensor, other: Any) -> Any:
+def scalar(dtype: torch.dtype, number: float) -> float:
+    """A Lua number as C cast it to a tensor's type: rounded, or truncated and wrapped around."""
+    if dtype == torch.float64:
+        return float(number)
+    wide = torch.tensor(number, dtype=torch.float64)
+    return (wide if dtype.is_floating_point else wide.long()).to(dtype).item()
+
+
+def paired(x: Tensor, other: Tensor) -> Tensor:
     """An operand for `x`. Counts must be equal, shapes need not be, and nothing broadcasts."""
-    if not isinstance(other, Tensor):
-        return other if x.is_floating_point() else int(other)
     if other.numel() != x.numel():
         raise Refused(f"inconsistent tensor size: {list(x.shape)} and {list(other.shape)}")
     return other.reshape(x.shape).to(x.dtype)
+
+
+def like(x: Tensor, other: Tensor | float) -> Tensor | float:
+    """A tensor or a number as an operand for `x`."""
+    return paired(x, other) if isinstance(other, Tensor) else scalar(x.dtype, other)
 
 
 def axis(x: Tensor, dimension: float) -> int:
@@ -151,53 +181,27 @@ def axis(x: Tensor, dimension: float) -> int:
     return int(dimension) - 1
 
 
-def sizes_in(arguments: Sequence[Any]) -> list[int]:
+def sizes_in(arguments: Sequence[float | Tensor | LuaStorage]) -> list[int]:
     """Given one by one, or in a storage."""
-    return [int(n) for n in (arguments[0].tolist() if torch.is_tensor(arguments[0]) else arguments)]
-
-
-@dataclass(frozen=True)
-class Form:
-    """One way to call a function. The types of the arguments choose among its forms."""
-
-    # A letter for each argument: Tensor, Storage, number, boolean, string, table or `-` for nil.
-    pattern: re.Pattern[str]
-    compute: Callable[..., Any]
-    # How many result tensors may come before the arguments.
-    results: int
-    # in place: as a method it overwrites its tensor. adds: that too, and sums into an expanded
-    # view. view: the result shares memory. makes: it is given the type to make. raw: it is given
-    # the Lua objects themselves.
-    style: str
-
-
-FORMS: dict[str, list[Form]] = {}
-
-
-def form(
-    names: str, pattern: str, style: str = "new", results: int = 1
-) -> Callable[[Function], Function]:
-    def register(compute: Function) -> Function:
-        compiled = re.compile(pattern.replace(" ", ""))
-        for name in names.split():
-            entry = Form(compiled, compute, 0 if style == "raw" else results, style)
-            FORMS.setdefault(name, []).append(entry)
-        return compute
-
-    return register
-
-
-_LETTERS = {LuaTensor: "T", LuaStorage: "S", int: "n", float: "n", bool: "b", str: "s", list: "t"}
+    sizes: list[int] = []
+    for given in arguments:
+        given = given.value if isinstance(given, LuaStorage) else given
+        sizes += map(int, given.tolist()) if isinstance(given, Tensor) else [int(given)]
+    return sizes
 
 
 class Types:
-    """The default type, and whether all floats are float64, as they are for checking."""
+    """The default type, whether all floats are float64 as they are for checking, and the
+    generators: what the functions of one Lua state share."""
 
-    def __init__(self, default: str, precise: bool) -> None:
-        self.default, self.precise = default, precise
+    def __init__(self, default: str, precise: bool, chance: "Chance") -> None:
+        self.default, self.precise, self.chance = default, precise, chance
 
     def dtype(self, kind: str) -> torch.dtype:
         return torch.float64 if self.precise and DTYPES[kind].is_floating_point else DTYPES[kind]
+
+    def empty(self, kind: str) -> LuaTensor:
+        return LuaTensor(torch.empty(0, dtype=self.dtype(kind)), kind)
 
     def adopt(self, x: Tensor, kind: str | None = None) -> LuaTensor:
         """A result as a Lua tensor: of `kind` if that has its type."""
@@ -207,81 +211,3 @@ class Types:
                 return LuaTensor(x, option)
         found = KINDS.get(x.dtype, "Float")
         return LuaTensor(x.to(self.dtype(found)), found)
-
-    def call(self, name: str, is_method: bool, arguments: list[Any]) -> tuple[Any, ...]:
-        name = "topk_reversed" if name == "topk" and self.precise else name
-        while arguments and arguments[-1] is None:
-            arguments.pop()
-        letters = "".join(_LETTERS.get(type(argument), "-") for argument in arguments)
-        for takes_results in (True, False):
-            for entry in FORMS[name]:
-                count = entry.results if takes_results else 0
-                if letters[:count] == "T" * count and entry.pattern.fullmatch(letters, count):
-                    into = arguments[:count]
-                    if is_method and not count and entry.style in ("in place", "adds"):
-                        into = arguments[:1]
-                    return self._run(entry, into, arguments[count:])
-        given = ", ".join(_described(argument) for argument in arguments)
-        raise Refused(f"invalid arguments for {name}: {given or 'none'}")
-
-    def _run(self, entry: Form, into: list[LuaTensor], given: list[Any]) -> tuple[Any, ...]:
-        if entry.style == "raw":
-            found = entry.compute(self, *given)
-            return found if isinstance(found, tuple) else (found,)
-        tensors = [x for x in (*into, *_flat(given)) if isinstance(x, LuaTensor)]
-        kind = tensors[0].kind if tensors else self.default
-        values = list(map(_unwrapped, given))
-        if entry.style == "makes":
-            values.insert(0, self.dtype(kind))
-        sums = entry.style == "adds" and into and into[0] is given[0]
-        if sums and overlaps_itself(x := into[0].value):
-            change = entry.compute(torch.zeros_like(x), *values[1:])
-            whole_storage(x).index_add_(0, positions(x), change.flatten())
-            return (into[0],)
-        if (
-            into
-            and entry.style == "in place"
-            and into[0] is given[0]
-            and overlaps_itself(into[0].value)
-        ):
-            raise Refused("it changes an expanded view in place, which only adding may do")
-        if into and entry.style in ("in place", "adds") and not overlaps_itself(into[0].value):
-            for source in values:
-                check_overlap(into[0].value, source)
-        found = entry.compute(*values)
-        results: list[Any] = list(found) if isinstance(found, tuple) else [found]
-        for place, result in enumerate(results):
-            if not isinstance(result, Tensor):
-                continue
-            if place >= len(into):
-                is_own = entry.style == "view" or not any(_shares(result, x) for x in tensors)
-                result = result if is_own else result.clone()
-                results[place] = self.adopt(
-                    result if entry.style == "view" else result.contiguous(), kind
-                )
-            elif entry.style == "view":
-                into[place].value, results[place] = result, into[place]
-            else:
-                results[place] = into[place].assign(result)
-        return tuple(results)
-
-
-def _shares(result: Tensor, x: LuaTensor) -> bool:
-    return result.untyped_storage().data_ptr() == x.value.untyped_storage().data_ptr()
-
-
-def _flat(arguments: list[Any]) -> list[Any]:
-    return [item for x in arguments for item in (x if isinstance(x, list) else [x])]
-
-
-def _unwrapped(argument: Any) -> Any:
-    if isinstance(argument, list):
-        return list(map(_unwrapped, argument))
-    return argument.value if isinstance(argument, LuaTensor | LuaStorage) else argument
-
-
-def _described(argument: Any) -> str:
-    if isinstance(argument, LuaTensor):
-        return f"{argument.kind}Tensor {list(argument.sizes)}"
-    names = {"S": "storage", "n": "number", "b": "boolean", "s": "string", "t": "table"}
-    return names.get(_LETTERS.get(type(argument), "-"), "nil" if argument is None else "object")

@@ -110,7 +110,9 @@ function torch.isTypeOf(value, wanted)
    local class = core.class_of(value)
    if type(wanted) ~= 'string' then wanted = wanted and wanted.__typename end
    while class and wanted do
-      if class.name == wanted or class.name:match(wanted) == class.name then return true end
+      -- A pattern may match a part of the name, and a plain name must be all of it.
+      local found = class.name:match(wanted)
+      if class.name == wanted or (found and found ~= wanted) then return true end
       class = class.parent
    end
    return false
