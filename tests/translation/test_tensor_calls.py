@@ -14,7 +14,7 @@ from tests.sandbox.test_torch7_calls import TENSOR_CALLS, recorded
 DRAWS = re.compile(r"uniform|normal|bernoulli|rand")
 REFUSED = re.compile(
     r"stride|storage|elementSize|mode|histc|conv2|xcorr2|logspace|geometric|exponential|"
-    r"t\(\):resize"
+    r"t\(\):resize|huge|clamp\(1, -1|half"
 )
 
 
@@ -72,3 +72,15 @@ def test_translated_calls_give_what_torch7_gave(start, tmp_path):
     for line, found in zip(lines, results_of(lines, tmp_path), strict=True):
         for got, want in zip(leaves(found), numbers_in(recorded()[line]), strict=True):
             torch.testing.assert_close(torch.as_tensor(got).double(), want.double(), msg=line)
+
+
+def test_a_split_into_halves_raises_where_torch7_would_have_skipped_a_slice(tmp_path):
+    script = tmp_path / "gate.lua"
+    script.write_text(
+        "return function(x)\n   local halves = x:split(x:size(2) / 2, 2)\n"
+        "   return torch.cmul(halves[1], halves[2])\nend"
+    )
+    model, _ = convert(script, tmp_path, example=wave(1, 2, 4))
+    assert model(torch.tensor([[1.0, 2, 3, 4, 5, 6]]).double()).tolist() == [[4, 10, 18]]
+    with pytest.raises(ValueError, match="a size with a fraction"):
+        model(wave(1, 2, 5))

@@ -164,8 +164,14 @@ _elementwise("cinv", "T", "1 / {0}")
 _elementwise("round", "T", "round_away({0})")
 _elementwise("pow", "T n|n T", "{0} ** {1}")
 _elementwise("cpow", "T T", "{0} ** {1}")
-_elementwise("remainder cremainder", "T (n|T)", "{0} % {1}")
 _elementwise("fmod cfmod mod", "T (n|T)", "{0}.fmod({1})", is_method=True)
+
+
+@rule("remainder cremainder", "T (n|T)", IN_PLACE)
+def _remainder(cx: Context, x: Ref, divisor: Ref | Num) -> Content:
+    """Lua's formula gives 0 for `1 % 0.1`, where PyTorch's exact remainder is almost 0.1."""
+    template = "{0} - {1} * ({0} / {1}).floor()" if x.dtype == FLOAT else "{0} % {1}"
+    return pointwise(cx, template, x, divisor, is_method=True)
 
 
 @rule("pow", "n n", Style.DIRECT)
@@ -224,6 +230,8 @@ def _at_most(cx: Context, x: Ref, bound: Ref | Num) -> Content:
 
 @rule("clamp", "T n n", IN_PLACE)
 def _clamped(cx: Context, x: Ref, low: Num, high: Num) -> Content:
+    if numbers.example(low) > numbers.example(high) and not cx.is_hypothetical:
+        raise Untranslatable("the lower bound of `clamp` is above the upper one")
     if not any(map(numbers.is_tensor_valued, (low, high))):
         flat = "F.hardtanh({0}, {1}, {2})"
         template = spelling(cx, Slope.FLAT_AT_BOUNDS, "{0}.clamp({1}, {2})", flat)

@@ -67,16 +67,19 @@ def _eye(cx: Context, *given: Num) -> Content:
     return emit_value(cx, cx.make("eye", sizes, FLOAT), (sizes[0], sizes[-1]))
 
 
-@rule("linspace", "n n n?")
+@rule("linspace", "n n n?", Style.FILLS)
 def _linspace(cx: Context, first: Num, last: Num, count: Num = 100) -> Content:
     count = numbers.whole(cx, count)
     return emit_value(cx, cx.make("linspace", [first, last, count], FLOAT), (count,))
 
 
-@rule("range", "n n n?")
+@rule("range", "n n n?", Style.FILLS)
 def _range(cx: Context, first: Num, last: Num, step: Num = 1) -> Content:
-    rounds = numbers.whole(cx, numbers.arithmetic(cx, "/", numbers.minus(cx, last, first), step))
-    count = numbers.plus(cx, rounds, 1)
+    rounds = numbers.arithmetic(cx, "/", numbers.minus(cx, last, first), step)
+    if None in map(numbers.form_of, (first, last, step)):  # adding 1 may round up
+        count = numbers.whole(cx, numbers.plus(cx, rounds, 1))
+    else:
+        count = numbers.plus(cx, numbers.whole(cx, rounds), 1)
     if is_constant(step, 1) and numbers.form_of(first) is not None:
         bounds = [count] if is_constant(first, 0) else [first, numbers.plus(cx, first, count)]
         return emit_value(cx, cx.make("arange", bounds, FLOAT), (count,))

@@ -44,7 +44,8 @@ _WHOLE_TYPES = {
     "Short": torch.int16,
     "Char": torch.int8,
 }
-_KINDS = ["Float", "Double", "Half", *_WHOLE_TYPES]
+# Not Half: the code keeps all floats in one type, and so would not round.
+_KINDS = ["Float", "Double", *_WHOLE_TYPES]
 _KINDS += [f"Cuda{kind.removeprefix('Float')}" for kind in _KINDS]
 # The type of each of Torch7's classes of tensors.
 TYPES = {f"torch.{k}Tensor": _WHOLE_TYPES.get(k.removeprefix("Cuda"), FLOAT) for k in ("", *_KINDS)}
@@ -101,7 +102,7 @@ def _type(cx: Context, x: Ref, name: str | None = None) -> str | Ref:
     if name is None:
         return type_name(cx, x)
     if name not in TYPES:
-        raise Untranslatable("it casts a tensor to a type that does not exist")
+        raise Untranslatable("it casts a tensor to a type that is not translated")
     if name == type_name(cx, x) or (name == "torch.Tensor" and x.dtype == FLOAT):
         return x
     return put(cx, None, converted(cx, read(cx, x, to_keep=True), TYPES[name]))

@@ -1,6 +1,7 @@
 """Totals, extremes and sorting."""
 
 import ast
+import math
 from functools import partial
 
 import torch
@@ -8,6 +9,7 @@ import torch
 from migrate.lua.ir.expressions import code
 from migrate.lua.translate import numbers
 from migrate.lua.translate.context import Context
+from migrate.lua.translate.failures import Untranslatable
 from migrate.lua.translate.tensors.contents import (
     converted,
     emit_value,
@@ -34,11 +36,6 @@ def _statistic(method: str, cx: Context, x: Ref, *rest: Num) -> Num:
     return scalar(cx, code(f"{{0}}.{method}(*{{1}})", values, rest))
 
 
-def _of_pair(template: str, cx: Context, a: Ref, b: Ref, *rest: Num) -> Num:
-    first, parts = operands(cx, a, b)
-    return scalar(cx, code(template, *parts, rest), first.dtype)
-
-
 def _truth(method: str, cx: Context, x: Ref) -> Truth:
     node = code(f"{{0}}.{method}()", value_of(cx, x))
     variable = cx.bind(code("bool({0})", node), stand_in=True)
@@ -47,12 +44,35 @@ def _truth(method: str, cx: Context, x: Ref) -> Truth:
 
 for _name in ("sum", "prod", "max", "min", "trace"):
     rule(_name, "T", Style.DIRECT)(partial(_total, _name))
-for _name, _pattern in {"mean": "T", "std": "T", "var": "T", "norm": "T n?"}.items():
-    rule(_name, _pattern, Style.DIRECT)(partial(_statistic, _name))
+for _name in ("mean", "std", "var"):
+    rule(_name, "T", Style.DIRECT)(partial(_statistic, _name))
 for _name in ("all", "any"):
     rule(_name, "T", Style.DIRECT)(partial(_truth, _name))
-rule("dot", "T T", Style.DIRECT)(partial(_of_pair, "({0} * {1}).sum()"))
-rule("dist", "T T n?", Style.DIRECT)(partial(_of_pair, "({0} - {1}).norm(*{2})"))
+
+
+@rule("dot", "T T", Style.DIRECT)
+def _dot(cx: Context, a: Ref, b: Ref) -> Num:
+    """Unlike a sum, that of whole numbers overflows in their own type."""
+    first, parts = operands(cx, a, b)
+    options = "" if first.dtype in (FLOAT, torch.long) else f"dtype={first.dtype}"
+    return scalar(cx, code(f"({{0}} * {{1}}).sum({options})", *parts), first.dtype)
+
+
+def _finite(p: Num) -> Num:
+    if math.isinf(numbers.example(p)):
+        raise Untranslatable("Torch7's norm for an infinite `p` was not the largest element")
+    return p
+
+
+@rule("norm", "T n?", Style.DIRECT)
+def _whole_norm(cx: Context, x: Ref, *p: Num) -> Num:
+    return _statistic("norm", cx, x, *map(_finite, p))
+
+
+@rule("dist", "T T n?", Style.DIRECT)
+def _distance(cx: Context, a: Ref, b: Ref, *p: Num) -> Num:
+    first, parts = operands(cx, a, b)
+    return scalar(cx, code("({0} - {1}).norm(*{2})", *parts, list(map(_finite, p))), first.dtype)
 
 
 @rule("equal", "T T", Style.DIRECT)
@@ -81,7 +101,7 @@ def _spread(method: str, cx: Context, x: Ref, dimension: Num, is_biased: bool = 
 @rule("norm", "T n n")
 def _norm(cx: Context, x: Ref, p: Num, dimension: Num) -> Content:
     d = axis(cx, x, dimension)
-    node = code("{0}.norm({1}, {2}, keepdim=True)", value_of(cx, x), p, d)
+    node = code("{0}.norm({1}, {2}, keepdim=True)", value_of(cx, x), _finite(p), d)
     return emit_value(cx, node, with_size(x.shape, d, 1))
 
 

@@ -22,7 +22,7 @@ from migrate.lua.translate.tensors.contents import (
     materialise,
     read,
 )
-from migrate.lua.translate.tensors.writes import Increment, put, write
+from migrate.lua.translate.tensors.writes import Increment, fill_in_order, put, write
 from migrate.lua.translate.values import (
     FLOAT,
     Builtin,
@@ -54,6 +54,8 @@ class Style(enum.Enum):
     NEW = enum.auto()
     # The same, and as a method its own tensor is the result.
     IN_PLACE = enum.auto()
+    # It gives a vector. A result tensor with as many elements keeps its shape.
+    FILLS = enum.auto()
     # It gives the Lua value itself.
     DIRECT = enum.auto()
 
@@ -107,7 +109,8 @@ def call(cx: Context, name: str, arguments: Sequence[Value], *, is_method: bool)
         for entry in RULES.get(name, ()):
             count = entry.results if takes_results else 0
             if letters[:count] == "T" * count and entry.pattern.fullmatch(letters, count):
-                is_own = is_method and entry.style is Style.IN_PLACE and not count
+                overwrites = entry.style is Style.IN_PLACE and (is_method or not entry.results)
+                is_own = overwrites and not count
                 into = [x for x in given[: 1 if is_own else count] if isinstance(x, Ref)]
                 return _run(cx, entry, into, given[count:])
     raise Untranslatable(f"`{name}` is not translated, or not with these arguments")
@@ -133,6 +136,8 @@ def _run(cx: Context, entry: Rule, into: list[Ref], given: list[Value]) -> list[
         found = found.content
     if not isinstance(found, Content | tuple):
         return [found]
+    if entry.style is Style.FILLS and into and isinstance(found, Content):
+        return [fill_in_order(cx, into[0], found)]
     results = found if isinstance(found, tuple) else (found,)
     targets = [*into, None, None]
     return [put(cx, target, result) for result, target in zip(results, targets, strict=False)]

@@ -120,14 +120,23 @@ rule("indexFill", "T n T n", Style.IN_PLACE, 0)(partial(_put_at, "index_fill"))
 rule("scatter", "T n T (n|T)", Style.IN_PLACE, 0)(partial(_put_at, "scatter"))
 
 
+def _joining_axis(cx: Context, dimension: Num, rank: int) -> int:
+    given = int(numbers.fixed(cx, dimension, "a dimension"))
+    if given == -1:
+        cx.asked_rank = True
+        return rank - 1
+    if not 1 <= given <= rank + 1:
+        raise Untranslatable("a dimension is out of range")
+    return given - 1
+
+
 @rule("cat", "t n?")
-def _cat(cx: Context, parts: Table | Collection, dimension: Num | None = None) -> Content:
-    """Along the last dimension unless one is given. It may be one past the last."""
-    cx.asked_rank |= dimension is None
+def _cat(cx: Context, parts: Table | Collection, dimension: Num = -1) -> Content:
+    """A dimension of -1 is the last. One past the last adds an axis."""
     if isinstance(parts, Collection) or passage.is_open(parts):
         listed = passage.to_python(cx, parts)
         rank = cx.examples.tensor(code("{0}[0]", listed)).dim()
-        d = int(numbers.fixed(cx, dimension or rank, "a dimension")) - 1
+        d = _joining_axis(cx, dimension, rank)
         return emit_value(
             cx, code(f"torch.{'stack' if d == rank else 'cat'}({{0}}, {{1}})", listed, d)
         )
@@ -137,9 +146,7 @@ def _cat(cx: Context, parts: Table | Collection, dimension: Num | None = None) -
     if not tensors or not all(isinstance(part, Ref) for part in given):
         raise Untranslatable("`cat` is given something other than tensors")
     rank = max(len(part.shape) for part in tensors)
-    d = int(numbers.fixed(cx, dimension or rank, "a dimension")) - 1
-    if not 0 <= d <= rank:
-        raise Untranslatable("a dimension is out of range")
+    d = _joining_axis(cx, dimension, rank)
     nodes, size = [], numbers.as_number(0)
     for part in tensors:
         node = materialise(cx, converted(cx, read(cx, part), tensors[0].dtype))

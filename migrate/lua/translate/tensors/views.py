@@ -90,7 +90,7 @@ def _narrow(cx: Context, x: Ref, dimension: Num, first: Num, length: Num) -> Vie
 
 @_viewing("select", "T n n")
 def _select(cx: Context, x: Ref, dimension: Num, position: Num) -> View:
-    d = axis(cx, x, dimension)
+    d = 0 if len(x.shape) == 1 else axis(cx, x, dimension)  # a vector ignored the dimension
     return indexed(cx, x.view, d, _from_zero(cx, position, x.shape[d]))
 
 
@@ -188,8 +188,8 @@ def _squeeze(cx: Context, x: Ref, dimension: Num | None = None) -> View:
     view = x.view
     ones = [d for d, size in enumerate(counts(x.shape)) if size == 1]
     if dimension is not None:
-        ones = [d for d in ones if d == axis(cx, x, dimension) and len(x.shape) > 1]
-    elif len(ones) == len(x.shape):
+        ones = [d for d in ones if d == axis(cx, x, dimension)]
+    if len(ones) == len(x.shape):
         return stepped(view, Reshape(()), ())
     for d in reversed(ones):
         view = stepped(view, Method("squeeze", (d,)), [*view.shape[:d], *view.shape[d + 1 :]])
@@ -230,6 +230,12 @@ def _pieces(cx: Context, x: Ref, d: int, size: Num, method: str, given: Num) -> 
 
 @rule("split", "T n n?", Style.DIRECT)
 def _split(cx: Context, x: Ref, size: Num, dimension: Num = 1) -> Table:
+    if numbers.form_of(size) is None:  # Torch7 moved each start by the fraction too
+        reason = "a split into pieces of a size with a fraction is not translated"
+        if numbers.example(size) % 1 and not cx.is_hypothetical:
+            raise Untranslatable(reason)
+        if isinstance(size, Number):
+            numbers.require(cx, code("{0} % 1", size), reason)
     size = numbers.whole(cx, size)
     return _pieces(cx, x, axis(cx, x, dimension), size, "split", size)
 
@@ -247,10 +253,11 @@ def _part(cx: Context, x: Ref, key: Value) -> View:
     key = key.table if isinstance(key, Sizes) else key
     for step in _entries(cx, key) if isinstance(key, Table) else [key]:
         if isinstance(step, Table):
-            ends = [numbers.as_number(end, "an index") for end in _entries(cx, step)]
+            given = [1 if end is None else end for end in _entries(cx, step)]
+            ends = [numbers.as_number(end, "an index") for end in given]
             view, d = _between(cx, view, d, *ends[:2]) if ends else view, d + 1
-        elif step is None:
-            d += 1
+        elif step is None:  # Torch7 ignored the rest
+            break
         elif d >= len(view.shape):
             raise Untranslatable("there are too many indices")
         else:

@@ -219,3 +219,20 @@ def put(cx: Context, into: Ref | None, content: Content) -> Ref:
     if counts(view.shape) != counts(content.shape) and not view.steps:
         _move(cx, into, Content(content.shape, into.dtype))
     return write(cx, resize(cx, into, content.shape), content)
+
+
+def fill_in_order(cx: Context, into: Ref, vector: Content) -> Ref:
+    """A tensor with as many elements as the vector keeps its shape. Any other becomes a vector."""
+    if len(into.shape) < 2:
+        return put(cx, into, vector)
+    fits = numbers.compare(cx, "==", numbers.times(cx, *into.shape), vector.shape[0])
+    if not isinstance(fits, bool):
+        if numbers.is_setting(fits):
+            numbers.decided(cx, fits)
+        elif shapes.is_saved(into.shape):  # a buffer, whose shape the last call left
+            return put(cx, into, vector)
+        else:
+            failing = numbers.negation(fits) if fits.example else fits
+            numbers.require(cx, failing.node, "a range in a tensor of this size is not translated")
+        fits = bool(fits.example)
+    return write(cx, into, vector) if fits else put(cx, into, vector)
