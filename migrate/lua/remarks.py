@@ -16,6 +16,8 @@ _SENTENCES = {
     "absent file": "The Lua looked for these files, and they do not exist: {}.",
     "listing": "The Lua listed these folders, which have as many entries here: {}.",
     "machine": "The Lua asked about the machine, and was told that it has {}.",
+    "gpu draw": "The Lua drew numbers on a seeded GPU at {}, and they are not that GPU's. Unless "
+    "weights replace them, take them from a saved model.",
     "absent package": "The Lua asked whether these packages are installed, and they are not: {}.",
 }
 _MOST_SUBJECTS = 60

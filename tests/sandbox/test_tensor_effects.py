@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import migrate
+from migrate.errors import MigrateWarning
 from migrate.lua.scripts import run_script
 from tests.sandbox.test_torch7_calls import assert_same
 
@@ -66,6 +67,9 @@ def test_a_call_does_what_it_did_in_torch7(effects, line):
         ("torch.MemoryFile():readInt()", "File:readInt, which the sandbox"),
         ("torch.MemoryFile():seek(9)", "File:seek"),
         ("torch.MemoryFile():writeObject(a, nil, print)", "File:writeObject with a hook"),
+        ("torch.Timer():time().real < 1", "the time of a torch.Timer is not known"),
+        ("debug.getregistry()", "debug.getregistry, which the sandbox"),
+        ("setfenv(1, {})", "setfenv, which the sandbox has only"),
         ("torch.newmetatable('x')", "torch.newmetatable, which the sandbox"),
     ],
 )
@@ -78,6 +82,17 @@ def test_a_draw_on_the_gpu_leaves_the_stream_of_the_cpu_alone(tmp_path):
     line = "torch.CudaTensor(3):uniform(); return torch.uniform()"
     found = effects_of([line], tmp_path)[line]
     assert found["returned"] == pytest.approx(FIRST_DRAWS[:1])
+
+
+def test_a_draw_on_a_seeded_gpu_is_named(tmp_path):
+    script = tmp_path / "model.lua"
+    script.write_text(
+        "require 'cunn'\ncutorch.manualSeed(1)\nlocal net = nn.Linear(2, 2):cuda()\n"
+        "net.weight:normal()\nreturn net"
+    )
+    with pytest.warns(MigrateWarning) as caught:
+        migrate.load_module(script)
+    assert f"seeded GPU at {script}:4," in " ".join(str(note.message) for note in caught)
 
 
 def layer(tmp_path, forward, top=""):

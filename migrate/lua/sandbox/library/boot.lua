@@ -173,6 +173,15 @@ function env.xpcall(action, handler, ...)
 end
 local resume = coroutine.resume
 function coroutine.resume(...) return uncaught(resume(...)) end
+-- Gives a chunk other globals. It still sees the helpers that preparation.py has put into it.
+function env.setfenv(chunk, globals)
+   if type(chunk) ~= 'function' or debug.getinfo(chunk, 'S').source ~= '=a string' then
+      core.refuse('it calls setfenv, which the sandbox has only for code from a string')
+   end
+   return setfenv(chunk, setmetatable({}, {__newindex = globals, __index = function(_, name)
+      return name:find('^__') and rawget(env, name) or globals[name]
+   end}))
+end
 function env.module(name)
    local own = env.package.loaded[name]
    own = type(own) == 'table' and own or {}

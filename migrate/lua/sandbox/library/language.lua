@@ -19,9 +19,11 @@ function __length(value)
 end
 
 function loadstring(text) return core.compile(core.host('text', text), '=a string') end
-function load(text)
+function load(text, _, _, globals)
    if type(text) ~= 'string' then core.refuse('it loads code from a function, which the sandbox does not support') end
-   return loadstring(text)
+   local chunk, cause = loadstring(text)
+   if chunk and globals then setfenv(chunk, globals) end
+   return chunk, cause
 end
 
 if not core.is_luajit then

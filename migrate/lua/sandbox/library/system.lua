@@ -87,6 +87,7 @@ os.remove, os.rename = success, success
 function os.execute() return true, 'exit', 0 end
 function os.tmpname() return 'withheld' end
 debug = {traceback = function(text) return text or '' end}
+function debug.getregistry() core.refuse('it calls debug.getregistry, which the sandbox does not have') end
 function debug.getinfo() return {source = '@' .. (here() or ''), short_src = here() or ''} end
 
 -- The part of a package that is served. The rest of it is inert.

@@ -36,7 +36,7 @@ for name in each(INTERNAL .. [[clone contiguous copy dim elementSize index index
 end
 for name in each(INTERNAL .. 'manualSeed seed initialSeed getRNGState setRNGState pointer') do shared[name] = nil end
 
-for name in each([[Allocator PipeFile TestSuite Tester getenv loadobj metatype multinomialAlias
+for name in each([[Allocator PipeFile TestSuite Tester getenv loadobj metatype multinomialAlias saveobj
    multinomialAliasSetup multinomialAliasSetup_ multinomialAlias_ newmetatable packageLuaPath pushudata
    setenv test]]) do
    torch[name] = core.lacking('torch.' .. name)
@@ -81,6 +81,22 @@ for name in each('zeros ones eye range linspace logspace rand randn randperm') d
       local kind = type(given[given.n]) == 'string' and given[given.n]:match('^torch%.(%a+)Tensor$')
       if not kind then return make(...) end
       return make(torch[kind .. 'Tensor'](), unpack(given, 1, given.n - 1))
+   end
+end
+
+-- A GPU had a generator of its own, whose numbers the sandbox cannot give.
+local is_gpu_seeded = false
+local function seed_gpu() is_gpu_seeded = true end
+for name in each('bernoulli cauchy exponential geometric logNormal multinomial normal rand randn uniform') do
+   for _, owner in ipairs{shared, torch} do
+      local draw = owner[name]
+      owner[name] = function(...)
+         local drawn = draw(...)
+         local is_on_gpu = (torch.type(drawn) .. torch.type((...))):find('Cuda')
+         local frame = is_gpu_seeded and is_on_gpu and not core.is_strict and core.frames()[1]
+         if frame then host('remark', 'gpu draw', frame.file .. ':' .. frame.line) end
+         return drawn
+      end
    end
 end
 
@@ -202,7 +218,7 @@ function torch.pointer(value)
 end
 function torch.isequal(a, b) return a == b end
 
-torch.save, torch.saveobj, torch.setnumthreads = nothing, nothing, nothing
+torch.setnumthreads = nothing
 torch.updatethreadlocals, torch.updateerrorhandlers = nothing, nothing
 function torch.setheaptracking(is_on) torch._heaptracking = is_on end
 torch.setheaptracking(true)
@@ -218,11 +234,15 @@ core.use('serializing')
 
 local Timer = core.stock_class('torch.Timer')
 for name in each('reset resume stop') do Timer[name] = function(self) return self end end
-function Timer:time() return {real = 0, user = 0, sys = 0} end
+-- A pass may add up its times. A script may print them, but must not depend on them.
+function Timer:time()
+   local seconds = core.is_strict and 0 or core.unknown('the time of a torch.Timer', 'the sandbox has another speed')
+   return {real = seconds, user = seconds, sys = seconds}
+end
 
 cutorch = core.partly('cutorch', {
-   setDevice = nothing, synchronize = nothing, synchronizeAll = nothing, manualSeed = nothing,
-   manualSeedAll = nothing, setHeapTracking = nothing, setKernelPeerToPeerAccess = nothing,
+   setDevice = nothing, synchronize = nothing, synchronizeAll = nothing, manualSeed = seed_gpu,
+   manualSeedAll = seed_gpu, setHeapTracking = nothing, setKernelPeerToPeerAccess = nothing,
    getDevice = function() return 1 end, getDeviceCount = function() return 1 end,
    getMemoryUsage = function() return 2 ^ 33, 2 ^ 33 end, hasHalf = false,
    withDevice = function(_, action) return action() end,
