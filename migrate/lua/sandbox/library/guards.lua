@@ -43,7 +43,6 @@ function string.format(text, ...)
 end
 
 function torch.save(name) core.withhold(name) end
-function setfenv() core.refuse('it calls setfenv, which the sandbox does not support') end
 
 -- Torch7 put equal values in an order of its own. A translation checks that itself, and a script cannot.
 local function has_ties(x)
