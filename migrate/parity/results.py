@@ -8,7 +8,7 @@ from migrate.parity.capture.trace import Inputs
 from migrate.parity.sources.cached_outputs import CachedEvidence
 from migrate.support.files import StrPath
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Verdict = Literal["match", "mismatch", "inconclusive"]
 
@@ -36,7 +36,7 @@ class LayerResult:
     @property
     def is_compared(self) -> bool:
         """False too for a layer that was judged only together with the code after it."""
-        return not self.is_random and (self.error is not None or not self.ok)
+        return not self.is_random and (self.error is not None or self.is_rounded or not self.ok)
 
     def note(self, is_forward: bool, error: float) -> None:
         if is_forward:
@@ -49,7 +49,7 @@ class LayerResult:
             "name": self.name,
             "legacy": self.legacy,
             "legacy_path": self.legacy_path,
-            "ok": self.ok,
+            "ok": self.ok and self.is_compared,
             "error": finite_or_none(self.error),
             "gradient_error": finite_or_none(self.gradient_error),
             "rounding_only": self.is_rounded and self.ok,
@@ -76,7 +76,7 @@ class Run:
     def to_json(self) -> dict[str, Any]:
         return {
             "title": self.title,
-            "ok": self.ok,
+            "ok": self.ok and self.is_compared,
             "error": finite_or_none(self.error),
             "gradient_error": finite_or_none(self.gradient_error),
             "rounding_only": self.is_rounded and self.ok,

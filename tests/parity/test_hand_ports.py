@@ -275,6 +275,10 @@ def test_noise_that_cannot_be_shared_is_reported_and_not_judged():
     report = migrate.check(chain(Noisy(1), layer), chain(Noisy(2), layer), x)
     assert [layer.is_random for layer in report.layers] == [True, False]
     assert (report.verdict, report.ok, report.exit_status) == ("inconclusive", False, 1)
+    stored = report.to_json()
+    rows = [(row["ok"], row["compared"]) for row in (*stored["layers"], *stored["runs"])]
+    assert rows == [(False, False), (True, True), (False, False)]
+    assert stored["format_version"] == 2
     assert "n0 could not be compared" in str(report) and "agree" not in str(report)
 
 
