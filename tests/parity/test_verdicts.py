@@ -272,3 +272,15 @@ def test_large_tensors_of_a_port_that_differs_are_compared_in_full(mlp, monkeypa
     assert migrate.check(path, port).verdict == "match"
     port[0].weight.data *= 1.02
     assert [layer.name for layer in migrate.check(path, port).faults] == ["0"]
+
+
+@pytest.mark.parametrize("scale", [3e-4, 1e-6, 1e-9])
+@pytest.mark.parametrize("length", [3, 8])
+def test_nearly_equal_values_do_not_hide_the_order_of_the_axes(scale, length, tmp_path):
+    """The port transposes around its convolution, and each order is within the tolerance."""
+    sizes = {"inputFrameSize": 3, "outputFrameSize": 3, "kW": 1, "dW": 1}
+    convolution = lua("nn.TemporalConvolution", **linear(3, 3).fields, **sizes)
+    old = sequential(lua("nn.MulConstant", constant_scalar=scale), lua("nn.Sigmoid"), convolution)
+    migrate.convert(path := saved(old, tmp_path), tmp_path / "out", verify=False)
+    report = migrate.check(path, tmp_path / "out", input_shapes=[(2, length, 3)])
+    assert report.ok, str(report)
