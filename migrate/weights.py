@@ -1,9 +1,9 @@
 """`migrate.load_weights`: fills a hand-written port from Torch7's weights, by order and shape."""
 
 import itertools
-import math
 import os
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from migrate.loaders.load import load_file
 from migrate.loaders.t7.torchfile import adopt
 from migrate.loaders.tensor_files import load_tensors
 from migrate.models import label_of, lua_value
+from migrate.port_settings import Effect, differences, may_pad_elsewhere
 from migrate.shims.base import Shim
 from migrate.shims.builder import build
 from migrate.shims.layers.linear import Linear
@@ -42,7 +43,7 @@ def load_weights(port: nn.Module, source: Any, key: str | None = None) -> None:
     `source` is a path, a vector, or what `migrate.load` gave. `key` is the dotted path to the model
     or the vector in a table. Tensors are paired by order and shape, so the port must define its
     layers in the original's order. If they do not line up, MigrateError shows both lists, and the
-    port is left as it was.
+    port is left as it was. So it is if a layer has another stride, `eps` or the like.
     """
     if not isinstance(port, nn.Module):
         raise MigrateError(
@@ -88,7 +89,8 @@ def filling_for(port: nn.Module, root: Any, file: str, key: str | None) -> Filli
 
 
 def _from_model(port: nn.Module, model: Shim, file: str) -> Filling:
-    state, labels = {}, _legacy_labels(model)
+    state, labels, notes = {}, _legacy_labels(model), list[str]()
+    compared, is_padded_elsewhere = set(), may_pad_elsewhere(model, port)
     for kind, tensors in (("parameters", _parameters), ("running statistics", _statistics)):
         olds, news = tensors(model), tensors(port)
         fits = [
@@ -110,8 +112,13 @@ def _from_model(port: nn.Module, model: Shim, file: str) -> Filling:
                     f"{file}: {labels[old_name]} does not say how its gates are ordered, so it "
                     f"cannot fill {name}. Write that layer with nn.Linear, as the original did."
                 )
-            label = f"{file}: {labels[old_name]}"
-            _check_eps(_owner(model, old_name), _owner(port, name), label, name)
+            layers = _owner(model, old_name), _owner(port, name)
+            if layers not in compared:
+                compared.add(layers)
+                label = f"{file}: {labels[old_name].rpartition(': ')[0]}"
+                path = name.rpartition(".")[0]
+                own = f"the port's layer {path}" if path else "the port"
+                notes += _check_settings(*layers, label, own, is_padded_elsewhere)
             state[name] = old.detach().reshape(new.shape)
     paired = {*_parameters(model), *_statistics(model)}
     others = [
@@ -119,18 +126,28 @@ def _from_model(port: nn.Module, model: Shim, file: str) -> Filling:
         for name, x in model.named_buffers()
         if name not in paired and name in model.state_dict() and x.is_floating_point()
     ]
-    note = f"{file}: {listed(others)}: no place in the port is known. Copy them yourself."
-    return Filling(state, [note] if others else [])
-
-
-def _check_eps(old: nn.Module, new: nn.Module, label: str, name: str) -> None:
-    """Refuse a normalisation with another `eps`, since the same weights give it other results."""
-    wanted, own = getattr(old, "eps", None), getattr(new, "eps", None)
-    if isinstance(wanted, float) and isinstance(own, float) and not math.isclose(wanted, own):
-        raise MigrateError(
-            f"{label} goes with eps = {wanted:g}, and the port's {name} with {own:g}. "
-            f"Give that layer eps={wanted:g}."
+    if others:
+        notes.append(
+            f"{file}: {listed(others)}: no place in the port is known. Copy them yourself."
         )
+    return Filling(state, notes)
+
+
+def _check_settings(
+    old: nn.Module, new: nn.Module, label: str, name: str, is_padded_elsewhere: bool
+) -> Iterator[str]:
+    """Refuse a layer to which the same weights give other outputs. Yields notes on the doubtful."""
+    for found in differences(old, new):
+        setting = f"{found.name}={found.wanted!r}"
+        fact = f"{label} has {setting}, and {name} has {found.own!r}."
+        if found.effect is Effect.TRAINING:
+            yield f"{fact} The outputs are the same, but it will train differently."
+        elif found.effect is Effect.BORDER and is_padded_elsewhere:
+            yield f"{fact} Unless other code makes up for that, give it {setting}."
+        elif found.name == "transposed":
+            raise MigrateError(f"{fact} Use ConvTranspose for a full convolution, and only there.")
+        else:
+            raise MigrateError(f"{fact} Give that layer {setting}.")
 
 
 def _from_vector(port: nn.Module, vector: Tensor, file: str) -> Filling:

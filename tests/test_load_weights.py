@@ -136,3 +136,79 @@ def test_a_port_with_another_eps_is_refused_and_left_as_it_was():
     assert port.weight.equal(ones)
     migrate.load_weights(port := nn.BatchNorm1d(3, eps=1e-3), saved)
     assert port.weight.equal(2 * ones)
+
+
+def full_convolution(**fields):
+    return lua("nn.SpatialFullConvolution", **conv(2, 2, 3, 2).fields | fields)
+
+
+def temporal(stride):
+    sizes = {"inputFrameSize": 2, "outputFrameSize": 2, "kW": 3, "dW": stride}
+    return lua("nn.TemporalConvolution", **linear(6, 2).fields, **sizes)
+
+
+def zero_padding():
+    return lua("nn.SpatialZeroPadding", pad_l=1, pad_r=1, pad_t=1, pad_b=1)
+
+
+@pytest.mark.parametrize(
+    ("source", "new", "advice"),
+    [
+        (conv(2, 2, dH=2), nn.Conv2d(2, 2, 3, (1, 2), 1), "stride=(2, 1)."),
+        (conv(2, 2), nn.Conv2d(2, 2, 3), "padding=(1, 1)."),
+        (conv(2, 2, 4), nn.Conv2d(2, 2, 4, padding="same"), "padding=(1, 1)."),
+        (conv(2, 2), nn.Conv2d(2, 2, 3, padding=1, dilation=2), "dilation=(1, 1)."),
+        (conv(2, 2), nn.Conv2d(4, 2, 3, padding=1, groups=2), "groups=1."),
+        (conv(2, 2), nn.Conv2d(2, 2, 3, 1, 1, padding_mode="reflect"), "padding_mode='zeros'."),
+        (conv(2, 2), nn.ConvTranspose2d(2, 2, 3, padding=1), "and only there."),
+        (full_convolution(adjW=1), nn.ConvTranspose2d(2, 2, 3, 2, 1), "output_padding=(0, 1)."),
+        (temporal(2), nn.Conv1d(2, 2, 3), "stride=(2,)."),
+        (temporal(2), nn.Conv2d(2, 2, (3, 1)), "stride=(2, 1)."),
+        (lua("nn.LookupTable", weight=torch.ones(3, 2), maxNorm=1), nn.Embedding(3, 2), "m=1.0."),
+    ],
+)
+def test_a_port_with_other_settings_is_refused(source, new, advice):
+    before = new.weight.clone()
+    with pytest.raises(migrate.MigrateError) as raised:
+        migrate.load_weights(new, source)
+    assert str(raised.value).endswith(advice) and new.weight.equal(before)
+
+
+@pytest.mark.filterwarnings("error::migrate.MigrateWarning")
+@pytest.mark.parametrize(
+    ("source", "new"),
+    [
+        (conv(3, 2), nn.Conv2d(3, 2, 3, padding="same")),
+        (conv(3, 2, padding=0), nn.Conv2d(3, 2, 3, padding="valid", padding_mode="reflect")),
+        (conv(3, 2, 1, padding=0), nn.Conv2d(3, 2, 1, dilation=2)),
+    ],
+)
+def test_settings_that_are_only_spelled_otherwise_pass(source, new):
+    migrate.load_weights(new, source)
+    assert_close(new(IMAGES), migrate.load_module(source)(IMAGES))
+
+
+class PadsByItself(nn.Conv2d):
+    def forward(self, x):
+        return super().forward(nn.functional.pad(x, (1, 1, 1, 1)))
+
+
+@pytest.mark.parametrize(
+    ("source", "new"),
+    [
+        (sequential(zero_padding(), conv(3, 2, padding=0)), nn.Conv2d(3, 2, 3, padding=1)),
+        (conv(3, 2), nn.Sequential(nn.ZeroPad2d(1), nn.Conv2d(3, 2, 3))),
+        (conv(3, 2), PadsByItself(3, 2, 3)),
+    ],
+)
+def test_padding_that_other_code_may_do_is_only_named(source, new):
+    with pytest.warns(migrate.MigrateWarning, match="Unless other code makes up for that"):
+        migrate.load_weights(new, source)
+    assert_close(new(IMAGES), migrate.load_module(source)(IMAGES))
+
+
+def test_a_setting_that_changes_only_training_is_only_named():
+    new = port()
+    new[1].momentum = 0.5
+    with pytest.warns(migrate.MigrateWarning, match="momentum=0.1, .* train differently"):
+        migrate.load_weights(new, original())
