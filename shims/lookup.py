@@ -1,6 +1,6 @@
 """Finds the model inside a checkpoint table."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -44,13 +44,19 @@ def modules_within(source: TorchObject) -> Iterator[tuple[str, TorchObject]]:
 
 
 def find_modules(root: Any) -> list[Found]:
-    """The outermost modules in a loaded value, nearest first."""
-    found, seen = [], {id(root)}
+    """The outermost modules in a loaded value, nearest first, each with a key of its own."""
+    found, seen, uses = [], {id(root)}, Counter[str]()
     queue: deque[tuple[tuple[Any, ...], Any]] = deque([((), root)])
     while queue:
         path, value = queue.popleft()
         if is_module(value):
-            found.append(Found(".".join(map(step_name, path)), value))
+            # Lua's keys 1 and "1" read alike, and so do a["b.c"] and a.b.c.
+            name = ".".join(map(step_name, path))
+            uses[name] += 1
+            while uses[name] > 1:
+                name = f"{name}#{uses[name]}"
+                uses[name] += 1
+            found.append(Found(name, value))
         elif len(path) < MAX_KEY_DEPTH:
             for key, item in entries(value):
                 if isinstance(item, dict | list | tuple | TorchObject) and id(item) not in seen:
@@ -68,15 +74,20 @@ def _models(modules: list[Found]) -> list[Found]:
     return [found for found in modules if not _is_criterion(found.source)] or modules
 
 
+def value_at(root: object, key: str) -> object:
+    """The module that is listed under `key`, or else whatever lies at that path, or None."""
+    for found in find_modules(root):
+        if found.key == key:
+            return found.source
+    return follow(root, key)
+
+
 def find_model(root: Any, key: str | None, file: str) -> Found:
     """The module at `key`, or the only model."""
     modules = find_modules(root)
     if key is not None:
-        for found in modules:
-            if found.key == str(key):
-                return found
-        value = follow(root, str(key))
-        if is_module(value):
+        value = value_at(root, str(key))
+        if isinstance(value, TorchObject) and is_module(value):
             return Found(str(key), value)
         choices = f"Give one of these with --key:\n{_listing(modules)}" if modules else ""
         raise MigrateError(f"{file}: there is no model at {key!r}. {choices or 'It holds none.'}")

@@ -8,7 +8,6 @@ from migrate.errors import MigrateError
 from migrate.inspection.contents import outline
 from migrate.inspection.layers import Model, lua_model, pickled_model
 from migrate.inspection.report import Inspection, StateDictSummary
-from migrate.loaders.keys import follow
 from migrate.loaders.load import LoadedFile, load_file
 from migrate.loaders.pytorch.state_dicts import Finder, is_pickled_module
 from migrate.loaders.views import check_size, view_identity
@@ -16,7 +15,7 @@ from migrate.lua.given import Given
 from migrate.lua.hosting import Host, hosting
 from migrate.lua.repo import Repo
 from migrate.models import is_script, lua_value
-from migrate.shims.lookup import find_modules, is_module
+from migrate.shims.lookup import find_modules, is_module, value_at
 
 __all__ = ["inspect_file"]
 
@@ -45,7 +44,7 @@ def inspect_file(
     else:
         loaded = load_file(path)
     value = lua_value(loaded)
-    if key is not None and (value := follow(value, key)) is None:
+    if key is not None and (value := value_at(value, key)) is None:
         raise MigrateError(
             f"{file}: there is nothing at {key!r}. `migrate inspect` without --key lists the keys."
         )

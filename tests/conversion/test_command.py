@@ -243,6 +243,16 @@ def test_all_models_of_a_checkpoint_get_a_folder_each(tmp_path):
     assert migrate.check("model.t7", "model_pytorch/nets.G").ok
 
 
+def test_all_models_whose_keys_read_alike_are_converted(tmp_path):
+    nets = {1: linear(2, 1), "1": linear(2, 2), "a.b": linear(2, 3), "a": {"b": linear(2, 4)}}
+    saved(nets, tmp_path)
+    assert run("model.t7", "--all-models").stdout.endswith("4 verified\n")
+    folders = [tmp_path / "model_pytorch" / name for name in ("1", "1_2", "a.b", "a.b_2")]
+    assert [len(load_converted(x)(torch.ones(1, 2))[0]) for x in folders] == [1, 2, 3, 4]
+    assert all(migrate.check("model.t7", folder).ok for folder in folders)
+    assert migrate.load_module("model.t7", "1#2").out_features == 2
+
+
 def test_all_models_of_a_file_that_is_one_model(tmp_path):
     saved(sequential(linear(3, 2)), tmp_path)
     assert "model.py verified" in run("model.t7", "--all-models").stdout
