@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 
 from migrate.errors import MigrateError
@@ -56,7 +56,8 @@ def _in_each_colouring(path: Path) -> list[Tensor]:
     """The picture's own colours come first."""
     try:
         with Image.open(path, formats=["PNG", "JPEG"]) as file:
-            picture = ImageOps.exif_transpose(file)
+            # Torch7 ignored the orientation in EXIF, so the pixels stay as they are stored.
+            picture = file.copy()
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise MigrateError(
             f"{path}: cannot read the picture ({describe_error(error)}). Save it again as PNG."

@@ -37,11 +37,11 @@ def test_16_bit_grey_keeps_its_range(tmp_path):
     assert_close(read_input(tmp_path / "depth.png"), torch.tensor([[[[0, 0.2, 1]]]]))
 
 
-def test_a_photo_is_turned_as_its_camera_says(tmp_path):
+def test_a_photo_is_not_turned_by_its_exif_as_in_torch7(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(PIXELS).save("photo.JPG", exif=exif)
-    assert read_input(tmp_path / "photo.JPG").shape == (1, 3, 8, 6)
+    assert read_input(tmp_path / "photo.JPG").shape == (1, 3, 6, 8)
 
 
 @pytest.mark.parametrize(("channels", "colours"), [(3, "RGB"), (1, "grey")])
