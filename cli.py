@@ -32,7 +32,8 @@ PATH = click.Path(path_type=Path, readable=False)
 def main() -> None:
     """Move Torch7 models and early PyTorch code to today's PyTorch, with the same numbers.
 
-    Exit status: 0 when all is well, 1 for a mismatch, no proof or open findings, 2 for bad input.
+    Exit status: 0 when all is well, 1 for a mismatch, an inconclusive check or open findings, 2 for
+    bad input. `convert` exits with 0 also if it had no input to verify on, and says "not verified".
     """
 
 
