@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+LOWEST := build/lowest
+SITE := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
 
-.PHONY: demo test pytest coverage test-gpu lint generated benchmarks
+.PHONY: demo test pytest test-lowest coverage test-gpu lint generated benchmarks
 
 demo: $(READY)
 	$(BIN)/migrate convert fixtures/golden/models/resnet-basic.t7 -o build/demo --force
@@ -13,6 +15,9 @@ test: $(READY)
 
 pytest: $(READY)
 	$(BIN)/pytest -q -n auto --dist worksteal
+
+test-lowest: $(LOWEST)/.ready
+	MIGRATE_TEST_LOWEST=1 $(LOWEST)/bin/python -m pytest -q tests/test_smoke.py
 
 coverage: $(READY)
 	$(BIN)/pytest -q -n auto --dist worksteal --cov
@@ -41,4 +46,11 @@ benchmarks: $(READY)
 $(READY): pyproject.toml setup.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
+	touch $@
+
+# It finds torch, pytest and this package through .venv, after its own old versions of the rest.
+$(LOWEST)/.ready: $(READY) pyproject.toml tests/lowest.py
+	$(BIN)/python -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet --no-compile $$($(BIN)/python tests/lowest.py)
+	echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" > "$$($(LOWEST)/bin/python $(SITE))/rest.pth"
 	touch $@
