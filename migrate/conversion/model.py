@@ -18,6 +18,7 @@ from migrate.conversion.frontend.signature import (
     untraced_call,
 )
 from migrate.conversion.frontend.tracer import Tracer
+from migrate.conversion.ir.equivalence import are_same_code
 from migrate.conversion.ir.layers import CannotConvert
 from migrate.conversion.ir.literals import docstring_text
 from migrate.conversion.ir.nodes import Block, Layer, Node, Program, all_nodes, variables
@@ -37,6 +38,7 @@ from migrate.conversion.passes.inline import inline_branches
 from migrate.conversion.passes.merge import fold_repeats, merge_blocks, splice_chains
 from migrate.conversion.passes.names import name_members, numbered
 from migrate.conversion.passes.outline import as_block
+from migrate.conversion.passes.simplify import drop_unread
 from migrate.conversion.passes.variations import find_variations
 from migrate.conversion.passes.zero_based import count_from_zero
 from migrate.conversion.report import Verification, Written
@@ -187,7 +189,7 @@ class ModelConversion:
         if self.lua:
             example = self.lua.example
             is_plain = is_criterion or trial_run(built.model, on_meta(example.value)).failure
-            return replace(example, runs_on_meta=not is_plain, rank_is_known=True)
+            return replace(example, runs_on_meta=not is_plain, rank_is_known=True, other_ranks=())
         if is_criterion and self.options.target is not None:
             x = given_input(self.options)
             given = x and [x.value, read_target(self.options.target)]
@@ -250,7 +252,9 @@ def generate(
     argument_names: Sequence[str] = (),
 ) -> Generated:
     notes: list[str] = []
-    program, interface = _program(built, example, notes, first_id=0 if options.zero_based else 1)
+    first_id = 0 if options.zero_based else 1
+    traced = _traced(built, example, notes, first_id) if example else None
+    program, interface = traced or _untraced(built, first_id)
     if example and argument_names[1:]:
         name_arguments(interface, argument_names, example)
     if options.zero_based:
@@ -266,7 +270,8 @@ def generate(
     unused = find_unused(built, root)
     notes += unused.notes()
     heading = docstring_text(title) + CONVERTED_FROM_TORCH7
-    if not (example and example.rank_is_known) and _holds_containers(root):
+    is_given_up = traced is None and not isinstance(built.model, Criterion)
+    if (is_given_up or not (example and example.rank_is_known)) and _holds_containers(root):
         cause = "No input was found" if example is None else "No layer fixes the input's rank"
         notes.insert(0, f"{cause}, {_WHY_LONG}")
         interface.description[:0] = [*textwrap.wrap(notes[0], 88), ""]
@@ -290,26 +295,34 @@ def _output_names(program: Program) -> list[str]:
     return numbered([f"next_{identifier(y.name)}" if y.replaces else "output" for y in outputs])
 
 
-def _program(
-    built: Built, example: ExampleInput | None, notes: list[str], first_id: int
-) -> tuple[Program, Interface]:
-    if example is not None and not isinstance(built.model, Criterion):
-        tracer = Tracer()
-        value = on_meta(example.value) if example.runs_on_meta else example.tensors()
-        program = tracer.trace(built.model, value)
-        if example.rank_is_known or not tracer.depends_on_rank:
-            notes += tracer.notes
-            is_spread = spread_input(program)
-            make_cells(program)
-            interface = traced_call(
-                program,
-                example,
-                is_spread=is_spread,
-                check_ranks=tracer.depends_on_rank,
-                first_id=first_id,
-            )
-            interface.methods = step_methods(program, interface.names)
-            return program, interface
+def _traced(
+    built: Built, example: ExampleInput, notes: list[str], first_id: int
+) -> tuple[Program, Interface] | None:
+    """Code for the example's rank. None if the real input may have a rank that needs other code."""
+    if isinstance(built.model, Criterion):
+        return None
+    tracer = Tracer()
+    value = on_meta(example.value) if example.runs_on_meta else example.tensors()
+    program = tracer.trace(built.model, value)
+    is_spread = spread_input(program)
+    if tracer.depends_on_rank:
+        if not example.rank_is_known:
+            return None
+        for x in example.other_ranks:
+            drop_unread(other := Tracer().trace(built.model, x))
+            if not are_same_code(program, other):
+                return None
+    notes += tracer.notes
+    make_cells(program)
+    interface = traced_call(
+        program, example, is_spread=is_spread, check_ranks=tracer.depends_on_rank, first_id=first_id
+    )
+    interface.methods = step_methods(program, interface.names)
+    return program, interface
+
+
+def _untraced(built: Built, first_id: int) -> tuple[Program, Interface]:
+    """Code that takes any rank, with Torch7's containers in it."""
     hint = input_hint(built.model)
     program, interface = untraced_call(built, hint)
     if has_ids(hint):

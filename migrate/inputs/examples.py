@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,17 @@ import torch
 from torch import Tensor
 
 from migrate.errors import MigrateError
+from migrate.inputs.ids import outputs_of, with_ids
 from migrate.inputs.inference.candidates import infer_input
 from migrate.inputs.meta import on_meta, shaped_like
 from migrate.inputs.options import SourceOptions
 from migrate.inputs.pictures import is_picture, read_picture
 from migrate.inputs.trial import EndlessTables, trial_run
 from migrate.loaders.tensor_files import load_tensors
-from migrate.shims.base import Criterion
+from migrate.lua.hosting import lua_notes
+from migrate.shims.base import Criterion, Shim
 from migrate.shims.builder import Built
-from migrate.shims.input_hints import Expected, InputHint, item_of
+from migrate.shims.input_hints import Expected, InputHint, has_ids, item_of
 from migrate.shims.values import Value, is_table, leaves, mapped
 
 # No tensor of a trial run may be larger, since a small file could ask for any size.
@@ -36,6 +38,8 @@ class ExampleInput:
     # False if some layer's shapes depend on the values.
     runs_on_meta: bool = True
     fits_in_memory: bool = True
+    # Meta tensors of other ranks, which are as likely to be the real input as an inferred `value`.
+    other_ranks: tuple[Tensor, ...] = ()
 
     @property
     def has_values(self) -> bool:
@@ -50,15 +54,16 @@ class ExampleInput:
                 return [fill(item, hint_for_item(hint, i)) for i, item in enumerate(x)]
             if not (isinstance(x, Tensor) and x.is_meta):
                 return x
-            if x.is_floating_point():
+            highest = hint.ids if isinstance(hint, Expected) else None
+            if x.is_floating_point() and not highest:
                 draw = torch.rand if positive else torch.randn
                 return draw(x.shape, generator=generator, dtype=x.dtype) * scale
-            highest = hint.ids if isinstance(hint, Expected) and hint.ids else 1
+            highest = highest or 1
             ids = torch.randint(1, highest + 1, x.shape, generator=generator)
             # Faults gather at the ends of the range, which a large vocabulary would rarely reach.
             if seed and ids.numel() > 1:
                 ids.view(-1)[0], ids.view(-1)[-1] = 1, highest
-            return ids
+            return ids.to(x.dtype)
 
         return fill(self.value, self.hint)
 
@@ -138,7 +143,14 @@ def choose_example(
         if found is None:
             return None
         fits = found.largest_tensor <= MAX_ELEMENTS
-        return ExampleInput(found.example, found.hint, found.rank_is_known, fits_in_memory=fits)
+        example = ExampleInput(
+            found.example,
+            found.hint,
+            found.rank_is_known,
+            fits_in_memory=fits,
+            other_ranks=found.other_ranks,
+        )
+        return _with_ids_of_lua(built.model, example) if fits else example
     except EndlessTables as error:
         raise MigrateError(
             f"{file}: refused, because {error}, which is the limit. The likely cause is a chain of "
@@ -162,6 +174,8 @@ def _checked(
         given = in_type(given, built.dtype)
     if isinstance(model, Criterion) and not (is_table(given) and len(given) == 2):
         raise MigrateError(f"{file}: it holds a criterion. Give both an input and a target.")
+    example = _with_ids_of_lua(model, ExampleInput(given, hint))
+    given, hint = example.value, example.hint
     outcome = trial_run(model, on_meta(given))
     if outcome.failure is None:
         return ExampleInput(given, hint, fits_in_memory=outcome.largest_tensor <= MAX_ELEMENTS)
@@ -175,6 +189,18 @@ def _checked(
             f"{outcome.failure.rstrip('.')}. Give the input that Torch7 took, with its batch axis."
         )
     return example
+
+
+def _with_ids_of_lua(model: Shim, example: ExampleInput) -> ExampleInput:
+    """The example, with ids where the author's Lua rejects other numbers."""
+    if example.has_values or not lua_notes(model):
+        return example
+    if outputs_of(model, example.tensors()) is not None:
+        return example
+    value, hint = with_ids(model, example.value, example.hint)
+    if not has_ids(hint):
+        return example
+    return replace(example, value=value, hint=hint, other_ranks=())
 
 
 def _as_example(value: Value, name: str) -> Value:

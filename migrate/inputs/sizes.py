@@ -16,6 +16,7 @@ from migrate.inputs.examples import MAX_ELEMENTS, ExampleInput, hint_for_item
 from migrate.inputs.trial import trial_run
 from migrate.shims.base import Shim
 from migrate.shims.input_hints import Expected, InputHint
+from migrate.shims.layers.activations import PReLU
 from migrate.shims.layers.reshaping import View
 from migrate.shims.values import Value, is_table, leaves, mapped
 
@@ -43,7 +44,7 @@ class _Shapes:
     # The ranks of the tensors in each output of each layer.
     ranks: dict[Shim, set[tuple[int, ...]]]
     remainders: set[Remainder]
-    # The views that changed the size of the first axis.
+    # The views that changed the size of the first axis, and the PReLUs that took it for channels.
     folding: set[Shim]
 
 
@@ -136,6 +137,8 @@ class SizeSearch:
             stride, x = vars(layer).get("stride"), args[0]
             shapes.ranks[layer].add(tuple(getattr(y, "ndim", 0) for y in leaves(output)))
             if isinstance(layer, View) and x.shape[:1] != output.shape[:1]:
+                shapes.folding.add(layer)
+            if isinstance(layer, PReLU) and layer.lacks_batch(x.shape):
                 shapes.folding.add(layer)
             if isinstance(stride, int | tuple) and isinstance(x, Tensor):
                 # Temporal layers have one stride, and their features last.

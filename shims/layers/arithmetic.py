@@ -1,7 +1,7 @@
 """Element-wise arithmetic over a list of tensors.
 
 Torch7 broadcasts nothing: tensors with equal counts pair up in order, and the first gives the
-shape. The converter leaves out a `reshape_as` between equal shapes.
+shape. The converter leaves out a `reshape_as` between shapes that are equal at every size.
 """
 
 import torch

@@ -107,11 +107,17 @@ def traced_call(
     ]
     pairs = zip(names, program.parameters, strict=True)
     free = [name for name, variable in pairs if _is_only_reshaped(program, variable)]
-    if check_ranks:
+    interface.description = _describe(tensors, first_id)
+    if example.other_ranks and not free:
+        ranks = sorted(x.dim() for x in (value, *example.other_ranks))
+        wanted = f"{', '.join(map(str, ranks[:-1]))} or {ranks[-1]} axes"
+        interface.description.append(f"It may have {wanted}.")
+        if check_ranks:
+            interface.checks = _refusal(f"{names[0]}.dim() not in {tuple(ranks)}", wanted)
+    elif check_ranks:
         interface.checks = _rank_checks([(name, x) for name, x, _ in tensors if name not in free])
         for name in free:
             interface.checks += _refusal(f"{name}.dim() < 2", "a batch")
-    interface.description = _describe(tensors, first_id)
     if free:
         interface.description.append(f"The samples of {listed(free)} may have any shape.")
     return interface

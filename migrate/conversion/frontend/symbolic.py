@@ -89,7 +89,8 @@ class Traced(Recorded):
         return tuple(self.size(axis) for axis in range(self.dim()))
 
     def reshape_as(self, other: Traced) -> Value:
-        if self.example.shape == other.example.shape:
+        is_alike = self.example.shape == other.example.shape
+        if other is self or (is_alike and self.tracer.may_drop_reshape()):
             # Inputs of other ranks would be broadcast, where Torch7 paired their elements.
             self.tracer.depends_on_rank |= self.tracer.has_several_inputs and other is not self
             # A new object, since containers tell buffers apart by identity.

@@ -29,6 +29,7 @@ from migrate.conversion.ir.nodes import (
     variables,
 )
 from migrate.conversion.passes.outline import as_node
+from migrate.inputs.inference.pairings import alike_by_chance
 from migrate.inputs.meta import ShapesOnly
 from migrate.shims.aliasing import Container, Memory
 from migrate.shims.base import Criterion, Shim
@@ -48,13 +49,26 @@ class Tracer:
         self.depends_on_rank = False
         self.has_several_inputs = False
         self.notes: list[str] = []
+        # The layers that call `reshape_as` on equal shapes, and those that need it even so.
+        self._dropped_reshapes: set[Shim] = set()
+        self._needed_reshapes: set[Shim] = set()
         self._scope = Scope(None)
         self._running: list[Shim] = []
         # While examples are computed, the arguments that each shim gets. None while tracing.
         self._observed: dict[Shim, list[tuple[Value, ...]]] | None = None
 
     def trace(self, model: Shim, example: Value) -> Program:
+        """The model's work on this example, as code that suits other sizes too."""
         self.has_several_inputs = is_table(example)
+        program = self._trace(model, example)
+        if self._dropped_reshapes:
+            self._needed_reshapes = self._dropped_reshapes & alike_by_chance(model, example)
+        if self._needed_reshapes:
+            self.notes.clear()
+            program = self._trace(model, example)
+        return program
+
+    def _trace(self, model: Shim, example: Value) -> Program:
         shims = [module for module in model.modules() if isinstance(module, Shim)]
         for shim in shims:
             vars(shim)["forward"] = functools.partial(self._call, shim)
@@ -90,6 +104,13 @@ class Tracer:
 
     def remark(self, text: str) -> None:
         self.notes.append(f"{self._running[-1].origin}: {text}")
+
+    def may_drop_reshape(self) -> bool:
+        """Whether to leave out the running layer's `reshape_as` between equal shapes."""
+        if self._running[-1] in self._needed_reshapes:
+            return False
+        self._dropped_reshapes.add(self._running[-1])
+        return True
 
     def require_container(self) -> None:
         if self._running and not isinstance(self._running[-1], Container):

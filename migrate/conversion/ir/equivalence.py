@@ -3,7 +3,17 @@
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
-from migrate.conversion.ir.nodes import Block, Chain, Layer, Node, Statement, Variable, transformed
+from migrate.conversion.ir.nodes import (
+    Block,
+    Chain,
+    Layer,
+    Node,
+    Operand,
+    Program,
+    Statement,
+    Variable,
+    transformed,
+)
 from migrate.conversion.ir.settings import settings, with_settings
 
 # A literal, by its name in the module whose argument or in the statement whose setting it is.
@@ -51,6 +61,29 @@ def slots(node: Node) -> Iterator[Slot]:
 
 def setting_slots(block: Block) -> list[Slot]:
     return [(statement, name) for statement in block.statements for name in settings(statement)]
+
+
+def are_same_code(first: Program, second: Program) -> bool:
+    """Whether two traces of one model make the same calls, whatever their examples' shapes."""
+    signatures = Signatures()
+
+    def calls(program: Program) -> list[Hashable]:
+        statements = list(program.body.statements())
+        defined = [*program.parameters, *(target for s in statements for target in s.targets)]
+        numbers = {variable: f"v{number}" for number, variable in enumerate(defined)}
+
+        def numbered(operand: Operand) -> str:
+            return repr(
+                transformed(operand, lambda x: numbers[x] if isinstance(x, Variable) else x)
+            )
+
+        found: list[Hashable] = [numbered(program.result)]
+        for s in statements:
+            callee = signatures.with_sizes(s.callee) if isinstance(s.callee, Node) else s.callee
+            found.append((s.shim, callee, numbered([s.args, s.kwargs])))
+        return found
+
+    return calls(first) == calls(second)
 
 
 class Signatures:

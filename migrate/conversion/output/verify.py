@@ -131,6 +131,9 @@ class ModelVerifier:
             if isinstance(first, Expectation):
                 self.first = first
                 extra = [amplified(probe.value)] if example.has_values else []
+                for x in example.other_ranks:
+                    value = replace(example, value=x).tensors(positive=positive)
+                    extra.append(Probe("another rank", value))
                 return self._verify_all(itertools.chain([probe], probes, extra))
         return _unverified(str(first))
 

@@ -1,10 +1,13 @@
 """Proposes inputs, until a trial run on shapes alone confirms one."""
 
+from __future__ import annotations
+
 import heapq
 import itertools
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,9 +15,9 @@ import torch
 from torch import Tensor
 
 from migrate.errors import MigrateWarning
+from migrate.inputs.inference.oddities import Oddity, oddness
 from migrate.inputs.inference.operations import NoRule, Shaped
 from migrate.inputs.inference.problem import (
-    MAX_WORK,
     Budget,
     Contradiction,
     OutOfWork,
@@ -38,6 +41,9 @@ _RANKS = (2, 4, 3, 1, 5)
 # What a shim is told when it compares a free size: large, and even under many halvings.
 _TYPICAL_SIZE = 3 << 12
 _WORK_PER_TRIAL_LAYER = 3
+# Once an input is found, these shares of the work may go into a better one, and into each rank.
+_SHARE_FOR_BETTER = 1 / 2
+_SHARE_PER_RANK = 1 / 16
 _OTHER_SIZES = (224, 32, 28, 128, 256, 16, *range(3, 13))
 
 
@@ -50,34 +56,94 @@ class FoundInput:
     rank_is_known: bool
     # The number of elements of the largest tensor in a run.
     largest_tensor: int
+    # Inputs of other ranks that suit the layers as well, so that any may be the real one.
+    other_ranks: tuple[Tensor, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    example: Value
+    oddities: frozenset[Oddity] = frozenset()
+
+    @property
+    def oddness(self) -> int:
+        return oddness(self.oddities)
 
 
 def infer_input(model: Shim, source: TorchObject, dtype: torch.dtype) -> FoundInput | None:
+    """The input that the file remembers, or else the least odd one that the layers take."""
     hint = model.expects(None)
     if len(list(itertools.islice(leaves(hint), MAX_INPUTS + 1))) > MAX_INPUTS:
         return None
+    trials, inference, budget = _Trials(model), _Inference(model, hint, dtype), Budget()
+    if cached := trials.first(map(_Candidate, _cached_inputs(source, hint, dtype)), budget):
+        return FoundInput(cached.example, hint, True, trials.of(cached).largest_tensor)
+    best = trials.first(inference.candidates(budget), budget)
+    if best is None:
+        furthest = max(trials.outcomes.values(), key=lambda x: x.layer_calls, default=Outcome())
+        if furthest.is_in_plugin:
+            message = f"the likeliest input fails in {furthest.failure}"
+            warnings.warn(message, MigrateWarning, stacklevel=2)
+        return None
+    best = _improved(best, inference, trials)
     is_hinted = any(item and item.shape for item in leaves(hint))
-    budget, tried, furthest = Budget(), set(), Outcome()
-    examples = itertools.chain(
-        zip(_cached_inputs(source, hint, dtype), itertools.repeat(True)),
-        zip(_Inference(model, hint, dtype, budget).examples(), itertools.repeat(is_hinted)),
-    )
-    try:
-        for example, rank_is_known in examples:
-            if (key := repr([x.shape for x in leaves(example)])) in tried:
-                continue
-            tried.add(key)
-            outcome = trial_run(model, example)
-            if outcome.failure is None:
-                return FoundInput(example, hint, rank_is_known, outcome.largest_tensor)
-            furthest = max(furthest, outcome, key=lambda failed: failed.layer_calls)
-            budget.spend(_WORK_PER_TRIAL_LAYER * (outcome.layer_calls + 10))
-    except OutOfWork:
-        pass
-    if furthest.is_in_plugin:
-        message = f"the likeliest input fails in {furthest.failure}"
-        warnings.warn(message, MigrateWarning, stacklevel=2)
-    return None
+    others = _of_other_ranks(best, inference, trials) if is_hinted else ()
+    return FoundInput(best.example, hint, is_hinted, trials.of(best).largest_tensor, tuple(others))
+
+
+def _improved(best: _Candidate, inference: _Inference, trials: _Trials) -> _Candidate:
+    """A less odd input, if there is one."""
+    budget = Budget(_SHARE_FOR_BETTER)
+    while best.oddities:
+        candidates = inference.candidates(budget, best.oddness - 1)
+        if Oddity.UNUSED_PARTS not in best.oddities:
+            # Many odd shapes go away with the batch axis, which does not make that likelier.
+            candidates = _batches(candidates)
+        if (better := trials.first(candidates, budget)) is None:
+            break
+        best = better
+    return best
+
+
+def _batches(candidates: Iterable[_Candidate]) -> Iterator[_Candidate]:
+    return (candidate for candidate in candidates if Oddity.NO_BATCH not in candidate.oddities)
+
+
+def _of_other_ranks(best: _Candidate, inference: _Inference, trials: _Trials) -> Iterator[Tensor]:
+    """A batch of each other rank that is no odder, if the model takes one tensor."""
+    if not isinstance(best.example, Tensor) or Oddity.NO_BATCH in best.oddities:
+        return
+    for rank in sorted(set(_RANKS) - {1, best.example.dim()}):
+        budget = Budget(_SHARE_PER_RANK)
+        batches = _batches(inference.candidates(budget, best.oddness, rank))
+        if other := trials.first(batches, budget):
+            yield other.example
+
+
+class _Trials:
+    """Runs the model on the shapes of candidates, once for each."""
+
+    def __init__(self, model: Shim) -> None:
+        self.model = model
+        self.outcomes: dict[str, Outcome] = {}
+
+    def of(self, candidate: _Candidate) -> Outcome:
+        key = repr([x.shape for x in leaves(candidate.example)])
+        if key not in self.outcomes:
+            self.outcomes[key] = trial_run(self.model, candidate.example)
+        return self.outcomes[key]
+
+    def first(self, candidates: Iterable[_Candidate], budget: Budget) -> _Candidate | None:
+        """The first that the model takes, if one comes up before the budget is spent."""
+        with suppress(OutOfWork):
+            for candidate in candidates:
+                count = len(self.outcomes)
+                outcome = self.of(candidate)
+                if outcome.failure is None:
+                    return candidate
+                if len(self.outcomes) > count:
+                    budget.spend(_WORK_PER_TRIAL_LAYER * (outcome.layer_calls + 10))
+        return None
 
 
 def _cached_inputs(source: TorchObject, hint: InputHint, dtype: torch.dtype) -> Iterator[Value]:
@@ -98,35 +164,40 @@ def _cached_inputs(source: TorchObject, hint: InputHint, dtype: torch.dtype) -> 
 
 
 class _Inference:
-    def __init__(self, model: Shim, hint: InputHint, dtype: torch.dtype, budget: Budget) -> None:
+    def __init__(self, model: Shim, hint: InputHint, dtype: torch.dtype) -> None:
         self.model = model
         self.hint = hint
         self.dtype = dtype
         self.is_loss = isinstance(model, Criterion)
-        self.budget = budget
         self.propagation = Propagation(model)
         # A list that is split off a free axis is likely to have an item for each such branch.
         counts = [len(shim) for shim in self.propagation.shims if isinstance(shim, ParallelTable)]
         self.lengths = [n // parts for parts in (1, 2) for n in counts if n and n % parts == 0]
 
-    def examples(self) -> Iterator[Value]:
-        """Revises the choices of failed passes, the least first, from the one that got furthest."""
+    def candidates(
+        self, budget: Budget, max_oddness: float = math.inf, rank: int | None = None
+    ) -> Iterator[_Candidate]:
+        """Inputs that meet the constraints, of any rank unless one is given.
+
+        It revises the choices of failed passes, the least first, from the one that got furthest.
+        """
         order = itertools.count()
         pending: list[tuple[int, int, dict[int, int]]] = [(0, next(order), {})]
-        seen, furthest, wasteful = set(), -1, list[Value]()
-        while pending and (not wasteful or self.budget.left > MAX_WORK / 2):
+        seen, furthest = set(), -1
+        while pending:
             cost, _, overrides = heapq.heappop(pending)
-            problem = Problem(overrides, self.budget, self.lengths)
-            x = mapped(partial(self._symbolic, problem), self.hint)
+            problem = Problem(overrides, budget, self.lengths, max_oddness)
+            x = mapped(partial(self._symbolic, problem, rank), self.hint)
             inputs = list(leaves(x))
             for example in self._solved(problem, x):
-                if problem.drops_items:
-                    wasteful.append(example)
-                else:
-                    yield example
+                oddities = set(problem.oddities)
+                if any(len(tensor) != BATCH for tensor in leaves(example)):
+                    oddities.add(Oddity.NO_BATCH)
+                if oddness(oddities) <= max_oddness:
+                    yield _Candidate(example, frozenset(oddities))
             if self.propagation.layers_passed > furthest:
                 cost, furthest = 0, self.propagation.layers_passed
-            self.budget.spend(2 + sum(count for _, count in problem.choices) / 20)
+            budget.spend(2 + sum(count for _, count in problem.choices) / 20)
             for position, (taken, count) in reversed(list(enumerate(problem.choices))):
                 # The first choices are the ranks of the inputs. Others follow from those before.
                 kept = {i: n for i, n in overrides.items() if i < max(position, len(inputs))}
@@ -137,7 +208,6 @@ class _Inference:
                     if (key := frozenset(revised.items())) not in seen:
                         seen.add(key)
                         heapq.heappush(pending, (cost + option - taken, next(order), revised))
-        yield from wasteful
 
     def _solved(self, problem: Problem, x: Value) -> Iterator[Value]:
         is_complete = not self.is_loss
@@ -148,6 +218,9 @@ class _Inference:
         except Contradiction:
             return
         except NoRule:
+            if problem.max_oddness < math.inf:
+                # The oddities of the layers that were not reached are unknown.
+                return
             is_complete = False
         for unknowns in _groupings(problem, list(leaves(x)), self.is_loss):
             if (example := self._example(problem, x, unknowns)) is None:
@@ -173,12 +246,14 @@ class _Inference:
             return None
         return shaped_like(mapped(shape, x), self.hint, self.dtype)
 
-    def _symbolic(self, problem: Problem, hint: Expected | None) -> Shaped:
+    def _symbolic(self, problem: Problem, rank: int | None, hint: Expected | None) -> Shaped:
         hinted = hint.shape if hint else ()
         shapes = [hinted, (None,) * len(hinted), hinted[1:], *((None,) * n for n in _RANKS)]
+        if rank is not None:
+            shapes = [(None,) * rank]
         shapes = [shape for shape in dict.fromkeys(shapes) if shape]
         shape = problem.choose([partial(tuple, shape) for shape in shapes])
-        has_batch = len(shape) == 1 or shape != hinted[1:]
+        has_batch = rank is not None or len(shape) == 1 or shape != hinted[1:]
         sizes = [
             abs(size)
             if size

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from migrate.inputs.inference.oddities import Oddity
 from migrate.inputs.inference.problem import (
     Contradiction,
     Dim,
@@ -180,6 +181,8 @@ def _slid(x: Shaped, windows: list[tuple[int, ...]], ceil_mode: bool = False) ->
     if x.dim() - len(windows) not in (1, 2):
         raise Contradiction
     problem, sizes = x.problem, []
+    if x.dim() - len(windows) == 1:
+        problem.note_oddity(Oddity.NO_BATCH)
     for size, (kernel, stride, padding, dilation) in zip(
         x.shape[-len(windows) :], windows, strict=True
     ):
@@ -317,6 +320,8 @@ def _cat(tensors: Sequence[Shaped], dim: int = 0) -> Shaped:
     if any(x.dim() != first.dim() for x in tensors):
         raise Contradiction
     dim = range(first.dim())[dim]
+    if dim == 0:
+        first.problem.note_oddity(Oddity.NO_BATCH)
     columns = zip(*(x.shape for x in tensors), strict=True)
     return first.like(
         _total(column) if axis == dim else reduce(first.problem.equate, column)
@@ -483,9 +488,14 @@ def _reshape_as(x: Shaped, other: Shaped) -> Shaped:
             raise Contradiction
         return x.like([*map(x.problem.equate, x.shape, other.shape)])
 
+    def in_order() -> Shaped:
+        x.problem.note_oddity(Oddity.UNLIKE_SHAPES)
+        return _reshape(x, other.shape)
+
     if len(x.shape) == len(other.shape) and all(map(is_same, x.shape, other.shape)):
         return x.like(x.shape)
-    return x.problem.choose([alike, lambda: _reshape(x, other.shape)])
+    x.problem.paired.append((x.shape, other.shape))
+    return x.problem.choose([alike, in_order])
 
 
 @_rule("reshape view")
@@ -521,5 +531,6 @@ def _reshape(x: Shaped, *sizes: Any) -> Shaped:
         size = exact
     else:
         first = (stop or len(rest) - (after != 1)) - 1 if start is None else start
-        size = problem.choose([lambda: between(first, stop or first + 1), across_axes])
+        options = [lambda: between(first, stop or first + 1), across_axes]
+        size = problem.choose(options if problem.prefers_likely else options[::-1])
     return x.like([*target[:free], size, *target[free + 1 :]])

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
+from migrate.inputs.inference.oddities import Oddity, oddness
+
 Result = TypeVar("Result")
 Dim: TypeAlias = "int | Size"
 
@@ -29,8 +31,8 @@ class OutOfWork(Exception):
 class Budget:
     """It counts work and not seconds, so that the result is the same on every machine."""
 
-    def __init__(self) -> None:
-        self.left: float = MAX_WORK
+    def __init__(self, share: float = 1.0) -> None:
+        self.left = share * MAX_WORK
 
     def spend(self, work: float) -> None:
         self.left -= work
@@ -147,9 +149,21 @@ def quotient(size: Dim, divisor: Dim) -> Dim | None:
 
 
 class Problem:
-    """`overrides` say which option to take at each choice, by its number. The default is 0."""
+    """The constraints that one pass puts on the sizes, and the choices that it makes.
 
-    def __init__(self, overrides: dict[int, int], budget: Budget, lengths: Sequence[int]) -> None:
+    `overrides` say which option to take at each choice, by its number. The default is 0.
+    """
+
+    # Whether to try the likeliest meaning of a reshape first, or the one that assumes the least.
+    prefers_likely = True
+
+    def __init__(
+        self,
+        overrides: dict[int, int],
+        budget: Budget,
+        lengths: Sequence[int],
+        max_oddness: float = math.inf,
+    ) -> None:
         self.overrides = overrides
         self.budget = budget
         self.lengths = list(dict.fromkeys([*lengths, *_LENGTHS]))
@@ -166,8 +180,10 @@ class Problem:
         self.windowed: list[Size] = []
         # The option that was taken at each choice, and how many there were.
         self.choices: list[tuple[int, int]] = []
-        # Whether a container got more items than it has layers for.
-        self.drops_items = False
+        self.oddities: list[Oddity] = []
+        self.max_oddness = max_oddness
+        # The shapes of tensors whose elements a layer pairs, until that layer has returned.
+        self.paired: list[tuple[tuple[Dim, ...], tuple[Dim, ...]]] = []
         self._known: dict[int, int] = {}
 
     def variable(self, typical: int) -> Size:
@@ -198,6 +214,7 @@ class Problem:
         if not (isinstance(size, Size) and isinstance(wanted, int)) or wanted % constant:
             raise Contradiction
         if len(parts) == 1:
+            self._known[size.number] = wanted
             size, wanted = parts[0], wanted // constant
         else:
             # These each bind one variable, long before the last of the product is chosen.
@@ -216,6 +233,12 @@ class Problem:
     def avoid_ignoring(self, rows: Dim) -> None:
         if isinstance(rows, Size):
             self.ignored.append(rows)
+
+    def note_oddity(self, kind: Oddity) -> None:
+        if kind not in self.oddities:
+            self.oddities.append(kind)
+        if oddness(self.oddities) > self.max_oddness:
+            raise Contradiction
 
     def choose(self, options: Sequence[Callable[[], Result]]) -> Result:
         """The first option that is not contradicted at once. Another pass may ask for a later."""
@@ -238,6 +261,7 @@ class Problem:
     def checkpoint(self) -> Callable[[], None]:
         """A function that undoes all that is required and chosen from now on."""
         lists: list[list[Any]] = [self.equalities, self.positive, self.ignored, self.choices]
+        lists += [self.oddities, self.paired]
         lengths, known = list(map(len, lists)), len(self._known)
 
         def undo() -> None:
