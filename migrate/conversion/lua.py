@@ -72,7 +72,7 @@ class Ported:
             )
         for port in self.ports:
             found += (f"{port.typename} ({port.place}): {remark}." for remark in _remarks(port))
-        return found
+        return list(dict.fromkeys(found))
 
     def verification(self) -> Verification:
         """A class that the witness rejects has stopped the conversion by now."""

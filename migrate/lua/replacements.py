@@ -18,8 +18,8 @@ from migrate.numerics.tolerances import SAME_AS_CACHE
 from migrate.shims import registry
 from migrate.shims.builder import build
 
-# Torch7 itself had these. A class of any other package has to come from a repo.
-_STOCK = ("nn.", "cudnn.")
+# The shims in here stand for classes that only repos had, so a repo's own version replaces nothing.
+_OF_REPOS = "migrate.shims.packages."
 
 
 def settle_replacements(repo: Repo, model: TorchObject, file: str) -> list[str]:
@@ -28,8 +28,9 @@ def settle_replacements(repo: Repo, model: TorchObject, file: str) -> list[str]:
     notes, host = [], Host(repo, yields_to_plugins=False)
     for typename, layer in {x.typename: x for _, x in objects_in(model)}.items():
         shim = registry.find(layer)
-        is_built_in = shim is not None and shim.__module__.startswith("migrate.shims.")
-        if not (is_built_in and typename.startswith(_STOCK) and (found := host.place_of(layer))):
+        home = "" if shim is None else shim.__module__
+        is_stock = home.startswith("migrate.shims.") and not home.startswith(_OF_REPOS)
+        if not (is_stock and (found := host.place_of(layer))):
             continue
         place = "{}:{}".format(*found)
         if _stock_fits_better(repo, model, file, typename):
