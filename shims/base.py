@@ -69,6 +69,8 @@ class Shim(nn.Module):
     gives_ids = False
     # Whether it draws random numbers in training.
     samples = False
+    # Whether its backward pass gives a gradient though none comes in, as a penalty does.
+    adds_gradient = False
     # False if the class cannot stand alone in model.py, so that `lower` has to succeed.
     copyable = True
 

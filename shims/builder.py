@@ -16,6 +16,7 @@ from migrate.shims import registry
 from migrate.shims.aliasing_notes import aliasing_notes
 from migrate.shims.base import Origin, Shim
 from migrate.shims.fields import Fields, Unsupported
+from migrate.shims.layers.gradient_only import let_zeros_reach_penalties
 from migrate.shims.lookup import modules_within
 from migrate.shims.lowering import standalone
 from migrate.shims.ranks import enforce_ranks
@@ -242,6 +243,7 @@ def build_partially(source: TorchObject, file: str, *, copy: bool = False) -> Bu
         builder.weights.settle(copy=copy)
         model.to(builder.weights.dtype)
         builder.freeze()
+    let_zeros_reach_penalties(model)
     for shim, text in [*aliasing_notes(model), *prepare_stepping(model, builder.shims)]:
         builder.warn(shim.origin.typename, shim.origin.path, text)
     if builder.mixes_types:

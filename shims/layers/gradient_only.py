@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from migrate.shims.base import Inline, Shim
 from migrate.shims.fields import Fields
@@ -44,6 +44,12 @@ def reverse_gradient(x: Tensor, strength: float) -> Tensor:
 
 
 @standalone
+def zero_gradient(x: Tensor) -> Tensor:
+    """`x`, with a gradient of zero that still reaches the layers before."""
+    return change_gradient(x, lambda _, gradient: torch.zeros_like(gradient))
+
+
+@standalone
 def penalize_l1(x: Tensor, strength: float, average: bool, pass_gradient: bool) -> Tensor:
     """`x`, with a gradient as if the loss included `strength` times the sum or mean of `|x|`."""
 
@@ -78,6 +84,7 @@ class L1Penalty(Inline):
 
     sharing = "views"
     buffering = "passes"
+    adds_gradient = True
 
     def __init__(self, strength: float, average: bool = False, pass_gradient: bool = True) -> None:
         super().__init__()
@@ -100,6 +107,18 @@ class ZeroGrad(Inline):
     """Stops the gradient."""
 
     sharing = "views"
+    # Set in a model with a penalty, whose backward pass Torch7 still ran on the zeros.
+    sends_zeros = False
 
     def forward(self, x: Value) -> Value:
+        if self.sends_zeros:
+            return mapped(zero_gradient, x)
         return mapped(lambda tensor: tensor.detach(), x)
+
+
+def let_zeros_reach_penalties(model: nn.Module) -> None:
+    """Make each `ZeroGrad` send zeros back, if a layer of the model may act on them."""
+    if any(isinstance(layer, Shim) and layer.adds_gradient for layer in model.modules()):
+        for layer in model.modules():
+            if isinstance(layer, ZeroGrad):
+                layer.sends_zeros = True

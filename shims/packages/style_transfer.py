@@ -170,6 +170,8 @@ def penalize_variation(images: Tensor, strength: float) -> Tensor:
 class TotalVariation(Inline):
     """Hands on its images, and adds the gradient of a penalty on their roughness."""
 
+    adds_gradient = True
+
     sharing = "views"
     buffering = "passes"
 

@@ -242,3 +242,22 @@ def test_the_slope_on_a_kink_that_follows_a_sum(tmp_path, bound):
     model, _, _ = translated(tmp_path, source, randn(3, 5))
     x = torch.tensor([[1, 0], [2, 0]], dtype=torch.float64) * bound**0.5
     assert gradient_of(model, x).tolist() == [[0, 0], [4 * bound**0.5, 0]]
+
+
+@pytest.mark.parametrize(
+    ("penalty", "stop"),
+    [
+        ("nn.Own()", "nn.Stop()"),
+        ("nn.L1Penalty(0.5)", "nn.Stop()"),
+        ("nn.L1Penalty(0.5)", "nn.ZeroGrad()"),
+    ],
+)
+def test_a_penalty_before_a_stop_still_acts(tmp_path, penalty, stop):
+    backward = "return self.gradInput:sign(input):mul(0.5):add(gradOutput)"
+    source = class_of("return input:clone()", backward)
+    source += class_of(
+        "return input:clone()", "return self.gradInput:mul(input, 0)", name="nn.Stop"
+    )
+    made = f"nn.Sequential():add({penalty}):add({stop}):add(nn.Stop())"
+    model, _, _ = translated(tmp_path, source, randn(2, 3), made)
+    assert gradient_of(model, torch.tensor([[2.0, -1]])).tolist() == [[0.5, -0.5]]

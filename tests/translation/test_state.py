@@ -221,3 +221,24 @@ def test_a_cache_whose_saved_key_is_no_size(tmp_path):
     )
     model, _, _ = translated(tmp_path, class_of(body, start="self.rows = -1"), randn(3))
     assert model(torch.ones(2)).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("body", "start", "pair"),
+    [
+        ("return input + self.sum:add(input)", "self.sum = torch.zeros(2, 2)", "a, a:clone('sum')"),
+        ("self.o.t = self.o.t + 1; return input * self.o.t", "self.o = o", "a, nn.Own()"),
+        ("return input * self.w:t()", "self.w = linear.weight:t()", "linear, a"),
+        ("return input * self.w[1]", "self.w = linear.bias", "linear, a"),
+    ],
+)
+def test_a_field_that_changes_and_is_shared_is_refused(tmp_path, body, start, pair):
+    source = "local o = {t = 9}; linear = nn.Linear(2, 2)\n" + class_of(body, start=start)
+    made = f"(function(a) local x, y = {pair} return nn.Sequential():add(x):add(y) end)(nn.Own())"
+    assert "shares it" in refusal(tmp_path, source, randn(2, 2), made)
+
+
+def test_a_table_of_settings_may_be_shared(tmp_path):
+    source = "local o = {gain = 3}\n" + class_of("return input * self.o.gain", start="self.o = o")
+    made = "nn.Sequential():add(nn.Own()):add(nn.Own())"
+    assert translated(tmp_path, source, randn(2, 2), made)[0](torch.ones(1, 1)) == 9

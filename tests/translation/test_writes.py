@@ -165,3 +165,11 @@ def test_a_constant_output_that_an_in_place_layer_changes_is_refused(tmp_path):
     source = class_of("return self.code", start="self.code = torch.ones(2, 3)")
     made = THEN.format("nn.MulConstant(2, true)")
     assert "after an in-place" in refusal(tmp_path, source, randn(2, 3), made)
+
+
+@pytest.mark.parametrize("test", ["input:size(1) > 16", "input:size(1) < 16", "self.train"])
+def test_an_input_that_is_returned_at_times_and_then_overwritten_is_refused(tmp_path, test):
+    source = class_of(f"return {test} and input or input:clone()")
+    branch = "nn.Sequential():add(nn.Own()):add(nn.ReLU(true))"
+    message = refusal(tmp_path, source, randn(2, 3), BRANCHES.format(branch, "nn.Tanh()"))
+    assert "returns its input only at times" in message

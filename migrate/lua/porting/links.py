@@ -7,7 +7,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise, permutations
 
+from torch import Tensor
+
+from migrate.loaders.keys import entries
 from migrate.loaders.objects import TorchObject
+from migrate.lua.contents import Steps, at, objects_in
 from migrate.lua.hosted import Hosted
 from migrate.lua.porting.ports import Gradient, NoPort, Port
 from migrate.lua.porting.recording import Recording, hosted_in
@@ -19,6 +23,7 @@ from migrate.lua.witness.probes import Arguments
 from migrate.shims.aliasing import Container
 from migrate.shims.base import Shim
 from migrate.shims.layers.containers import Sequential
+from migrate.shims.lookup import is_module
 from migrate.support.text import listed
 
 # Their backward pass reads their own output.
@@ -32,6 +37,8 @@ _CALL_ONCE = (
     "ParallelCriterion",
     "ModuleCriterion",
 )
+
+_TRAINED = ("weight", "bias", "gradWeight", "gradBias", "running_mean", "running_var")
 
 # A layer, and why it is refused.
 Finding = tuple[TorchObject, str]
@@ -48,11 +55,37 @@ def refuse_overwritten_output(
             raise NoPort(original.source, original.place, cause)
 
 
+def _holders(layer: TorchObject, path: Steps) -> list[object]:
+    """The plain tables on the way to a field, and the field itself if it is a table or a tensor."""
+    found = (at(layer, path[: count + 1]) for count in range(len(path)))
+    return [
+        x
+        for x in found
+        if isinstance(x, Tensor | dict) or (isinstance(x, list) and not any(map(is_module, x)))
+    ]
+
+
+def _overlaps(a: object, b: object) -> bool:
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
+        return a is b
+    if not (a.numel() and b.numel()):
+        return a is b
+    return _span(a).start < _span(b).stop and _span(b).start < _span(a).stop
+
+
+def _span(x: Tensor) -> range:
+    """The addresses between its first element and its last."""
+    reach = sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
+    return range(x.data_ptr(), x.data_ptr() + (reach + 1) * x.element_size())
+
+
 class Links:
     """`ports` has the port of each Lua layer of the model that was recorded."""
 
-    def __init__(self, seen: Recording, ports: Mapping[TorchObject, Port]) -> None:
-        self._seen, self._ports = seen, ports
+    def __init__(
+        self, model: TorchObject, seen: Recording, ports: Mapping[TorchObject, Port]
+    ) -> None:
+        self._model, self._seen, self._ports = model, seen, ports
         self._programs: dict[TorchObject, Program] = {
             source: port.program for source, port in ports.items() if port.program is not None
         }
@@ -60,6 +93,7 @@ class Links:
     def check(self) -> None:
         for check in (
             self._shared_variables,
+            self._shared_fields,
             self._cloned_states,
             self._written_inputs,
             self._written_gradients,
@@ -72,6 +106,11 @@ class Links:
     def needs_comparing(self) -> bool:
         """False if the Lua layers are known to be plain functions of their inputs."""
         if len(self._programs) < len(self._ports) or self.shared_names():
+            return True
+        if any(
+            self._ports[x.remote.source].evidence.copies_at_times and x.has_siblings
+            for x in hosted_in(self._seen.model)
+        ):
             return True
         model = self._seen.model
         uses = Counter(layer for _, layer in model.named_modules(remove_duplicate=False))
@@ -92,6 +131,41 @@ class Links:
                 if any(read[: len(written)] == written for read in reader.shared_reads):
                     title = ".".join(words_of(written))
                     yield source, f"it reads `{title}`, which another {other.typename} changes"
+
+    def _shared_fields(self) -> Iterator[Finding]:
+        """A translation has its own copy of each field. Only parameters stay tied."""
+        for source, program in self._programs.items():
+            own = {id(x) for _, x in objects_in(source)}
+            others = [x for _, x in objects_in(self._model) if id(x) not in own]
+            changing = [(other, x) for other in others for x in self._changing_in(other)]
+            trained = set(map(id, self._parameters_of(source)))
+            for key in dict.fromkeys([*program.used, *program.state]):
+                path = program.attributes[key].path
+                mine = _holders(source, path)
+                if any(id(x) in trained for x in mine) or path[:1] in (("output",), ("gradInput",)):
+                    continue
+                held = changing
+                if key in program.state:
+                    held = [(other, x) for other in others for _, x in entries(other)]
+                for other, theirs in held:
+                    if any(_overlaps(x, theirs) for x in mine):
+                        title = ".".join(map(str, path))
+                        yield source, f"its `{title}` changes, and an {other.typename} shares it"
+
+    def _parameters_of(self, source: TorchObject) -> list[Tensor]:
+        layers = (x for x in hosted_in(self._seen.model) if x.remote.source is source)
+        return [x.remote.tensors[nth - 1] for x in layers for nth in x.places if nth]
+
+    def _changing_in(self, layer: TorchObject) -> list[object]:
+        """The tensors that training changes, and the tables and tensors of a state."""
+        program = self._programs.get(layer)
+        paths = [program.attributes[key].path for key in program.state] if program else []
+        states = [x for path in paths for x in _holders(layer, path)]
+        return [
+            *(layer[key] for key in _TRAINED if key in layer),
+            *self._parameters_of(layer),
+            *states,
+        ]
 
     def _cloned_states(self) -> Iterator[Finding]:
         """Torch7 gave each step a clone with a state of its own. The shims call one layer."""

@@ -70,11 +70,14 @@ class Porter:
         self._instances: dict[TorchObject, Port] = {}
         # The classes of the layers that write into the output of each Lua layer.
         self._overwriters: dict[TorchObject, set[str]] = {}
+        self._has_stock_penalty = False
 
     def port_model(self, source: TorchObject, arguments: Arguments) -> PortedHost:
         """A host that builds the model from ports. A criterion's target may be left out."""
         twin, originals = copy_in(source, torch.float64)
         reference = self.hosted(twin, "top")
+        shims = (x for x in reference.modules() if isinstance(x, Shim))
+        self._has_stock_penalty = any(shim.adds_gradient for shim in shims)
         if isinstance(reference, Hosted):
             self._port_each([reference], {twin: [arguments]})
         else:
@@ -84,7 +87,9 @@ class Porter:
             self._overwriters = {twins[key]: x for key, x in seen.overwriters.items()}
             self._port_each(hosted_in(reference), {twins[key]: x for key, x in seen.calls.items()})
             if not self.refused:
-                links = Links(seen, {originals[key]: x for key, x in self._instances.items()})
+                links = Links(
+                    source, seen, {originals[key]: x for key, x in self._instances.items()}
+                )
                 self._check_whole(twin, reference, arguments, links)
         result = PortedHost(self.repo)
         result.ports = {originals[k]: shim for k, shim in self.host.ports.items() if k in originals}
@@ -103,15 +108,25 @@ class Porter:
             [Probe("the example", (Call(arguments), Call(scaled(arguments, 1))), Aim.EXAMPLE)]
         )
 
-        def frozen() -> Built:
+        varying = {port.shim for port in self.ports if port.evidence.copies_at_times}
+
+        def frozen(*, copying: bool) -> Built:
             built = self._build(source, self.host, "top")
             built.model.requires_grad_(False)
+            for layer in built.model.modules() if copying else ():
+                if isinstance(layer, Shim) and type(layer) in varying:
+                    layer.sharing = "copies"
             return built
 
-        objection = Witness(expectations).judge(frozen).objection
+        witness = Witness(expectations)
+        objection = witness.judge(partial(frozen, copying=False)).objection
+        if varying and objection is None:  # it must make no difference which of the two it does
+            objection = witness.judge(partial(frozen, copying=True)).objection
         if objection is not None and expectations.found:
             place = hosted_in(reference)[0].place
             cause = f"each layer matches, but as a whole {objection}"
+            if varying:
+                cause += ". A layer returns its input only at times, and a later one writes there"
             if names := links.shared_names():
                 cause += f". Its layers may share {listed(names)}"
             raise NoPort(source, place, cause)
@@ -187,6 +202,8 @@ class Porter:
                 original.place,
                 "its `parameters` gives tensors that are none of its fields",
             )
+        acts = any(port.acts_without_gradient() for port in self.ports)
+        original.sends_zeros = acts or self._has_stock_penalty
         examples = Examples.of(original, calls, other_targets)
         first = examples.small[0]
         task = replace(
@@ -195,6 +212,7 @@ class Porter:
         manner = (
             mapped(lambda x: getattr(x, "ndim", None), first),
             original.has_siblings,
+            original.sends_zeros,
             original.manner,
         )
         known = [

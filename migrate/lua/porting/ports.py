@@ -72,6 +72,12 @@ class Port:
         if not (self.evidence.with_gradients or self.evidence.has_true_slope):
             self.gradient = Gradient.NOT_CHECKED
 
+    def acts_without_gradient(self) -> bool:
+        """Whether it matters that its backward pass runs, even if only zeros come in."""
+        program = self.program
+        keeps_more = program is not None and bool(program.backward_state or program.backward_acts)
+        return self.evidence.acts_on_zeros or keeps_more
+
     def has_failing_backward(self) -> bool:
         """Whether the author wrote a backward pass, and it fails on every probe."""
         return self.has_own_backward and self.evidence.backward_error is not None

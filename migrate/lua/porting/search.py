@@ -121,6 +121,8 @@ class Search:
             evidence = judged[text]
             if evidence.objection is not None:
                 cause = f"the translation was rejected, since {evidence.objection}"
+                if switches := [x for x in self.left_out(program) if x in ("training", "evaluate")]:
+                    cause += f". Its `{switches[0]}` could not be translated"
                 if program.has_open_order:
                     cause += ". It may need the order of `topk`, which Torch7 left open"
                 self._complain(attempt, 0, self.original.place, cause)

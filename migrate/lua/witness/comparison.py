@@ -216,6 +216,9 @@ class Comparison:
         for i, (a, b) in enumerate(zip(old.input_grads, new.input_grads or (), strict=False)):
             if a is not None and differs(a, b, functools.partial(_input_grad, i)):
                 inputs.add(i)
+            elif a is not None and b is None and self.original.sends_zeros:
+                inputs.add(i)
+                is_zero = False
         saved, strays = self._by_saved_weight(new)
         for i, (a, (b, names)) in enumerate(zip(old.parameter_grads, saved, strict=False)):
             if differs(a, b, functools.partial(self._weight_grad, i)):

@@ -61,6 +61,8 @@ class Evidence:
     # Whether the Lua ever wrote into its input, and gave a gradient though none came in.
     writes_input: bool = False
     acts_on_zeros: bool = False
+    # Whether its output was its input's memory on some probes, and a copy on others.
+    copies_at_times: bool = False
 
     def doubts_autograd(self) -> bool:
         return bool(self.open_sites or self.untied_sites or self.sites_on_gradient)

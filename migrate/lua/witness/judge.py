@@ -52,6 +52,7 @@ class Witness:
         if not outcomes:
             return Evidence(Objection(Failure.NO_RESULT))
         evidence.calls = len(outcomes)
+        evidence.copies_at_times = len({x.sharing == "copies" for x in outcomes}) > 1
         evidence.writes_input = any(x.writes_input for x in outcomes)
         zeros = (x.outcomes[0] for x in passed if not x.probe.calls[0].gradient_scale)
         grads = (grad for x in zeros for grad in (*(x.input_grads or ()), *x.parameter_grads))

@@ -35,6 +35,8 @@ class Original:
     class_name: str
     manner = "top"
     has_siblings = is_float32 = has_hidden_parameters = False
+    # Whether a layer before it may act on a gradient of zero, which then has to be sent.
+    sends_zeros = False
     # Such a layer fills its clones for time steps only in training. In evaluation its backward
     # pass goes through what they last held, and so means nothing. `task` finds this out.
     has_clones = False
