@@ -256,7 +256,7 @@ def test_a_penalty_before_a_stop_still_acts(tmp_path, penalty, stop):
     backward = "return self.gradInput:sign(input):mul(0.5):add(gradOutput)"
     source = class_of("return input:clone()", backward)
     source += class_of(
-        "return input:clone()", "return self.gradInput:mul(input, 0)", name="nn.Stop"
+        "return input:clone()", "return self.gradInput:resizeAs(input):zero()", name="nn.Stop"
     )
     made = f"nn.Sequential():add({penalty}):add({stop}):add(nn.Stop())"
     model, _, _ = translated(tmp_path, source, randn(2, 3), made)

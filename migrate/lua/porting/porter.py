@@ -207,7 +207,9 @@ class Porter:
         examples = Examples.of(original, calls, other_targets)
         first = examples.small[0]
         task = replace(
-            original.task(first, self._child), target_form=form, other_targets=other_targets
+            original.task(first, self._child),
+            target_form=form,
+            other_targets=other_targets,
         )
         manner = (
             mapped(lambda x: getattr(x, "ndim", None), first),

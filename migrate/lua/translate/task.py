@@ -36,6 +36,8 @@ class Task:
     manner: str = "top"
     # Whether other layers can see what it writes into its input.
     has_siblings: bool = False
+    # Whether a gradient of zero has to be sent back all the same.
+    sends_zeros: bool = False
     # The tensors that are trained, and each with a tensor that sums its gradient.
     parameters: Sequence[Tensor] = ()
     gradients: Sequence[tuple[Tensor, Tensor]] = ()

@@ -114,6 +114,7 @@ class OriginalLayer(Original):
             "Double" if remote.dtype == torch.float64 else "Float",
             remote.manner,
             self.has_siblings,
+            self.sends_zeros,
             self.parameters,
             [(remote.tensors[a - 1], remote.tensors[b - 1]) for a, b in self.layer.totals],
             clones,

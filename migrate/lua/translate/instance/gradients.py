@@ -160,7 +160,8 @@ def _input_grads(
     if stored.is_inherited and not grad.view.storage.writers:  # what the file had there
         return [node_of(None)]
     content = contents.converted(cx, contents.read(cx, grad, is_base=True), FLOAT)
-    if content.node is None and (content.fill is None or numbers.is_constant(content.fill, 0)):
+    is_left_out = not cx.task.sends_zeros and numbers.is_constant(content.fill, 0)
+    if content.node is None and (content.fill is None or is_left_out):
         return [node_of(None)]
     shape = given.first_storage.content.shape if isinstance(given, Ref) else ()
     found_node = contents.materialise(cx, _shaped_like(cx, content, shape or (1,), node))
