@@ -29,7 +29,7 @@ class SavedVectors:
     vectors: dict[str, Tensor]
     key: str | None
     # The numbers, texts and truths in its tables, each with its dotted key.
-    settings: list[tuple[str, object]]
+    settings: list[tuple[str, int | float | str]]
 
     @staticmethod
     def read(weights: StrPath | Tensor, key: str | None) -> "SavedVectors":
