@@ -75,7 +75,7 @@ class Memory:
         if sharing == "copies":
             first = x[0] if is_table(x) and len(x) else x
             return self.buffered(layer, y.view_as(y) if y is first and hasattr(y, "dim") else y)
-        if is_table(x):
+        if is_table(x) or getattr(layer, "buffering", None) == "lists":
             return self.listed(layer, x, y)
         if not hasattr(x, "dim"):
             return y

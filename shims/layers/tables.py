@@ -120,6 +120,29 @@ class SelectTable(Inline):
         return [*[None] * min(self.index, MAX_HINTED_ITEMS), after]
 
 
+@register("nngraph.JustElement")
+class OnlyItem(SelectTable):
+    """Takes the item of a list of one, as a node's `split(1)` does."""
+
+    @classmethod
+    def from_lua(cls, lua: Fields) -> Shim:
+        return cls(0)
+
+
+@register("nngraph.JustTable")
+class ListOfOne(Inline):
+    """Puts its input into a list."""
+
+    sharing = "views"
+    buffering = "lists"
+
+    def forward(self, x: Value) -> Table:
+        return [x]
+
+    def expects(self, after: InputHint) -> InputHint:
+        return item_of(after, 0)
+
+
 @register("nn.FlattenTable")
 class FlattenTable(Inline):
     """Lists every tensor of nested lists."""
