@@ -89,6 +89,11 @@ class AdaptiveMaxPooling(Shim):
         return resized(after)
 
 
+def regions_from(samples: Tensor) -> Tensor:
+    """Torch7's `randomSamples`, in the order of PyTorch's axes."""
+    return samples.flip(2) if samples.size(2) == 3 else samples
+
+
 @register("nn.SpatialFractionalMaxPooling", "nn.VolumetricFractionalMaxPooling")
 class FractionalMaxPooling(Shim):
     """`nn.FractionalMaxPool2d` or `3d`, which draw new regions on every call unless `fixed`.
@@ -130,11 +135,13 @@ class FractionalMaxPooling(Shim):
         if samples.shape[2:] != (len(axes),) or not ((samples >= 0) & (samples < 1)).all():
             raise Unsupported("'randomSamples' does not hold a fraction for each plane and axis")
         layer = cls(kernel_size, size, ratio, fixed, tuple(samples.shape))
-        return lua.fill(layer, regions=samples.flip(2) if len(axes) == 3 else samples)
+        return lua.fill(layer, regions=regions_from(samples))
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.pooled(x, self.fixed_regions(x) if self.fixed else None)
+
+    def pooled(self, x: Tensor, samples: Tensor | None) -> Tensor:
         pool = F.fractional_max_pool2d if len(self.kernel_size) == 2 else F.fractional_max_pool3d
-        samples = self.fixed_regions(x) if self.fixed else None
         y: Tensor = pool(
             x, self.kernel_size, self.output_size, self.output_ratio, _random_samples=samples
         )

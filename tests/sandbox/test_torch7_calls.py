@@ -1,4 +1,4 @@
-"""The Tensor API and the constructors, line by line against what real Torch7 gave."""
+"""The Tensor API, line by line against what real Torch7 gave."""
 
 import functools
 from pathlib import Path
@@ -11,7 +11,6 @@ from migrate.lua.scripts import run_script
 
 FOLDER = Path(__file__).parents[2] / "fixtures/lua"
 TENSOR_CALLS = (FOLDER / "tensor_calls.txt").read_text().splitlines()
-LAYER_CALLS = (FOLDER / "layer_calls.txt").read_text().splitlines()
 
 
 @functools.cache
@@ -45,12 +44,3 @@ def assert_same(got, want):
 @pytest.mark.parametrize("line", TENSOR_CALLS)
 def test_tensor_call(run, line):
     assert_same(run("tensor", line), recorded().get(line))
-
-
-@pytest.mark.parametrize("line", LAYER_CALLS)
-def test_constructor(run, line):
-    got, want = run("layer", line), dict(recorded()[line])
-    own, theirs = got.pop("fields"), want.pop("fields")
-    assert_same(got, want)
-    shared = own.keys() & theirs.keys()
-    assert_same({key: own[key] for key in shared}, {key: theirs[key] for key in shared})

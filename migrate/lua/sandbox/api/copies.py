@@ -6,17 +6,17 @@ from collections import defaultdict
 import torch
 from torch import Tensor
 
-from migrate.lua.sandbox.api.forms import Style, form, round_halves
+from migrate.lua.sandbox.api.forms import Style, form
 from migrate.lua.sandbox.chance import LuaGenerator
 from migrate.lua.sandbox.tensors import LuaStorage, LuaTensor, Refused, Types, whole_storage
 
 Held = LuaTensor | LuaStorage | LuaGenerator
 
 
-def _moved(x: Tensor, dtype: torch.dtype, storages: dict[int, Tensor]) -> Tensor:
+def _moved(x: Tensor, storages: dict[int, Tensor]) -> Tensor:
     """The same view of a copy of its storage, which is made only once."""
     if (key := x.untyped_storage()._cdata) not in storages:
-        storages[key] = whole_storage(x).to(dtype, copy=True)
+        storages[key] = whole_storage(x).clone()
     return storages[key].as_strided(x.shape, x.stride(), x.storage_offset())
 
 
@@ -30,20 +30,7 @@ def _copies(_: Types, originals: list[Held]) -> list[Held]:
         elif isinstance(x, LuaStorage) and x.window:
             made.append(LuaStorage(x.value.clone(), x.kind))
         else:
-            made.append(type(x)(_moved(x.value, x.value.dtype, storages), x.kind))
-    return made
-
-
-@form("recast", "t s", Style.RAW)
-def _recast(types: Types, originals: list[LuaTensor], kind: str) -> list[LuaTensor]:
-    """Copies in another type. A tensor that has it already stays."""
-    storages: dict[int, Tensor] = {}
-    made = [
-        x if x.kind == kind else LuaTensor(_moved(x.value, types.dtype(kind), storages), kind)
-        for x in originals
-    ]
-    for storage in storages.values():
-        round_halves(LuaStorage(storage, kind))
+            made.append(type(x)(_moved(x.value, storages), x.kind))
     return made
 
 

@@ -247,7 +247,8 @@ return {
    start = function()
       return core.attempt(function()
          for name in ('language unknowns system utilities loading globals classes preloaded watching torch modules '
-               .. 'containers graphs layers packages recurrent autograd guards requests scripts reflection'):gmatch('%S+') do
+               .. 'passes containers graphs rows weighted layers criteria descriptions '
+               .. 'packages recurrent autograd guards requests scripts reflection'):gmatch('%S+') do
             core.use(name)
          end
       end)

@@ -1,4 +1,5 @@
--- The containers that authors subclass, or whose children they read.
+-- The containers, and the layers that only hand on tables and tensors. They run in Lua, so an
+-- author's class can extend them or be their child.
 local core = ...
 local Module, utils = core.classes['nn.Module'].methods, nn.utils
 
@@ -45,8 +46,11 @@ function Container:parameters()
    return values, gradients
 end
 
--- A container says what each child is fed, and how their gradients come together. The three
--- backward methods differ only in what they ask of a child.
+local BACKWARD_METHODS = {'updateGradInput', 'accGradParameters', 'accUpdateGradParameters', 'backward'}
+local GIVES_GRADIENT = {updateGradInput = true, backward = true}
+
+-- A container says what each child is fed, and how their gradients come together. The backward
+-- methods differ only in what they ask of a child.
 local function container(name, parent, routes, gather)
    local class = core.stock_class(name, parent)
    local function run(method)
@@ -55,11 +59,11 @@ local function container(name, parent, routes, gather)
          for i, route in ipairs(routes(self, input, gradOutput)) do
             gradients[i] = route[1][method](route[1], route[2], route[3], scale or 1)
          end
-         if method ~= 'accGradParameters' then self.gradInput = gather(self, input, gradients) end
+         if GIVES_GRADIENT[method] then self.gradInput = gather(self, input, gradients) end
          return self.gradInput
       end
    end
-   for method in ('updateGradInput accGradParameters backward'):gmatch('%S+') do class[method] = run(method) end
+   for _, method in ipairs(BACKWARD_METHODS) do class[method] = run(method) end
    return class
 end
 local function summed(self, input, gradients)
@@ -73,7 +77,7 @@ local function summed(self, input, gradients)
          into:add(from)
       end
    end
-   for _, gradient in pairs(gradients) do add(total, gradient) end
+   for i = 1, table.maxn(gradients) do add(total, gradients[i]) end
    return total
 end
 local function listed(_, _, gradients) return gradients end
@@ -98,22 +102,23 @@ function Sequential:add(module)
 end
 function Sequential:remove(index)
    assert(table.remove(self.modules, index or #self.modules), 'index out of range')
-   if self.modules[1] then self.output = self.modules[#self.modules].output end
+   local first, last = self.modules[1], self.modules[#self.modules]
+   self.output, self.gradInput = last and last.output or torch.Tensor(), first and first.gradInput or torch.Tensor()
 end
 function Sequential:updateOutput(input)
    for _, child in ipairs(self.modules) do input = child:updateOutput(input) end
    self.output = input
    return input
 end
-for method in ('updateGradInput accGradParameters backward'):gmatch('%S+') do
+for _, method in ipairs(BACKWARD_METHODS) do
    Sequential[method] = function(self, input, gradient, scale)
       for i = #self.modules, 1, -1 do
          local child = self.modules[i]
          local result = child[method](child, i == 1 and input or self.modules[i - 1].output, gradient, scale or 1)
          if method == 'backward' then child.gradInput = result end
-         if method == 'accGradParameters' then gradient = child.gradInput else gradient = result end
+         if GIVES_GRADIENT[method] then gradient = result else gradient = child.gradInput end
       end
-      if method ~= 'accGradParameters' then self.gradInput = gradient end
+      if GIVES_GRADIENT[method] then self.gradInput = gradient end
       return self.gradInput
    end
 end
@@ -134,23 +139,86 @@ table_maker(container('nn.ConcatTable', 'nn.Container', each(function(i, x, grad
 local item_routes = each(function(i, x, grad) return x[i], grad[i] end)
 table_maker(container('nn.ParallelTable', 'nn.Container', item_routes, listed), function(input, i) return input[i] end)
 
-local Concat = container('nn.Concat', 'nn.Container', function(self, input, gradOutput)
-   local routes, first = {}, 1
-   for i, child in ipairs(self.modules) do
-      local size = child.output:size(self.dimension)
-      routes[i], first = {child, input, gradOutput:narrow(self.dimension, first, size)}, first + size
+-- The part of a joined tensor that belongs to each of `parts`. A smaller part lies in the middle.
+local function windows(joined, parts, dimension)
+   local found, first = {}, 1
+   for i, part in ipairs(parts) do
+      local window = joined:narrow(dimension, first, part:size(dimension))
+      for axis = 1, part:dim() == joined:dim() and part:dim() or 0 do
+         local spare = window:size(axis) - part:size(axis)
+         if spare > 0 then window = window:narrow(axis, math.floor(spare / 2) + 1, part:size(axis)) end
+      end
+      found[i], first = window, first + part:size(dimension)
    end
+   return found
+end
+-- Joins tensors in `self.output`. Only with `pads` may they differ in size on the other axes.
+local function join(self, parts, dimension, pads)
+   local sizes = parts[1]:size():totable()
+   for i = 2, #parts do
+      for axis = 1, pads and #sizes or 0 do
+         if axis ~= dimension then sizes[axis] = math.max(sizes[axis], parts[i]:size(axis)) end
+      end
+      sizes[dimension] = sizes[dimension] + parts[i]:size(dimension)
+   end
+   if torch.type(self.output) ~= parts[1]:type() then self.output = parts[1].new() end
+   self.output:resize(unpack(sizes))
+   if pads then
+      for i, window in ipairs(windows(self.output:zero(), parts, dimension)) do window:copy(parts[i]) end
+      return self.output
+   end
+   local first = 1
+   for _, part in ipairs(parts) do
+      self.output:narrow(dimension, first, part:size(dimension)):copy(part)
+      first = first + part:size(dimension)
+   end
+   return self.output
+end
+local function outputs_of(self, count)
+   local found = {}
+   for i = 1, count do found[i] = self.modules[i].output end
+   return found
+end
+
+local Concat = container('nn.Concat', 'nn.Container', function(self, input, gradOutput)
+   local routes = windows(gradOutput, outputs_of(self, #self.modules), self.dimension)
+   for i, window in ipairs(routes) do routes[i] = {self.modules[i], input, window} end
    return routes
 end, summed)
 function Concat:__init(dimension)
    Container.__init(self)
    self.dimension = dimension
 end
-function Concat:updateOutput(input)
-   local parts = {}
-   for i, child in ipairs(self.modules) do parts[i] = child:updateOutput(input) end
-   self.output = torch.cat(parts, self.dimension)
-   return self.output
+local function concatenating(pads)
+   return function(self, input)
+      local parts = {}
+      for i, child in ipairs(self.modules) do parts[i] = child:updateOutput(input) end
+      return join(self, parts, self.dimension, pads)
+   end
+end
+Concat.updateOutput = concatenating(false)
+core.stock_class('nn.DepthConcat', 'nn.Concat').updateOutput = concatenating(true)
+
+local Parallel = container('nn.Parallel', 'nn.Container', function(self, input, gradOutput)
+   local routes = windows(gradOutput, outputs_of(self, input:size(self.inputDimension)), self.outputDimension)
+   for i, window in ipairs(routes) do routes[i] = {self.modules[i], input:select(self.inputDimension, i), window} end
+   return routes
+end, function(self, input, gradients)
+   local whole = input.new(input:size()):zero()
+   for i = 1, input:size(self.inputDimension) do
+      if gradients[i] then whole:select(self.inputDimension, i):copy(gradients[i]) end
+   end
+   return utils.recursiveCopy(torch.type(self.gradInput) == whole:type() and self.gradInput or nil, whole)
+end)
+function Parallel:__init(inputDimension, outputDimension)
+   Container.__init(self)
+   self.inputDimension, self.outputDimension = inputDimension, outputDimension
+end
+function Parallel:updateOutput(input)
+   local parts, count = {}, input:size(self.inputDimension)
+   if count > #self.modules then error(('nn.Parallel got %d slices for %d layers'):format(count, #self.modules), 0) end
+   for i = 1, count do parts[i] = self.modules[i]:updateOutput(input:select(self.inputDimension, i)) end
+   return join(self, parts, self.outputDimension, false)
 end
 
 local MapTable = container('nn.MapTable', 'nn.Container', function(self, input, gradOutput)
@@ -158,21 +226,36 @@ local MapTable = container('nn.MapTable', 'nn.Container', function(self, input, 
 end, listed)
 function MapTable:__init(module, shared)
    Container.__init(self)
-   self.output, self.gradInput, self.shared = {}, {}, shared ~= false
-   self.module, self.modules[1] = module, module
+   self.output, self.gradInput, self.shared = {}, {}, shared == nil or shared
+   self:add(module)
 end
 function MapTable:add(module)
    self.module, self.modules[1] = module, module
    return self
 end
-function MapTable:updateOutput(input)
-   self.output = {}
-   for i, item in ipairs(input) do
-      self.modules[i] = self.modules[i] or i == 1 and self.module
-         or self.shared == false and self.module:clone() or self.module:sharedClone()
-      self.output[i] = self.modules[i]:updateOutput(item)
+local function extend(self, count)
+   self.modules[1] = self.module
+   for i = #self.modules + 1, count do
+      self.modules[i] = self.shared == false and self.module:clone() or self.module:sharedClone()
    end
+end
+function MapTable:resize(count)
+   extend(self, count)
+   for i = #self.modules, count + 1, -1 do self.modules[i] = nil end
+end
+function MapTable:updateOutput(input)
+   extend(self, #input)
+   self.output = {}
+   for i, item in ipairs(input) do self.output[i] = self.modules[i]:updateOutput(item) end
    return self.output
+end
+-- Clones that share their weights take one step between them.
+function MapTable:updateParameters(rate)
+   if self.shared == false then Container.updateParameters(self, rate) else self.module:updateParameters(rate) end
+end
+function MapTable:clearState()
+   self:resize(1)
+   return Container.clearState(self)
 end
 
 local function first(_, _, gradients) return gradients[1] end
@@ -187,7 +270,68 @@ function Decorator:updateOutput(input)
    self.output = (self.modules[1] or self.module):updateOutput(input)
    return self.output
 end
-for name in ('Serial NaN Profile GPU'):gmatch('%S+') do core.stock_class('nn.' .. name, 'nn.Decorator') end
+for name in ('Serial GPU'):gmatch('%S+') do core.stock_class('nn.' .. name, 'nn.Decorator') end
+
+local Profile = core.stock_class('nn.Profile', 'nn.Decorator')
+function Profile:__init(module, interval, name)
+   Decorator.__init(self, module)
+   self.module, self.print_interval, self.name = module, interval or 100, name or torch.type(module)
+   self.numFwds, self.numBwds, self.summedFwdTime, self.summedBwdTime = 0, 0, 0, 0
+end
+
+local NaN, last_id = core.stock_class('nn.NaN', 'nn.Decorator'), 0
+function NaN:__init(module, id)
+   Decorator.__init(self, module)
+   if not id then last_id = last_id + 1 end
+   self.id = id or last_id
+end
+local function reject_nan(self, what, value)
+   for _, x in ipairs(select(2, core.reachable(value))) do
+      if x:nElement() > 0 and x:ne(x):any() then error(('%s has a NaN in its %s'):format(tostring(self), what), 0) end
+   end
+end
+core.after(NaN, 'updateOutput', function(self) reject_nan(self, 'output', self.output) end)
+core.after(NaN, 'updateGradInput', function(self) reject_nan(self, 'gradInput', self.gradInput) end)
+core.after(NaN, 'accGradParameters', function(self) reject_nan(self, 'gradients', (select(2, self:parameters()))) end)
+NaN.backward = Module.backward
+
+-- Its child keeps its type when the model is cast. It may cast what goes in and what comes out.
+local function first_type(value)
+   local x = select(2, core.reachable(value))[1]
+   return x and x:type()
+end
+local function cast(value, name, buffer)
+   if torch.isTensor(value) then
+      if torch.type(buffer) ~= name then buffer = torch.Tensor():type(name) end
+      return value:nElement() > 0 and buffer:resize(value:size()):copy(value) or buffer
+   end
+   local items = {}
+   for key, item in pairs(value) do items[key] = cast(item, name, type(buffer) == 'table' and buffer[key]) end
+   return items
+end
+local function for_child(self, value, casts)
+   return casts and first_type(value) ~= self.moduleType and cast(value, self.moduleType) or value
+end
+local DontCast = container('nn.DontCast', 'nn.Decorator', function(self, input, gradOutput)
+   return {{self.modules[1], for_child(self, input, self.castin), for_child(self, gradOutput, self.castout)}}
+end, function(self, _, gradients)
+   return self.castin and cast(gradients[1], first_type(self.gradInput), self.gradInput) or gradients[1]
+end)
+function DontCast:__init(module, castin, castout, moduleType)
+   Decorator.__init(self, module)
+   self.castin, self.castout, self.moduleType = castin, castout == nil and castin or castout, moduleType
+   if self.castin or self.castout then self.moduleType = moduleType or first_type(module.output) or first_type((module:parameters())) end
+end
+function DontCast:updateOutput(input)
+   local output = self.modules[1]:updateOutput(for_child(self, input, self.castin))
+   self.output = self.castout and cast(output, first_type(self.output), self.output) or output
+   return self.output
+end
+function DontCast:type(name)
+   if name and self.castout then self.output = cast(self.output, name) end
+   if name and self.castin then self.gradInput = cast(self.gradInput, name) end
+   return self
+end
 
 local DataParallelTable = core.stock_class('nn.DataParallelTable', 'nn.Decorator')
 function DataParallelTable:__init(dimension)
@@ -207,22 +351,66 @@ local function folded(x, rank)
    for i = 2, rank do sizes[i] = x:size(x:dim() - rank + i) end
    return x:dim() > rank and x:contiguous():view(unpack(sizes)) or x
 end
-local Bottle = container('nn.Bottle', 'nn.Container', function(self, input, gradOutput)
+local function viewing(buffer, x) return torch.type(buffer) == x:type() and buffer:set(x) or x.new(x) end
+local Bottle = container('nn.Bottle', 'nn.Decorator', function(self, input, gradOutput)
    return {{self.modules[1], folded(input, self.nInputDim), folded(gradOutput, self.nOutputDim)}}
-end, function(_, input, gradients) return gradients[1] and gradients[1]:contiguous():viewAs(input) end)
+end, function(self, input, gradients)
+   return gradients[1] and viewing(self.gradInput, input:dim() > self.nInputDim and gradients[1]:contiguous():viewAs(input) or gradients[1])
+end)
 function Bottle:__init(module, nInputDim, nOutputDim)
    Decorator.__init(self, module)
    self.nInputDim = nInputDim or 2
    self.nOutputDim = nOutputDim or self.nInputDim
+   self.dimDelta = self.nInputDim - self.nOutputDim
 end
 function Bottle:updateOutput(input)
-   self.output = self.modules[1]:updateOutput(folded(input, self.nInputDim))
+   local output = self.modules[1]:updateOutput(folded(input, self.nInputDim))
    if input:dim() > self.nInputDim then
       local sizes = {unpack(input:size():totable(), 1, input:dim() - self.nInputDim + 1)}
-      for i = 2, self.output:dim() do sizes[#sizes + 1] = self.output:size(i) end
-      self.output = self.output:contiguous():view(unpack(sizes))
+      for i = 2, output:dim() do sizes[#sizes + 1] = output:size(i) end
+      output = output:contiguous():view(unpack(sizes))
    end
+   self.output = torch.isTensor(output) and viewing(self.output, output) or output
    return self.output
+end
+
+-- `input_map` has the nesting of the input, with each tensor's position in the output. Both are
+-- replaced only when the input holds other tensors than it last did.
+local FlattenTable = core.stock_class('nn.FlattenTable', 'nn.Module')
+function FlattenTable:__init()
+   Module.__init(self)
+   self.output, self.input_map, self.gradInput = {}, {}, {}
+end
+local function nested_like(value, replace)
+   if type(value) ~= 'table' then return replace(value) end
+   local items = {}
+   for i, item in ipairs(value) do items[i] = nested_like(item, replace) end
+   return items
+end
+local function is_equal(a, b)
+   if type(a) ~= 'table' or type(b) ~= 'table' then return a == b end
+   for i = 1, math.max(#a, #b) do
+      if not is_equal(a[i], b[i]) then return false end
+   end
+   return true
+end
+function FlattenTable:updateOutput(input)
+   if type(input) ~= 'table' then error('nn.FlattenTable takes a table', 0) end
+   local flat = {}
+   local positions = nested_like(input, function(x)
+      flat[#flat + 1] = x
+      return #flat
+   end)
+   if not (is_equal(flat, self.output) and is_equal(positions, self.input_map)) then self.output, self.input_map = flat, positions end
+   return self.output
+end
+function FlattenTable:updateGradInput(input, gradOutput)
+   local position = 0
+   self.gradInput = nested_like(input, function()
+      position = position + 1
+      return gradOutput[position]
+   end)
+   return self.gradInput
 end
 
 local Identity = core.stock_class('nn.Identity', 'nn.Module')
@@ -234,37 +422,3 @@ function Identity:updateGradInput(_, gradOutput)
    self.gradInput = gradOutput
    return gradOutput
 end
-
-local function weighted_sum(name, is_parallel)
-   local class = core.stock_class(name, 'nn.Criterion')
-   local function given(self, i, input, target)
-      if not is_parallel then return input, target end
-      if self.repeatTarget then return input[i], target end
-      return input[i], target[i]
-   end
-   function class:__init(repeatTarget)
-      nn.Criterion.__init(self)
-      self.criterions, self.weights, self.repeatTarget = {}, {}, repeatTarget
-   end
-   function class:add(criterion, weight)
-      self.criterions[#self.criterions + 1], self.weights[#self.criterions + 1] = criterion, weight or 1
-      return self
-   end
-   function class:updateOutput(input, target)
-      self.output = 0
-      for i, term in ipairs(self.criterions) do
-         self.output = self.output + self.weights[i] * term:updateOutput(given(self, i, input, target))
-      end
-      return self.output
-   end
-   function class:updateGradInput(input, target)
-      self.gradInput = utils.recursiveFill(utils.recursiveResizeAs(self.gradInput, input), 0)
-      for i, term in ipairs(self.criterions) do
-         local gradient = term:updateGradInput(given(self, i, input, target))
-         utils.recursiveAdd(is_parallel and self.gradInput[i] or self.gradInput, self.weights[i], gradient)
-      end
-      return self.gradInput
-   end
-end
-weighted_sum('nn.ParallelCriterion', true)
-weighted_sum('nn.MultiCriterion', false)

@@ -4,36 +4,76 @@ local Module, Container = core.classes['nn.Module'].methods, core.classes['nn.Co
 nngraph = {setDebug = function() end, annotateNodes = function() end}
 core.libraries[nngraph], core.served.nngraph = true, nngraph
 
+-- For the data of each node, the annotations of the nodes that read it.
+local readers = setmetatable({}, {__mode = 'k'})
+
+local function is_node(value) return torch.isTypeOf(value, 'nngraph.Node') end
+local function check_nodes(nodes, role)
+   for i = 1, table.maxn(nodes) do
+      if not is_node(nodes[i]) then
+         local advice = torch.isTypeOf(nodes[i], 'nn.Module') and '. Call the layer to get its node' or ''
+         error(('%s %d is %s, and not a node%s'):format(role, i, torch.type(nodes[i]), advice), 0)
+      end
+   end
+end
+
+-- The children of a node are its sources. Only among a graph's `forwardnodes` are they its readers.
 local Node = core.stock_class('nngraph.Node')
 function Node:__init(data)
-   self.data, self.children = data, {}
-   data.mapindex, data.annotations = {}, {}
+   self.data, self.children, self.id = data, {}, 0
+   data.mapindex, data.annotations = data.mapindex or {}, data.annotations or {}
+   if not data.annotations._debugLabel then
+      local frame = core.frames()[1]
+      data.annotations._debugLabel = frame and ('[%s]:%d_'):format(frame.file:match('[^/]*$'), frame.line) or ''
+   end
 end
 function Node:add(source)
-   if not torch.isTypeOf(source, 'nngraph.Node') then error('an input of a node is not a node', 0) end
+   for _, earlier in ipairs(self.children) do
+      if earlier == source then error('a node is given the same input twice', 0) end
+   end
    table.insert(self.children, source)
    table.insert(self.data.mapindex, source.data)
+   readers[source.data] = readers[source.data] or {}
+   table.insert(readers[source.data], self.data.annotations)
    return self
 end
 function Node:annotate(annotations)
    for key, value in pairs(annotations) do self.data.annotations[key] = value end
    return self
 end
-function Node:graphNodeName() return self.data.annotations.name or '' end
+function Node:graphNodeName()
+   local name = self.data.annotations.name
+   return name and ('%s (%d)'):format(name, self.id) or 'Node' .. self.id
+end
+function Node:label()
+   local description = self.data.annotations.description
+   return (description and 'desc = ' .. description .. '\\n' or '') .. (self.data.module and 'module = ' .. tostring(self.data.module) or '')
+end
 function Node:split(count)
+   if count == 1 then return nngraph.JustElement()(self) end
    local whole, parts = nngraph.Node{nSplitOutputs = count}:add(self), {}
-   for i = 1, count do parts[i] = nngraph.Node{selectindex = i}:add(whole) end
+   for i = 1, count do
+      parts[i] = nngraph.Node{selectindex = i, annotations = {_debugLabel = self.data.annotations._debugLabel .. '-' .. i}}:add(whole)
+   end
    return unpack(parts)
 end
 
 function Module:__call__(...)
-   local sources = ...
-   if select('#', ...) > 1 or (select('#', ...) == 1 and sources == nil) then
-      error('a module takes one node, or a table of nodes', 0)
+   local sources, gradOutput = ...
+   -- Without nngraph, a call was a pass.
+   if torch.isTensor(sources) or torch.type(sources) == 'table' and torch.isTensor(sources[1]) then
+      self:forward(sources)
+      if not gradOutput then return self.output end
+      return self.output, self:backward(sources, gradOutput)
    end
-   if torch.isTensor(sources) then return self:forward(sources) end
+   local count = select('#', ...)
+   if count > 1 or (count == 1 and (type(sources) ~= 'table' or next(sources) == nil)) then
+      error('a module takes one node, a table of nodes, or nothing', 0)
+   end
+   sources = torch.typename(sources) and {sources} or sources or {}
+   check_nodes(sources, 'input')
    local node = nngraph.Node{module = self}
-   for _, source in ipairs(torch.typename(sources) and {sources} or sources or {}) do node:add(source) end
+   for _, source in ipairs(sources) do node:add(source) end
    return node
 end
 function Module:__unm__() return self() end
@@ -51,51 +91,134 @@ function FromCriterion:__init(criterion)
    self.criterion = criterion
 end
 function FromCriterion:updateOutput(input)
-   self.output = input[1].new{self.criterion:updateOutput(input[1], input[2])}
-   return self.output
+   local loss = self.criterion:updateOutput(input[1], input[2])
+   if torch.isTensor(input[1]) then self.output = self.output:typeAs(input[1]) end
+   return self.output:resize(1):fill(loss)
 end
 function FromCriterion:updateGradInput(input, gradOutput)
-   local gradient = self.criterion:updateGradInput(input[1], input[2])
-   self.gradInput = {gradient * gradOutput[1], gradient.new(input[2]:size()):zero()}
+   local gradient = nn.utils.recursiveCopy(nil, self.criterion:updateGradInput(input[1], input[2]))
+   for _, part in ipairs(type(gradient) == 'table' and gradient or {gradient}) do part:mul(gradOutput[1]) end
+   self.gradInput = {gradient, self.output.new(input[2]:size()):zero()}
    return self.gradInput
 end
 
--- Sources before their readers, in the order that gives getParameters() its layout.
-local function in_order(last)
-   local sorted, stack, next_child = {}, {last}, {[last] = 1}
+-- A table of one value, and that value.
+local function only(list)
+   if #list ~= 1 then error(('a table of one value is expected, and this has %d'):format(#list), 0) end
+   return list[1]
+end
+local function as_list(value, list)
+   list = type(list) == 'table' and list or {}
+   list[1] = value
+   return list
+end
+local function rewrapping(name, forward, backward)
+   local class = core.stock_class(name, 'nn.Module')
+   function class:updateOutput(input)
+      self.output = forward(input, self.output)
+      return self.output
+   end
+   function class:updateGradInput(_, gradOutput)
+      self.gradInput = backward(gradOutput, self.gradInput)
+      return self.gradInput
+   end
+end
+rewrapping('nngraph.JustElement', only, as_list)
+rewrapping('nngraph.JustTable', as_list, only)
+
+-- One node whose value has the nesting of these tables of nodes.
+function nngraph.nest(nodes)
+   if is_node(nodes) then return nodes end
+   if type(nodes) ~= 'table' or #nodes == 0 then error('nngraph.nest takes a node, or tables of nodes', 0) end
+   if #nodes == 1 then return nngraph.JustTable()(nodes) end
+   local parts = {}
+   for i, item in ipairs(nodes) do parts[i] = nngraph.nest(item) end
+   return nn.Identity()(parts)
+end
+
+-- The nodes that `root` leads to, each after its children.
+local function children_first(root)
+   local sorted, stack, next_child = {}, {root}, {[root] = 1}
    while stack[1] do
       local node = stack[#stack]
-      local source = node.children[next_child[node]]
+      local child = node.children[next_child[node]]
       next_child[node] = next_child[node] + 1
-      if not source then
+      if not child then
          sorted[#sorted + 1] = table.remove(stack)
-      elseif not next_child[source] then
-         stack[#stack + 1], next_child[source] = source, 1
+      elseif not next_child[child] then
+         stack[#stack + 1], next_child[child] = child, 1
       end
    end
-   return sorted, next_child
+   return sorted
+end
+
+-- The graph that ends in `last`, in both directions, and each node's twin in the forward one. Nodes
+-- are numbered as a search by breadth meets their edges.
+local function both_directions(last)
+   local backward, forward, twin = {nodes = {}}, {nodes = {}}, {}
+   local function number(graph, node)
+      if graph.nodes[node.id] == node then return end
+      table.insert(graph.nodes, node)
+      node.id = #graph.nodes
+   end
+   number(backward, last)
+   twin[last] = nngraph.Node(last.data)
+   for _, reader in ipairs(backward.nodes) do
+      for _, source in ipairs(reader.children) do
+         twin[source] = twin[source] or nngraph.Node(source.data)
+         table.insert(twin[source].children, twin[reader])
+         number(backward, source)
+         number(forward, twin[source])
+         number(forward, twin[reader])
+      end
+   end
+   return backward, forward, twin
+end
+
+local function check_connected(nodes, entry)
+   local is_inside = {}
+   for _, node in ipairs(nodes) do is_inside[node.data.annotations] = true end
+   for _, node in ipairs(nodes) do
+      if #node.children == 0 and node ~= entry then
+         error(('the node made at %s has no input, and is not an input of the graph'):format(node.data.annotations._debugLabel), 0)
+      end
+      for _, reader in ipairs(readers[node.data] or {}) do
+         if not is_inside[reader] then
+            error(('the node made at %s leads to no output of the graph, so use it or remove it'):format(reader._debugLabel), 0)
+         end
+      end
+   end
 end
 
 local Graph = core.stock_class('nn.gModule', 'nn.Container')
 function Graph:__init(inputs, outputs)
    Container.__init(self)
-   self.innode, self.outnode, self.nInputs = nngraph.Node{}, nngraph.Node{}, #inputs
-   for _, node in ipairs(outputs) do self.outnode:add(node) end
-   local entries = #inputs == 1 and {self.innode} or {self.innode:split(#inputs)}
+   check_nodes(outputs, 'output')
+   check_nodes(inputs, 'input')
+   local entry, last = nngraph.Node{}, nngraph.Node{}
+   for _, node in ipairs(outputs) do last:add(node) end
+   local entries = #inputs == 1 and {entry} or {entry:split(#inputs)}
    for i, node in ipairs(inputs) do node:add(entries[i]) end
-   local reached
-   self.forwardnodes, reached = in_order(self.outnode)
+   local twin
+   self.bg, self.fg, twin = both_directions(last)
    for i, node in ipairs(inputs) do
-      if not reached[node] then error(('input %d of the graph is not used'):format(i), 0) end
+      if not twin[node] then error(('input %d of the graph is not used'):format(i), 0) end
    end
-   self.backwardnodes = {}
-   for i, node in ipairs(self.forwardnodes) do
-      if #node.children == 0 and node ~= self.innode then error('a node of the graph has no input', 0) end
-      node.id, node.data.forwardNodeId = i, i
+   local in_order, original = children_first(last), {}
+   check_connected(in_order, entry)
+   self.innode, self.outnode, self.nInputs, self.verbose = twin[entry], last, #inputs, false
+   -- This order gives getParameters() its layout.
+   self.forwardnodes, self.backwardnodes = {}, {}
+   for i, node in ipairs(in_order) do
+      self.forwardnodes[i], original[twin[node]], node.data.forwardNodeId = twin[node], node, twin[node].id
       self.modules[#self.modules + 1] = node.data.module
-      self.backwardnodes[#self.forwardnodes - i + 1] = node
    end
-   self.fg, self.bg = {nodes = self.forwardnodes}, {nodes = self.backwardnodes}
+   for i, node in ipairs(children_first(self.innode)) do self.backwardnodes[i] = original[node] end
+end
+function Graph:map(other, action)
+   for i, node in ipairs(self.forwardnodes) do
+      if node.data.module then action(node.data.module, other.forwardnodes[i].data.module) end
+   end
 end
 function Graph:replace(choose)
    local chosen = choose(self)
@@ -106,11 +229,15 @@ function Graph:replace(choose)
    end
    return chosen
 end
--- Early graphs have no list of modules.
+-- Early graphs have no list of modules, and some were saved without their backward nodes.
 function Graph:read(file)
    Module.read(self, file)
+   local reversed = {}
    self.modules = {}
-   for _, node in ipairs(self.forwardnodes) do self.modules[#self.modules + 1] = node.data.module end
+   for i, node in ipairs(self.forwardnodes) do
+      self.modules[#self.modules + 1], reversed[#self.forwardnodes - i + 1] = node.data.module, node
+   end
+   self.backwardnodes = self.backwardnodes or reversed
 end
 
 local function one_or_all(values, count) if count == 1 then return values[1] end return values end
@@ -119,7 +246,9 @@ function Graph:updateOutput(input)
    local results = {}
    for _, node in ipairs(self.forwardnodes) do
       local data, value = node.data, input
-      if data ~= self.innode.data then
+      if data == self.innode.data then
+         data.input = (self.nInputs or 1) > 1 and type(input) == 'table' and {unpack(input)} or {input}
+      else
          data.input = {}
          for i, source in ipairs(data.mapindex) do data.input[i] = results[source] end
          value = one_or_all(data.input, #data.mapindex)
@@ -149,11 +278,19 @@ local function plus(a, b)
    return total
 end
 
+local function total_of(gradients)
+   local total
+   for _, gradient in ipairs(gradients) do total = plus(total, gradient) end
+   return total
+end
+
+-- As in Torch7, a node sums the gradients that it was sent only when its turn comes.
 function Graph:updateGradInput(_, gradOutput)
-   local totals = {[self.outnode.data] = gradOutput}
-   for i = #self.forwardnodes, 1, -1 do
-      local data = self.forwardnodes[i].data
-      local gradient = totals[data]
+   for _, node in ipairs(self.backwardnodes) do node.data.gradOutput = {} end
+   self.outnode.data.gradOutput[1] = gradOutput
+   for _, node in ipairs(self.backwardnodes) do
+      local data = node.data
+      local gradient = total_of(data.gradOutput)
       data.gradOutput = {gradient}
       if gradient and data ~= self.innode.data then
          if data.selectindex then
@@ -161,17 +298,17 @@ function Graph:updateGradInput(_, gradOutput)
          elseif data.module then
             gradient = data.module:updateGradInput(one_or_all(data.input, #data.mapindex), gradient)
          end
-         for j, source in ipairs(gradient and data.mapindex or {}) do
-            totals[source] = plus(totals[source], #data.mapindex == 1 and gradient or gradient[j])
+         for i, source in ipairs(gradient and data.mapindex or {}) do
+            source.gradOutput[#source.gradOutput + 1] = #data.mapindex == 1 and gradient or gradient[i]
          end
       end
    end
-   self.gradInput = totals[self.innode.data]
+   self.gradInput = self.innode.data.gradOutput[1]
    return self.gradInput
 end
 function Graph:accGradParameters(_, _, scale)
-   for i = #self.forwardnodes, 1, -1 do
-      local data = self.forwardnodes[i].data
+   for _, node in ipairs(self.backwardnodes) do
+      local data = node.data
       if data.module and data.gradOutput[1] then
          data.module:accGradParameters(one_or_all(data.input, #data.mapindex), data.gradOutput[1], scale)
       end

@@ -1,4 +1,4 @@
--- nn.Module and nn.Criterion, and the passes that stock classes get from the shims.
+-- nn.Module, nn.Criterion and nn.utils.
 local core = ...
 local host = core.host
 nn = core.on_demand({}, 'nn.')
@@ -18,6 +18,35 @@ function Module:backward(input, gradOutput, scale)
    self:accGradParameters(input, gradOutput, scale or 1)
    return self.gradInput
 end
+function Module:backwardUpdate(input, gradOutput, rate)
+   self:updateGradInput(input, gradOutput)
+   self:accUpdateGradParameters(input, gradOutput, rate)
+   return self.gradInput
+end
+
+-- A descent step in place of the sums of gradients: for one call each weight stands as its own sum.
+function core.step_directly(layer, holders, input, gradOutput, rate)
+   local sums = {}
+   for _, holder in ipairs(holders) do
+      for name, total in ('weight=gradWeight bias=gradBias diagCov=gradDiagCov'):gmatch('(%a+)=(%a+)') do
+         table.insert(sums, 1, {holder, total, holder[total]})
+         holder[total] = holder[name]
+      end
+   end
+   layer:accGradParameters(input, gradOutput, -rate)
+   for _, sum in ipairs(sums) do sum[1][sum[2]] = sum[3] end
+end
+function Module:defaultAccUpdateGradParameters(...) core.step_directly(self, {self}, ...) end
+function Module:sharedAccUpdateGradParameters(input, gradOutput, rate)
+   if not self:parameters() then return end
+   self:zeroGradParameters()
+   self:accGradParameters(input, gradOutput, 1)
+   self:updateParameters(rate)
+end
+function Module:accUpdateGradParameters(...)
+   self[(self.shared and 'shared' or 'default') .. 'AccUpdateGradParameters'](self, ...)
+end
+
 function Module:parameters()
    local values, gradients = {}, {}
    for name, gradient in ('weight=gradWeight bias=gradBias'):gmatch('(%a+)=(%a+)') do
@@ -44,7 +73,10 @@ function Module:training() self.train = true end
 function Module:evaluate() self.train = false end
 function Module:share(other, ...)
    for _, name in ipairs{...} do
-      if self[name] ~= nil then self[name]:set(other[name]) end
+      if self[name] ~= nil then
+         self[name]:set(other[name])
+         self.shared, other.shared = true, true
+      end
    end
    return self
 end
@@ -116,21 +148,24 @@ function Criterion:__call__(input, target)
    return self.output, self.gradInput
 end
 
--- Casting. One cast keeps all sharing, also where a class's own `type` has a part in it.
+-- Casting. Tensors that shared memory still do, if they are cast with one `cache`.
 nn.utils = {}
 local function is_layer(value) return torch.isTypeOf(value, 'nn.Module') or torch.isTypeOf(value, 'nn.Criterion') end
+local function cast_tensor(x, name, cache)
+   if x:type() == name then return x end
+   if not cache[x] and x:nElement() > 0 then
+      local storage = x:storage()
+      local key = torch.pointer(storage)
+      -- The old storage is kept, so that no other gets its address.
+      cache[key] = cache[key] or {old = storage, new = x.new(storage):type(name)}
+      cache[x] = cache[key].new.new(cache[key].new:storage(), x:storageOffset(), x:size(), x:stride())
+   end
+   cache[x] = cache[x] or x:type(name)
+   return cache[x]
+end
 function nn.utils.recursiveType(value, name, cache)
    cache = cache or {}
-   local kind = name:match('^torch%.(%a+)Tensor$') or error('unknown type ' .. name, 0)
-   if not cache[cache] then
-      cache[cache] = true
-      local tensors = {}
-      for _, x in ipairs(select(2, core.reachable(value))) do
-         if torch.isTensor(x) then tensors[#tensors + 1] = x end
-      end
-      for i, cast in ipairs(host('recast', false, tensors, kind)) do cache[tensors[i]] = cast end
-   end
-   if torch.isTensor(value) then return cache[value] or value:type(name) end
+   if torch.isTensor(value) then return cast_tensor(value, name, cache) end
    if type(value) ~= 'table' or cache[value] or core.libraries[value] then return value end
    if is_layer(value) then
       value:type(name, cache)
@@ -196,6 +231,9 @@ end
 function nn.utils.addSingletonDimension(...)
    local view, x, dimension = ...
    if not torch.isTensor(x) then view, x, dimension = view.new(), view, x end
+   if dimension and (dimension < 1 or dimension > x:dim() + 1) then
+      error(('a tensor of %d axes cannot get a new one at %d'):format(x:dim(), dimension), 0)
+   end
    local sizes, strides = x:size():totable(), x:stride():totable()
    table.insert(sizes, dimension or 1, 1)
    table.insert(strides, dimension or 1, 1)
@@ -210,79 +248,4 @@ function nn.utils.clear(self, first, ...)
    return self
 end
 
--- Gives a class the passes of the shim for `name`.
-local passes = setmetatable({}, {__mode = 'k'})
-function core.serve(class, name)
-   local is_loss = torch.isTypeOf(class.__factory(), 'nn.Criterion')
-   function class:updateOutput(input, target)
-      -- The shims do not leave these, and old ones must not be read.
-      self.indices, self.noise, self.save_mean, self.save_std = nil, nil, nil, nil
-      if is_loss then
-         self.output, passes[self] = host('stock', 'forward', name, self, nil, input, target)
-      else
-         self.output, passes[self] = host('stock', 'forward', name, self, self.output, input)
-      end
-      return self.output
-   end
-   function class:updateGradInput(input, second)
-      self.gradInput = host('stock', 'grad', name, self, self.gradInput, passes[self], input, second)
-      return self.gradInput
-   end
-   function class:accGradParameters(input, gradOutput, scale)
-      if self.gradWeight or self.gradBias or self.modules then
-         host('stock', 'add', name, self, passes[self], input, gradOutput, scale or 1)
-      end
-   end
-   class.backward = not is_loss and Module.backward or nil
-   core.stock_passes[name] = {class.updateOutput, class.updateGradInput, class.accGradParameters}
-   return class
-end
-core.stock_passes = {}
-
-local function native(name)
-   return function() core.refuse(('it calls %s, which is C or CUDA code'):format(name)) end
-end
-function core.old_kernel(name)
-   local class, method = name:match('^(%w+)_(%a+)$')
-   local served = core.stock_passes['nn.' .. tostring(class)]
-   local step = ({updateOutput = 1, updateGradInput = 2, accGradParameters = 3})[method]
-   return served and served[step] or native(name)
-end
-
--- The few kernels of THNN that authors called themselves.
-local kernels = {}
-local function into(buffer, result) buffer:resizeAs(result):copy(result) end
-local function pass(name, step, fields, ...) return core.stock_passes['nn.' .. name][step](fields, ...) end
-for name in ('SoftMax LogSoftMax Tanh Sigmoid Abs'):gmatch('%S+') do
-   kernels[name .. '_updateOutput'] = function(input, output) into(output, pass(name, 1, {}, input)) end
-   kernels[name .. '_updateGradInput'] = function(input, gradOutput, gradInput)
-      into(gradInput, pass(name, 2, {}, input, gradOutput))
-   end
-end
-for name in ('MSECriterion AbsCriterion SmoothL1Criterion'):gmatch('%S+') do
-   kernels[name .. '_updateOutput'] = function(input, target, output, average)
-      output[1] = pass(name, 1, {sizeAverage = average}, input, target)
-   end
-   kernels[name .. '_updateGradInput'] = function(input, target, gradInput, average)
-      into(gradInput, pass(name, 2, {sizeAverage = average}, input, target))
-   end
-end
-local function convolution(weight, bias, kW, kH, dW, dH, padW, padH)
-   return {weight = weight, bias = bias, nOutputPlane = weight:size(1), kW = kW, kH = kH, dW = dW, dH = dH,
-      nInputPlane = weight[1]:nElement() / (kW * kH), padW = padW, padH = padH}
-end
-function kernels.SpatialConvolutionMM_updateOutput(input, output, weight, bias, _, _, ...)
-   into(output, pass('SpatialConvolutionMM', 1, convolution(weight, bias, ...), input))
-end
-function kernels.SpatialConvolutionMM_updateGradInput(input, gradOutput, gradInput, weight, _, _, ...)
-   into(gradInput, pass('SpatialConvolutionMM', 2, convolution(weight, nil, ...), input, gradOutput))
-end
-function kernels.SpatialConvolutionMM_accGradParameters(input, gradOutput, gradWeight, gradBias, _, _, ...)
-   local fields = convolution(gradWeight:clone(), gradBias and gradBias:clone(), ...)
-   fields.gradWeight, fields.gradBias = gradWeight, gradBias
-   pass('SpatialConvolutionMM', 3, fields, input, gradOutput, (select(7, ...)))
-end
-function core.kernel(name) return kernels[name] or native('THNN.' .. name) end
-
 core.served.nn, core.served.cunn = nn, nn
-core.served['nn.THNN'] = core.partly('THNN', {optionalTensor = function(x) return x end})

@@ -1,4 +1,4 @@
--- cudnn, dpnn, nninit and a few others, beyond the rows in layers.lua.
+-- cudnn, dpnn, nninit and a few others, beyond the rows in layers.lua and weighted.lua.
 local core = ...
 local row = core.row
 local function itself(self) return self end

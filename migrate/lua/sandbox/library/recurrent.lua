@@ -59,7 +59,12 @@ for name in ('BiSequencer BiSequencerLM'):gmatch('%S+') do
       end
       merge = type(merge) == 'table' and merge or nn.JoinTable(1, merge or 1)
       self.forwardModule, self.backwardModule, self.mergeModule = forward, backward, merge
-      self.fwdSeq, self.bwdSeq, self.mergeSeq = nn.Sequencer(forward), nn.Sequencer(backward), nn.Sequencer(merge)
+      -- To nn.BiSequencerLM, whatever does not take single steps takes the whole sequence.
+      local function over_steps(module)
+         local takes_steps = name == 'BiSequencer' or module.step or torch.isTypeOf(module, 'nn.Recursor')
+         return takes_steps and nn.Sequencer(module) or module
+      end
+      self.fwdSeq, self.bwdSeq, self.mergeSeq = over_steps(forward), over_steps(backward), nn.Sequencer(merge)
       self.modules = {self.fwdSeq, self.bwdSeq, self.mergeSeq}
    end, 'nn.Container')
 end
@@ -117,8 +122,9 @@ stepping('LSTM', 'inputSize outputSize=inputSize rho=9999 cell2gate=true', funct
       if peeps then terms:add(nn.CMul(size)) end
       return chain(nn.NarrowTable(1, terms:size()), terms, nn.CAddTable(), squash)
    end
+   local input_gate = gate(nn.Sigmoid(), self.cell2gate) -- it drew its weights first
    local kept = chain(both(gate(nn.Sigmoid(), self.cell2gate), nn.SelectTable(3)), nn.CMulTable())
-   local added = chain(both(gate(nn.Sigmoid(), self.cell2gate), gate(nn.Tanh())), nn.CMulTable())
+   local added = chain(both(input_gate, gate(nn.Tanh())), nn.CMulTable())
    local output = chain(both(chain(nn.SelectTable(3), nn.Tanh()), gate(nn.Sigmoid(), self.cell2gate)), nn.CMulTable())
    return chain(both(nn.NarrowTable(1, 2), chain(both(kept, added), nn.CAddTable())), nn.FlattenTable(),
       both(output, nn.SelectTable(3)))

@@ -27,7 +27,7 @@ for _, name in ipairs(host('piecewise')) do
    shared[name], torch[name] = core.watched(name, shared[name]), core.watched(name, torch[name])
 end
 -- These serve the library alone, are only methods, or are only functions. A repo may use the names.
-local INTERNAL = 'newTensor newStorage newGenerator cast get put element repeats values copies recast '
+local INTERNAL = 'newTensor newStorage newGenerator cast get put element repeats values copies '
    .. 'flatten times topk_reversed '
 for name in each(INTERNAL .. [[clone contiguous copy dim elementSize index indexAdd indexCopy indexFill
    isContiguous isSameSizeAs isSetTo isSize maskedCopy maskedFill maskedSelect nDimension nElement narrow

@@ -30,6 +30,7 @@ from migrate.lua.translate.values import (
 from migrate.shims.aliasing import Container
 from migrate.shims.base import Shim
 from migrate.shims.input_hints import Expected, InputHint, item_of
+from migrate.shims.layers.gradient_only import GradientReversal, ZeroGrad
 from migrate.shims.lookup import is_module
 
 # The slot in which a layer keeps its last call, for a written-out backward pass.
@@ -189,14 +190,18 @@ def _pass(cx: Context, typename: str, method: str, layer: Table, arguments: list
         return _called(cx, typename, method, layer, given)
     if method not in _FORWARD:
         found = stock.backward(cx, kind, method, layer, given, is_loss=is_loss)
-        return (
-            None if method == "accGradParameters" else _leave(cx, layer, "gradInput", found, kind)
-        )
-    found = stock.forward(cx, kind, layer, given[0], given[1] if is_loss else None)
+        if method == "accGradParameters":
+            return None
+        field, overwritten = "gradInput", given[1]
+    else:
+        found = stock.forward(cx, kind, layer, given[0], given[1] if is_loss else None)
+        field, overwritten = "output", given[0]
     if tables.get(cx, layer, "inplace") is True and isinstance(found, Ref):
-        found = writes.write(cx, stock.as_tensor(cx, given[0]), contents.read(cx, found))
-        kind = "Identity"
-    return _leave(cx, layer, "output", found, kind)
+        found = writes.write(cx, stock.as_tensor(cx, overwritten), contents.read(cx, found))
+        return _point_at(cx, layer, field, found)
+    if kind == "View":
+        return _point_at(cx, layer, field, found)
+    return _leave(cx, layer, field, found, kind)
 
 
 def _is_in_place(cx: Context, typename: str, layer: Table, x: Value) -> bool:
@@ -220,11 +225,22 @@ def _leave(cx: Context, layer: Table, field: str, value: Value, kind: str = "") 
     """A layer writes a tensor into its own buffer, which the author may still hold."""
     cx.heap.fill(layer)
     old = cx.resolved(layer.get(field))
-    is_alias = kind in ("Identity", "View", *stock.CONTAINERS)
+    is_alias = kind in ("Identity", *stock.CONTAINERS)
     if isinstance(old, Ref) and isinstance(value, Ref) and not is_alias:
         is_buffer = not old.view.steps and old.view.storage.content.dtype == value.dtype
         if is_buffer and not old.view.storage.is_input:
             return writes.put(cx, old, contents.read(cx, value))
+    cx.assign(layer.slot(field), value)
+    return value
+
+
+def _point_at(cx: Context, layer: Table, field: str, value: Value) -> Value:
+    """A layer makes its own tensor a view of the result. The author may still hold that tensor."""
+    cx.heap.fill(layer)
+    old = cx.resolved(layer.get(field))
+    if isinstance(old, Ref) and isinstance(value, Ref) and old.dtype == value.dtype:
+        cx.assign(old, value.view)
+        return old
     cx.assign(layer.slot(field), value)
     return value
 
@@ -251,8 +267,28 @@ def _called(cx: Context, typename: str, method: str, layer: Table, arguments: li
         cx.block.append(Update(adding, cx.totals))
     if method == "accGradParameters":
         return None
-    found = cx.bind(code("{0}.input_gradient({1})", kept, gradient))
-    return _leave_result(cx, layer, "gradInput", passage.from_python(cx, found), module)
+    found = passage.from_python(cx, cx.bind(code("{0}.input_gradient({1})", kept, gradient)))
+    incoming = cx.usable(second)
+    if isinstance(found, Ref) and isinstance(incoming, Ref) and _views_gradient(module):
+        if module.sharing == "overwrites":
+            found = writes.write(cx, incoming, contents.read(cx, found))
+        else:
+            writes.link(found.view.storage, incoming.view.storage)
+        return _point_at(cx, layer, "gradInput", found)
+    return _leave_result(cx, layer, "gradInput", found, module)
+
+
+def _keeps_one_view(module: nn.Module) -> bool:
+    """Whether a stock layer points one tensor of its own at the memory that it is given."""
+    if not isinstance(module, Shim) or isinstance(module, Container | Hosted):
+        return False
+    return module.sharing != "copies" and module.buffering in ("keeps", "packs")
+
+
+def _views_gradient(module: nn.Module) -> bool:
+    """Whether a stock layer's gradInput is the memory of its gradOutput."""
+    changes_gradient = isinstance(module, GradientReversal | ZeroGrad)
+    return _keeps_one_view(module) and module.sharing != "slices" and not changes_gradient
 
 
 def _effects(module: nn.Module) -> Effect:
@@ -316,6 +352,8 @@ def _call_forward(
         for result in _tensors_in(cx, found):
             for ref in inputs:
                 writes.link(result.view.storage, ref.view.storage)
+    if _keeps_one_view(module):
+        return _point_at(cx, layer, "output", found)
     if passes_on:
         cx.assign(layer.slot("output"), found)
         return found
