@@ -90,6 +90,20 @@ def test_a_hosted_dropout_draws_as_pytorch_does(tmp_path):
     torch.testing.assert_close(model(x), expected)
 
 
+@pytest.mark.parametrize(
+    ("parent", "heir"),
+    [
+        ("HardTanh", "Clamp(0, 1)"),
+        ("Sum", "Mean(1)"),
+        ("BatchNormalization", "SpatialBatchNormalization(1)"),
+    ],
+)
+def test_a_change_to_a_parents_pass_reaches_the_class_that_inherited_it(tmp_path, parent, heir):
+    text = f"function nn.{parent}:updateOutput(x) return x * 3 end\n"
+    text += f"return nn.Constant(nn.{heir}:forward(torch.ones(1)))"
+    assert model_of(tmp_path, text)["value"].tolist() == [3]
+
+
 def test_one_cache_keeps_sharing_over_several_casts(tmp_path):
     text = """
     local a, b, cache = nn.Linear(2, 2), nn.Linear(2, 2), {}

@@ -8,31 +8,46 @@ local passes = setmetatable({}, {__mode = 'k'})
 -- Fields that a pass leaves only at times. Old ones must not be read.
 local LEFT_BEHIND = {'indices', 'noise', 'save_mean', 'save_std'}
 
+-- Stock classes without passes of their own, so that a repo's change to the parent's reaches them.
+local HEIRS = {
+   ['nn.ReLU'] = true, ['nn.Clamp'] = true, ['nn.Mean'] = true,
+   ['nn.SpatialBatchNormalization'] = true, ['nn.VolumetricBatchNormalization'] = true,
+   ['cudnn.SpatialBatchNormalization'] = true, ['cudnn.VolumetricBatchNormalization'] = true,
+}
+-- The class whose shim runs when `layer` takes a pass of the class `name`.
+local function shim_for(layer, name)
+   local class = core.class_of(layer)
+   while class and not (HEIRS[class.name] and class.parent and class.parent.name == name) do class = class.parent end
+   return class and not class.file and class.name or name
+end
+
 -- Gives a class the passes of the shim for `name`.
 function core.serve(class, name)
+   if HEIRS[name] then return class end
    local is_loss = torch.isTypeOf(class.__factory(), 'nn.Criterion')
    function class:updateOutput(input, target)
       for _, field in ipairs(LEFT_BEHIND) do self[field] = nil end
       local left
       if is_loss then
-         self.output, passes[self], left = host('stock', 'forward', name, self, nil, input, target)
+         self.output, passes[self], left = host('stock', 'forward', shim_for(self, name), self, nil, input, target)
       else
-         self.output, passes[self], left = host('stock', 'forward', name, self, self.output, input, passes[self.pooling or false])
+         local pooled = self.pooling and passes[self.pooling]
+         self.output, passes[self], left = host('stock', 'forward', shim_for(self, name), self, self.output, input, pooled)
       end
       for _, field in ipairs(left) do self[field[1]] = field[2] end
       return self.output
    end
    function class:updateGradInput(input, second)
-      self.gradInput = host('stock', 'grad', name, self, self.gradInput, passes[self], input, second)
+      self.gradInput = host('stock', 'grad', shim_for(self, name), self, self.gradInput, passes[self], input, second)
       return self.gradInput
    end
    function class:accGradParameters(input, gradOutput, scale)
       if self.gradWeight or self.gradBias or self.gradV or self.modules or self.network then
-         host('stock', 'add', name, self, passes[self], input, gradOutput, scale or 1)
+         host('stock', 'add', shim_for(self, name), self, passes[self], input, gradOutput, scale or 1)
       end
    end
-   if not is_loss then class.backward = Module.backward end
    if torch.isTypeOf(class.__factory(), 'nn.Container') then
+      class.backward = Module.backward
       function class:accUpdateGradParameters(...) core.step_directly(self, self:listModules(), ...) end
    end
    core.stock_passes[name] = {class.updateOutput, class.updateGradInput, class.accGradParameters}
