@@ -121,7 +121,7 @@ class ModelConversion:
         if self.lua:
             self.built = self.lua.built
         if repo is not None:
-            self.lua_notes += repo.remarks.notes()
+            self.lua_notes += map(repo.index.shortened, repo.remarks.notes())
         progress("Finding an input")
         self.example = self._example(self.built)
         progress("Generating code")

@@ -106,6 +106,12 @@ class Index:
         folder = next((f for f in self.folders if path.is_relative_to(f)), path.parent)
         return path.relative_to(folder).as_posix()
 
+    def shortened(self, note: str) -> str:
+        """A note without the user's folders in its paths, since a report is passed on."""
+        for folder in sorted(map(str, self.folders), key=len, reverse=True):
+            note = note.replace(f"{folder}/", "")
+        return note
+
     def to_plain(self, classes: dict[str, Path]) -> dict[str, Any]:
         """For the sandbox, with these choices among the files that define one class."""
         names = {**self.names, "class": self.names["class"] | {n: [p] for n, p in classes.items()}}

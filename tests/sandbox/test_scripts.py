@@ -255,3 +255,11 @@ def test_options_that_were_saved_with_the_vector_are_compared(tmp_path):
 def test_a_setting_may_be_an_expression(tmp_path):
     settings = {"lib": "@nn", "opt.gains": "@torch.Tensor{2, 4}"}
     assert scaling(tmp_path, "return lib.MulConstant(opt.gains:sum())", settings=settings) == 6
+
+
+def test_the_notes_in_a_report_hold_no_folder_of_the_machine(tmp_path):
+    script = write(tmp_path / "m.lua", STOPPED.format("paths.filep(paths.concat('best.t7'))", ""))
+    result = command("convert", script, "--key", "model", "-o", tmp_path / "out")
+    report = (tmp_path / "out/report.json").read_text()
+    assert result.exit_code == 0 and "at m.lua:3" in report and "exist: best.t7" in report
+    assert str(tmp_path) not in report

@@ -120,7 +120,7 @@ def run_script(
         notes.append(UNTRAINED)
     elif made["norms"]:
         notes.append(vectors.fill_statistics(made["norms"]))
-    return Script(repo, run.machine, made["model"], notes)
+    return Script(repo, run.machine, made["model"], list(map(repo.index.shortened, notes)))
 
 
 class _Run:

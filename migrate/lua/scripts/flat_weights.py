@@ -67,7 +67,7 @@ class SavedVectors:
         if not differing:
             return []
         return [
-            f"{self.label} was saved with other options: {', '.join(differing)}. If they shape the "
+            f"The vector was saved with other options: {', '.join(differing)}. If they shape the "
             "model, give them to the script."
         ]
 
@@ -99,7 +99,7 @@ class SavedVectors:
             for norm, part in zip(norms, parts, strict=True):
                 norm[field].copy_(part)
         (mean, _), (variance, _) = pairs[0]
-        return f"The batch-norm statistics are `{mean}` and `{variance}` of {self.label}."
+        return f"The batch-norm statistics are `{mean}` and `{variance}`, beside the vector."
 
     def _statistics(self, word: str, sizes: list[int]) -> dict[str, tuple[str, list[Tensor]]]:
         """The lists of vectors, and joined vectors, that have this word in their keys and fit.
