@@ -14,6 +14,8 @@ _SENTENCES = {
     "unset": "The Lua got nil for these globals, which nothing had set: {}. Give any that the "
     "author set with --set NAME=VALUE.",
     "absent file": "The Lua looked for these files, and they do not exist: {}.",
+    "redefined": "These functions are used as their own files define them, though others replace "
+    "them: {}.",
     "listing": "The Lua listed these folders, which have as many entries here: {}.",
     "machine": "The Lua asked about the machine, and was told that it has {}.",
     "gpu draw": "The Lua drew numbers on a seeded GPU at {}, and they are not that GPU's. Unless "

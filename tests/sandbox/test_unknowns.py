@@ -314,3 +314,13 @@ def test_an_error_of_the_lua_is_not_taken_for_a_lack_of_input(tmp_path):
     migrate.save(tmp_path / "m.t7", lua("nn.Sequential", modules=[first, lua("nn.Own")]))
     result = command("convert", tmp_path / "m.t7", "--lua", tmp_path, "-o", tmp_path / "out")
     assert result.exit_code == 2 and "own.lua:6: attempt to index field 'absent'" in result.stderr
+
+
+def test_a_method_that_another_file_replaces_is_named(tmp_path):
+    files = {"test.lua": "nn.Own.updateOutput = kept"}
+    with pytest.warns(migrate.MigrateWarning, match=r"nn\.Own\.updateOutput at test\.lua:1"):
+        assert gained(tmp_path, files, "2") == 2
+
+
+def test_the_functions_of_autograd_need_no_require(tmp_path):
+    assert gained(tmp_path, {}, "torch.size(torch.t(torch.ones(2, 3)), 1)") == 3

@@ -142,8 +142,9 @@ class Definitions:
         is_told = first.form is Form.COMPUTED or for_script
         return Choice("code", file=str(first.file), source=source if is_told else None)
 
-    def changed_fields(self, name: str, home: Path) -> list[tuple[str, str]]:
-        """The fields of a class or a module that other files set, each with such a place."""
+    def changed_fields(self, name: str, home: Path) -> list[tuple[str, str, bool]]:
+        """The fields of a class or a module that other files set, each with such a place and
+        whether it is set to a function."""
         found = {}
         for path in (path for path in self._index.files if path != home):
             if name.rpartition(".")[2].encode() not in self._source(path):
@@ -152,9 +153,9 @@ class Definitions:
                 for target, value in assigned(statement):
                     owner, _, key = (_global_name(target) or "").rpartition(".")
                     one = Assignment(path, statement, value)
-                    if owner == name and one.form is not Form.CODE and not _is_in_pass(statement):
-                        found[key] = self._place(one)
-        return list(found.items())
+                    if owner == name and not _is_in_pass(statement):
+                        found[key] = key, self._place(one), one.form is Form.CODE
+        return list(found.values())
 
     def changed_variables(self, path: Path) -> list[tuple[str, str]]:
         """A file's top-level locals and their fields, if a function that is no pass assigns them
@@ -298,7 +299,8 @@ class Definitions:
 @functools.lru_cache(maxsize=256)
 def _assignments_in(source: bytes) -> list[Node]:
     nodes = descendants(tree_of(source))
-    return [x for x in nodes if x.type == "assignment_statement" and not is_local(x)]
+    kinds = "assignment_statement", "function_declaration"
+    return [x for x in nodes if x.type in kinds and not is_local(x)]
 
 
 def are_alike(paths: Collection[Path]) -> bool:

@@ -99,9 +99,9 @@ class Files:
         )
         return asdict(choice)
 
-    def changed_fields(self, name: str, home: str) -> list[list[str]]:
+    def changed_fields(self, name: str, home: str) -> list[list[str | bool]]:
         changes = self._definitions.changed_fields(name, path_of(home))
-        return [[key, to_lua_text(place)] for key, place in changes]
+        return [[key, to_lua_text(place), is_code] for key, place, is_code in changes]
 
     def changed_variables(self, path: Path) -> list[tuple[str, str]]:
         return self._definitions.changed_variables(path)

@@ -20,4 +20,14 @@ autograd.nn = setmetatable({}, {__index = function(_, name)
    return nn[name] and function(...) return autograd.functionalize(nn[name](...)) end
 end})
 
+-- It made these methods functions of `torch` too. A loss may use them and leave `require` to its caller.
+local FUNCTIONS = {}
+for name in ([[clone contiguous copy dim index indexAdd isContiguous isSameSizeAs nDimension nElement narrow
+   select size t transpose typeAs]]):gmatch('%S+') do
+   FUNCTIONS[name] = torch.DoubleTensor[name]
+end
+setmetatable(torch, {__index = function(_, name)
+   if FUNCTIONS[name] and (package.loaded.autograd or core.is_strict or not core.here()) then return FUNCTIONS[name] end
+end})
+
 core.served.autograd = core.partly('autograd', autograd)

@@ -102,9 +102,10 @@ function core.no_setting(name) return of_settings(name, {}, lacked) end
 local function from_repo(name, choice)
    if choice.kind == 'unknown' then return undecided(name, choice.reason) end
    if choice.kind == 'none' then return nil end
-   if choice.source then core.host('remark', 'global', ('`%s` from %s'):format(name, choice.source)) end
-   if choice.kind == 'constant' then return assert(loadstring('return ' .. choice.text))() end
-   local value = offered(choice.file, name)
+   local value
+   if choice.kind == 'constant' then value = assert(loadstring('return ' .. choice.text))() else value = offered(choice.file, name) end
+   if choice.source and not core.is_inert(value) then host('remark', 'global', ('`%s` from %s'):format(name, choice.source)) end
+   if choice.kind == 'constant' then return value end
    if choice.kind == 'table' and type(value) == 'table' then
       for _, key in ipairs(choice.keys) do
          local own = host('definition', name .. '.' .. key, core.is_script)
@@ -180,7 +181,13 @@ function __changed(name, place)
 end
 function core.mark_changed(name, members, path)
    for _, change in ipairs(core.is_script and {} or host('changed fields', name, path)) do
-      members[change[1]] = __changed(name .. '.' .. change[1], change[2])
+      local key, place, is_code = unpack(change)
+      -- Tests replace a method for a while, so that is only named.
+      if type(rawget(members, key)) == 'function' then
+         host('remark', 'redefined', ('%s.%s at %s'):format(name, key, place))
+      elseif not is_code then
+         members[key] = __changed(name .. '.' .. key, place)
+      end
    end
 end
 
