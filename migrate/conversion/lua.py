@@ -36,6 +36,8 @@ _GRADIENTS = {
     Gradient.FROZEN: "its Lua does not train some of its weights, so they are frozen",
     Gradient.NOT_CHECKED: "its Lua gives no gradient, and finite differences confirm none",
 }
+# The methods that any training loop calls, besides the passes.
+_STEPS = ("training", "evaluate", "zeroGradParameters", "updateParameters")
 _OUR_FAULT = "That is a fault of migrate's and not of the Lua, so please report it."
 
 
@@ -84,6 +86,12 @@ class Ported:
             message += f", but no probe reached the other side of {tests}: {listed(unreached, 2)}"
         if failed := [port.typename for port in self.ports if port.has_failing_backward()]:
             message += f". The backward pass of {listed(failed, 2)} fails, and was not compared"
+        if lost := [
+            f"{x.typename}:{key}" for x in self.ports for key in x.left_out if key in _STEPS
+        ]:
+            message += (
+                f". Training may differ, since it lacks {listed(list(dict.fromkeys(lost)), 2)}"
+            )
         return Verification("verified", "Lua", "the author's Lua in the sandbox", message)
 
 

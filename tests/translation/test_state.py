@@ -242,3 +242,21 @@ def test_a_table_of_settings_may_be_shared(tmp_path):
     source = "local o = {gain = 3}\n" + class_of("return input * self.o.gain", start="self.o = o")
     made = "nn.Sequential():add(nn.Own()):add(nn.Own())"
     assert translated(tmp_path, source, randn(2, 2), made)[0](torch.ones(1, 1)) == 9
+
+
+def test_a_switch_that_acts_only_on_a_change_of_mode_is_refused(tmp_path):
+    switch = "function Own:training()\nif not self.train then self.t = self.t / 2 end\n"
+    source = class_of(
+        "return input * self.t", start="self.t = 8", more=switch + "self.train = true end"
+    )
+    assert "asks for the mode before" in refusal(tmp_path, source, randn(2, 3))
+
+
+def test_the_verdict_names_a_step_of_training_that_is_left_out(tmp_path):
+    translated(
+        tmp_path,
+        class_of("return input * 2", more="function Own:updateParameters() end"),
+        randn(2, 3),
+    )
+    verdicts = {x["subject"]: x["message"] for x in report_in(tmp_path)["verification"]}
+    assert verdicts["Lua"].endswith("since it lacks nn.Own:updateParameters")

@@ -98,6 +98,8 @@ class Program:
     backward: Backward | None = None
     # The bodies of `train` and `forget`, where the layer needs them.
     methods: dict[str, Block] = field(default_factory=dict)
+    # Those of them that ask which mode the layer was in.
+    methods_on_mode: set[str] = field(default_factory=set)
     # What the leaves of the input hold afterwards, by number, if other layers see that.
     written_inputs: dict[int, ast.expr] = field(default_factory=dict)
     # The attributes that live code reads.

@@ -229,11 +229,14 @@ class _Evaluation:
             ):
                 continue
             gaps, asked = len(cx.gaps), (set(cx.pins), dict(heap.reads))
+            reads_of_mode = heap.reads_of_mode
             try:
                 with cx.writing([]) as block:
                     cx.caller.method(heap.own, method, [])
                     self._end(block)
                 program.methods[method] = block
+                if heap.reads_of_mode > reads_of_mode:
+                    program.methods_on_mode.add(method)
             except (Untranslatable, PathEnds):  # it is named among the methods that are left out
                 heap.methods_used.discard(method)
                 cx.pins, heap.reads = asked

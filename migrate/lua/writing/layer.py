@@ -216,6 +216,10 @@ class LayerWriter:
         ]
 
     def _method(self, *names: str) -> Block:
+        for key in self.program.methods_on_mode.intersection(names):
+            # A converted model is loaded in evaluation mode, whichever it was saved in.
+            if effects_of(pruned(self.program.methods[key])):
+                raise Untranslatable(f"its `{key}` changes a field, and asks for the mode before")
         blocks = (pruned(self.program.methods.get(key, [])) for key in names)
         return [statement for block in blocks if effects_of(block) for statement in block]
 

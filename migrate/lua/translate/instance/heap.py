@@ -62,6 +62,8 @@ class SavedHeap:
         # The fields that the Lua has read as they were saved, and the methods that it has called.
         self.reads: dict[Steps, Requirement] = {}
         self.methods_used: set[str] = set()
+        # How often the layer's own `train` has been read.
+        self.reads_of_mode = 0
         self._paths = {id(value): path for path, value in contents(self._task.source)}
         self._known: dict[Hashable, Value] = {}
         self._upvalues: dict[int, Variable] = {}
@@ -105,6 +107,7 @@ class SavedHeap:
             and key not in table.slots
         ):
             self._settle(table.slot(key), self._task.reflection.member(table.handle, key))
+        self.reads_of_mode += table is self.own and key == "train"
         value = self.read(table.slots[key]) if key in table.slots else None
         if value is None and table.typename and isinstance(key, str):
             self.methods_used.update([key] if table is self.own else [])
