@@ -18,9 +18,11 @@ _FUNCTION = re.compile(r"(?m)^[ \t]*function +([\w.:]+)")
 _ASSIGNED = re.compile(r"(?m)^(?:_G\.)?([\w.]+) *=(?!=)")
 # A pass that is assigned, or declared for a name that may be anything.
 _PASS = re.compile(
-    rf"(?:function +([\w.]+)[.:]|([\w.]+|[\])])\.)(?:{'|'.join(PASSES)})\b(?(1)| *=(?!=))"
+    rf"(?:function +([\w.]+)[.:]|(?<![\w.])([\w.]+)\.|[\])]\.)(?:{'|'.join(PASSES)})\b"
+    r"(?(1)| *=(?!=))"
 )
-_OWN_CLASS = re.compile(r"(\w+)(?: *, *\w+)? *=\s*(?:torch\s*\.\s*)?class\w*\b")
+_NAMES_A_PASS = re.compile("|".join(PASSES))
+_OWN_CLASS = re.compile(r"\b(\w+)(?: *, *\w+)? *=\s*(?:torch\s*\.\s*)?class\w*\b")
 _ALIAS = re.compile(
     r"""(?m)^local +(\w+) *= *(?:torch\.getmetatable\W+)?((?:nn|cudnn)\.\w+)['")]* *$"""
 )
@@ -66,9 +68,7 @@ class Index:
         for name in dict.fromkeys(_CLASS.findall(code)):
             self.names["class"][name].append(path)
         aliases = dict(_ALIAS.findall(code))
-        own = {"self", *_OWN_CLASS.findall(code), *_CLASS.findall(code)}
-        is_about_nn = "nn." in code or "nn[" in code
-        if is_about_nn and any((a or b) not in own for a, b in _PASS.findall(code)):
+        if ("nn." in code or "nn[" in code) and _may_patch(code):
             self.patching.append(path)
         for name in dict.fromkeys([*_FUNCTION.findall(code), *_ASSIGNED.findall(code)]):
             owner, dot, rest = name.replace(":", ".").partition(".")
@@ -141,6 +141,17 @@ class _Paths:
     def get(self, name: str, default: Any = None) -> Any:
         joined = self._table.get(name)
         return list(map(Path, joined.split("\0"))) if joined else default
+
+
+def _may_patch(code: str) -> bool:
+    """Whether it defines a pass of anything but a class of its own."""
+    lines = code.splitlines()
+    # A declaration may be split after its `=` or its bracket.
+    near = (lines[max(i - 1, 0) : i + 2] for i, line in enumerate(lines) if "class" in line)
+    classes = "\n".join(line for group in near for line in group)
+    own = {"self", *_OWN_CLASS.findall(classes), *_CLASS.findall(classes)}
+    passes = "\n".join(filter(_NAMES_A_PASS.search, lines))
+    return any((declared or assigned) not in own for declared, assigned in _PASS.findall(passes))
 
 
 def _missing(root: Path) -> Path:
