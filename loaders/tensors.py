@@ -95,3 +95,8 @@ def view_of(
 
 def _describe(offset: int, sizes: Sequence[int], strides: Sequence[int]) -> str:
     return f"a tensor of shape {list(sizes)}, strides {list(strides)} and offset {offset}"
+
+
+def last_offset(sizes: Sequence[int], strides: Sequence[int]) -> int:
+    """How many elements a tensor's last element lies behind its first, in their storage."""
+    return sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))

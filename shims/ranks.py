@@ -3,6 +3,7 @@
 An input that Torch7 rejected is not the model's input, so it must not be inferred or verified on.
 """
 
+from migrate.shims import registry
 from migrate.shims.base import Shim
 from migrate.shims.lowering import Symbolic
 from migrate.shims.values import Value, leaves
@@ -20,7 +21,7 @@ _RANKS = {f"nn.{name}": ranks for ranks, names in _CLASSES.items() for name in n
 
 def enforce_ranks(shim: Shim) -> None:
     """A plug-in for one of these classes decides for itself."""
-    if shim.origin.typename in _RANKS and type(shim).__module__.startswith("migrate.shims."):
+    if shim.origin.typename in _RANKS and registry.is_built_in(type(shim)):
         shim.register_forward_pre_hook(_check_rank)
 
 

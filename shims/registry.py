@@ -28,7 +28,12 @@ class Entry:
 
     @property
     def built_in(self) -> bool:
-        return self.shim.__module__.startswith("migrate.shims.")
+        return is_built_in(self.shim)
+
+
+def is_built_in(kind: type) -> bool:
+    """Whether a class is one of the package's own shims, and no plug-in or translation."""
+    return kind.__module__.startswith("migrate.shims.")
 
 
 class Host(Protocol):

@@ -8,6 +8,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from migrate.loaders.tensors import last_offset
 from migrate.loaders.views import SizeBudget
 from migrate.shims.fields import Unsupported
 
@@ -26,8 +27,9 @@ def _layout(tensor: Tensor) -> Layout:
     return tensor.data_ptr(), tensor.dtype, tuple(runs)
 
 
-def _byte_range(tensor: Tensor) -> tuple[int, int]:
-    reach = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+def byte_range(tensor: Tensor) -> tuple[int, int]:
+    """The address of a tensor's first element, and the one after its last."""
+    reach = last_offset(tensor.shape, tensor.stride())
     return tensor.data_ptr(), tensor.data_ptr() + (reach + 1) * tensor.element_size()
 
 
@@ -123,7 +125,7 @@ class Weights:
         """Pairs of layers whose parameters overlap in the file without being tied here."""
         spans = sorted(
             (
-                (*_byte_range(tensor), tensor.is_contiguous(), reader)
+                (*byte_range(tensor), tensor.is_contiguous(), reader)
                 for reader in self._readers
                 for tensor in reader.read
                 if reader.made and tensor.is_floating_point()

@@ -60,7 +60,7 @@ class Host:
     def place_of(self, source: TorchObject, lua: Fields | None = None) -> tuple[str, int] | None:
         """The file and line of the Lua that is to run for an object."""
         index, shim = self.repo.index, registry.find(source)
-        is_built_in = shim is not None and shim.__module__.startswith("migrate.shims.")
+        is_built_in = shim is not None and registry.is_built_in(shim)
         if shim is not None and not is_built_in and self.yields_to_plugins:
             return None
         if files := self.repo.files(source):

@@ -34,6 +34,11 @@ def code_of(path: Path) -> str:
     return _COMMENT.sub(lambda found: found[2] or "\n" * found[0].count("\n"), text)
 
 
+def are_alike(paths: Iterable[Path]) -> bool:
+    """Whether files differ only in layout and comments."""
+    return len({" ".join(code_of(path).split()) for path in paths}) < 2
+
+
 @dataclass
 class Index:
     folders: list[Path]

@@ -28,9 +28,9 @@ def settle_replacements(repo: Repo, model: TorchObject, file: str) -> list[str]:
     notes, host = [], Host(repo, yields_to_plugins=False)
     for typename, layer in {x.typename: x for _, x in objects_in(model)}.items():
         shim = registry.find(layer)
-        home = "" if shim is None else shim.__module__
-        is_stock = home.startswith("migrate.shims.") and not home.startswith(_OF_REPOS)
-        if not (is_stock and (found := host.place_of(layer))):
+        if shim is None or not registry.is_built_in(shim) or shim.__module__.startswith(_OF_REPOS):
+            continue
+        if (found := host.place_of(layer)) is None:
             continue
         place = "{}:{}".format(*found)
         if _stock_fits_better(repo, model, file, typename):

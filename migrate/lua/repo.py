@@ -10,7 +10,7 @@ import torch
 
 from migrate.loaders.objects import TorchObject
 from migrate.lua.given import Given
-from migrate.lua.index import Index, code_of
+from migrate.lua.index import Index, are_alike, code_of
 from migrate.lua.remarks import Remarks
 from migrate.shims.fields import Unsupported
 
@@ -153,10 +153,7 @@ class Repo:
             number = self.open({}, torch.float32, precise=False)
             for name in self.process.request("Lua", "patch", number, [str(path)]):
                 other = found.setdefault(name, path)
-                if (
-                    other not in self.index.named
-                    and self.code(other).split() != self.code(path).split()
-                ):
+                if other != path and other not in self.index.named and not are_alike([other, path]):
                     self.rivals[name.rpartition(".")[0]] = [other, path]
             self.process.request("Lua", "close", number)
         return found

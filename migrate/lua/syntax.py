@@ -8,6 +8,9 @@ from collections.abc import Iterator
 import tree_sitter_lua
 from tree_sitter import Language, Node, Parser
 
+# The functions that run another file.
+LOADERS = ("require", "dofile", "include", "paths.dofile")
+
 
 def clean_source(data: bytes) -> bytes:
     """Without what LuaJIT passed over: a byte order mark and a `#!` line. Lines end alike."""

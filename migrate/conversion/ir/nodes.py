@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
+from migrate.shims import registry
 from migrate.shims.base import Buffering, Sharing, Shim
 
 # A variable, a literal, or lists, tuples, dicts and slices of those.
@@ -84,7 +85,7 @@ class Layer(Node):
     @property
     def may_keep_state(self) -> bool:
         """A translation or a plug-in may change its attributes, and need not have `forget`."""
-        is_built_in = type(self.shim).__module__.startswith("migrate.shims.")
+        is_built_in = registry.is_built_in(type(self.shim))
         return self.keeps_state or (self.is_copied and not is_built_in)
 
     def members(self) -> dict[str, Node]:

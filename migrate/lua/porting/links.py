@@ -24,6 +24,7 @@ from migrate.shims.aliasing import Container
 from migrate.shims.base import Shim
 from migrate.shims.layers.containers import Sequential
 from migrate.shims.lookup import is_module
+from migrate.shims.weights import byte_range
 from migrate.support.text import listed
 
 # Their backward pass reads their own output.
@@ -70,13 +71,8 @@ def _overlaps(a: object, b: object) -> bool:
         return a is b
     if not (a.numel() and b.numel()):
         return a is b
-    return _span(a).start < _span(b).stop and _span(b).start < _span(a).stop
-
-
-def _span(x: Tensor) -> range:
-    """The addresses between its first element and its last."""
-    reach = sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
-    return range(x.data_ptr(), x.data_ptr() + (reach + 1) * x.element_size())
+    (a_start, a_end), (b_start, b_end) = byte_range(a), byte_range(b)
+    return a_start < b_end and b_start < a_end
 
 
 class Links:
@@ -134,10 +130,11 @@ class Links:
 
     def _shared_fields(self) -> Iterator[Finding]:
         """A translation has its own copy of each field. Only parameters stay tied."""
+        changes = {layer: self._changing_in(layer) for _, layer in objects_in(self._model)}
         for source, program in self._programs.items():
             own = {id(x) for _, x in objects_in(source)}
-            others = [x for _, x in objects_in(self._model) if id(x) not in own]
-            changing = [(other, x) for other in others for x in self._changing_in(other)]
+            others = [layer for layer in changes if id(layer) not in own]
+            changing = [(other, x) for other in others for x in changes[other]]
             trained = set(map(id, self._parameters_of(source)))
             for key in dict.fromkeys([*program.used, *program.state]):
                 path = program.attributes[key].path

@@ -282,7 +282,7 @@ class Porter:
         witness = witness_for(original, examples, program)
         judge, stand_in = partial(self.judge, source, examples.small, witness), None
         if (shim := registry.find(source)) is not None:
-            made = Made.BUILT_IN if shim.__module__.startswith("migrate.shims.") else Made.PLUG_IN
+            made = Made.BUILT_IN if registry.is_built_in(shim) else Made.PLUG_IN
             evidence = judge(shim)
             if made is Made.PLUG_IN and evidence.objection is not None:
                 raise MigrateError(

@@ -12,8 +12,9 @@ from pathlib import Path
 
 from tree_sitter import Node
 
-from migrate.lua.index import PASSES, Index, code_of
+from migrate.lua.index import PASSES, Index
 from migrate.lua.syntax import (
+    LOADERS,
     ancestors,
     assigned,
     clean_source,
@@ -33,7 +34,6 @@ from migrate.support.text import listed, shortened
 
 # The methods that run as a model does. What they assign is its state.
 _OF_A_RUN = (*PASSES, "training", "evaluate", "forget", "resetStates", "clearState", "type")
-_LOADERS = ("require", "dofile", "paths.dofile", "include")
 _OF_CONSTANTS = (
     *("number", "string", "string_content", "escape_sequence", "true", "false", "nil"),
     *("unary_expression", "binary_expression", "parenthesized_expression"),
@@ -62,7 +62,7 @@ class Assignment:
             return Form.COMPUTED
         if value.type == "table_constructor":
             return Form.TABLE
-        is_loaded = value.type == "function_call" and dotted(field_of(value, "name")) in _LOADERS
+        is_loaded = value.type == "function_call" and dotted(field_of(value, "name")) in LOADERS
         if is_function(value) or is_loaded:
             return Form.CODE
         is_constant = all(node.type in _OF_CONSTANTS for node in descendants(value))
@@ -303,11 +303,6 @@ def _assignments_in(source: bytes) -> list[Node]:
     return [x for x in nodes if x.type in kinds and not is_local(x)]
 
 
-def are_alike(paths: Collection[Path]) -> bool:
-    """Whether files differ only in layout and comments."""
-    return len({" ".join(code_of(path).split()) for path in paths}) < 2
-
-
 def _tokens(node: Node) -> str:
     if node.type == "string" or not node.children:
         return node_text(node)
@@ -336,7 +331,7 @@ def _global_name(target: Node) -> str | None:
                 text = given.strip("()'\" ").removesuffix(".lua")
                 if callee == "torch.getmetatable":
                     alias = text
-                elif callee in _LOADERS:  # a module goes by the name of its file
+                elif callee in LOADERS:  # a module goes by the name of its file
                     alias = re.split("[./]", text)[-1]
             return alias and alias + name.removeprefix(node_text(root))
     return None

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
-from migrate.lua.index import Index
-from migrate.lua.sandbox.definitions import Definitions, are_alike
+from migrate.lua.index import Index, are_alike
+from migrate.lua.sandbox.definitions import Definitions
 from migrate.lua.sandbox.marshalling import from_lua_text, to_lua_text
 from migrate.lua.sandbox.tensors import Refused, Unmodelled
 from migrate.lua.syntax import descendants, is_function, node_text, parameters_of, tree_of

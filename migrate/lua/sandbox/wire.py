@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from migrate.loaders.objects import IdentityKey, LuaFunction, TorchObject
-from migrate.loaders.tensors import is_storage, mark_as_storage
+from migrate.loaders.tensors import is_storage, last_offset, mark_as_storage
 
 _ATOMS = (type(None), bool, int, float, str, bytes)
 # Memory is sent in pieces of this many bytes, so that neither side holds it twice.
@@ -109,7 +109,7 @@ class _Memory:
         ]
         for key, x in zip(keys, self._tensors, strict=True):
             start = int(x.storage_offset())
-            reach = sum((n - 1) * step for n, step in zip(x.shape, x.stride(), strict=True))
+            reach = last_offset(x.shape, x.stride())
             end = start + reach + 1 if x.numel() else start
             low, high, _ = spans.get(key, (start, end, x))
             spans[key] = min(low, start), max(high, end), x

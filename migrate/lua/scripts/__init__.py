@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from migrate.errors import MigrateError
+from migrate.loaders.keys import entries
 from migrate.loaders.objects import TorchObject
 from migrate.lua.contents import as_list, contents
 from migrate.lua.given import Given
@@ -242,13 +243,5 @@ def _difference(made: _Made, again: _Run, vectors: SavedVectors | None) -> str |
 
 def _own_values(value: object) -> object:
     """The class of an object, and its numbers, texts and truths."""
-    items = value.fields if isinstance(value, TorchObject) else value
-    pairs = (
-        enumerate(items)
-        if isinstance(items, list)
-        else items.items()
-        if isinstance(items, dict)
-        else ()
-    )
-    plain = [(key, repr(x)) for key, x in pairs if isinstance(x, int | float | str)]
+    plain = [(key, repr(x)) for key, x in entries(value) if isinstance(x, int | float | str)]
     return getattr(value, "typename", None), plain

@@ -14,6 +14,7 @@ from tree_sitter import Node
 
 from migrate.lua.index import Index
 from migrate.lua.syntax import (
+    LOADERS,
     ancestors,
     assigned,
     declaration_of,
@@ -47,7 +48,6 @@ _ONLY_LOOKING = (
 )
 _TENSORS = ("weight", "bias", "gradWeight", "gradBias")
 _RESULTS = ("output", "gradInput")
-_LOADERS = ("require", "dofile", "include", "paths.dofile")
 _OPTIMISERS = (
     *("sgd", "adam", "adagrad", "adadelta", "adamax", "rmsprop", "rprop", "nag", "lbfgs"),
     *("cg", "asgd"),
@@ -129,7 +129,7 @@ class Rest:
     def _call(self, call: Node) -> None:
         callee = field_of(call, "name")
         name = _last_name(callee)
-        if dotted(callee) in _LOADERS:
+        if dotted(callee) in LOADERS:
             self._load(call)
         elif name is not None and name not in (*_READING, *_PASSING_ON):
             self._enter(name, is_member=callee.type != "identifier")

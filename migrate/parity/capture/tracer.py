@@ -15,6 +15,7 @@ from migrate.parity.capture.nested import map_tensors, tensors_in, with_tensors
 from migrate.parity.capture.runner import Side, Variant, class_name
 from migrate.parity.capture.store import Reloading, Stored, TensorStore
 from migrate.parity.capture.trace import Activation, Call, Inputs, Trace, Weight
+from migrate.shims import registry
 from migrate.shims.base import Origin, Shim
 from migrate.shims.values import Value
 
@@ -139,7 +140,7 @@ class _Tracer:
         """Run on copies, whose gradients come from this layer alone."""
         inputs = tensors_in(arguments)
         # Our own shims never change their input, so for them a view is as good as a copy.
-        is_pure = type(module).__module__.startswith("migrate.shims.")
+        is_pure = registry.is_built_in(type(module))
         copies = [x.view_as(x) if is_pure and not x.is_sparse else x.clone() for x in inputs]
         versions = {copy: copy._version for copy in copies}
         for activation, copy in zip(call.inputs, copies, strict=True):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from migrate.loaders.tensors import last_offset
 from migrate.lua.sandbox.api.forms import Style, form, with_numbers
 from migrate.lua.sandbox.tensors import (
     DTYPES,
@@ -45,7 +46,7 @@ def _laid_out(x: LuaTensor, start: int, sizes: Sequence[int], given: Sequence[in
         strides[i] = step if strides[i] < 0 else strides[i]
         step = strides[i] * shape[i]
     if shape != (0,):
-        reach = 1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+        reach = 1 + last_offset(shape, strides)
         LuaTensor(whole_storage(x.value), x.kind).resize([start + reach])
     x.value = x.value.as_strided(shape, strides, start)
     return x

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from migrate.loaders.tensors import last_offset
 from migrate.lua.contents import Steps, tensors_in
 from migrate.lua.ir.expressions import code
 from migrate.lua.translate.context import Context
@@ -35,7 +36,7 @@ def layout_of(x: Tensor) -> tuple[object, ...]:
 
 def span_of(x: Tensor) -> range:
     """The addresses between its first element and its last."""
-    reach = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+    reach = last_offset(x.shape, x.stride())
     return range(x.data_ptr(), x.data_ptr() + (reach + 1) * x.element_size() * bool(x.numel()))
 
 
