@@ -368,7 +368,7 @@ def diff(a: Path, b: Path, tolerance: float | None, html: Path | None) -> "Repor
 @click.option("--explain", metavar="CODE", help="Describe a rule, or list them with 'all'.")
 @reporting
 def codemod(explain: str | None, **options: Any) -> "Report":
-    """Rewrite code for PyTorch 0.1 to 1.4 so that it gives the same numbers today."""
+    """Rewrite code for PyTorch 0.1 to 1.13 so that it gives the same numbers today."""
     from migrate import codemods
 
     # Freeing the syntax trees one by one on exit would take a tenth of the run.

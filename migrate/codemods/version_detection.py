@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from migrate.codemods import python2, settings, versions
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File, imports_future
 from migrate.codemods.functions.classes import defines_old_function
 from migrate.codemods.index.module import is_name
@@ -17,7 +18,7 @@ from migrate.codemods.index.project import Project
 from migrate.codemods.scalar_reads import scalar_reads
 from migrate.codemods.settings import Settings
 from migrate.codemods.source import Source
-from migrate.codemods.versions import CURRENT, Age, Python, Release, TorchVersion
+from migrate.codemods.versions import END_OF_EARLY, Age, Python, Release, TorchVersion
 from migrate.errors import MigrateError
 
 # A name stands for itself, and for everything inside it if it ends with a dot.
@@ -131,7 +132,9 @@ def _detect(
     shared = [clues[source.path] for source in files if source.path in clues]
     torch = known if is_settled else _narrowed(known, shared)
     twos = {source.path for source in files if source.was_python_2}
-    if not torch.is_current:  # a stray `xrange` or `has_key` there proves nothing
+    if (
+        torch.predates(Change.PYTHON_2) is not False
+    ):  # a stray `xrange` or `has_key` there proves nothing
         twos = {s.path for s in files if s.path in clues and clues[s.path].is_python_2}
     ages = {
         path: Age(torch, python) for path, python in _pythons(project, files, twos, torch).items()
@@ -180,7 +183,7 @@ def _clues(project: Project, source: Source) -> Clues:
         for search in (python2.old_builtins, python2.old_dict_calls, python2.old_module_imports)
     )
     if source.history and "torch" in source.text:
-        newest.append(Clue(versions.just_before(CURRENT), f"the syntax of {place}"))
+        newest.append(Clue(versions.just_before(END_OF_EARLY), f"the syntax of {place}"))
     reads_loss = next(scalar_reads(file, by_name=True), None)
     hints = [Clue((0, 3, 99), f"`.data[0]` in {place}")] if reads_loss else []
     wraps = any(file.calls("torch.autograd.Variable"))
@@ -257,7 +260,7 @@ def _pythons(
         for path, sign in zip(paths, signs, strict=True)
     }
     votes = Counter(own.values())
-    if torch.is_current or votes[Python.THREE] > votes[Python.TWO]:
+    if torch.predates(Change.PYTHON_2) is False or votes[Python.THREE] > votes[Python.TWO]:
         rest = Python.THREE
     elif twos and not votes[Python.THREE] and votes[Python.EITHER] < votes[Python.TWO]:
         rest = Python.TWO

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
 
+from migrate.codemods.changes import Change
 from migrate.errors import MigrateError
 
 Release = tuple[int, int, int]
 
 FIRST: Release = (0, 1, 0)
-CURRENT: Release = (1, 5, 0)  # the first release without old-style Functions and Python 2
+END_OF_EARLY: Release = (1, 5, 0)  # the first release without old-style Functions and Python 2
+CURRENT: Release = (2, 0, 0)
 NEWEST: Release = (99, 0, 0)
 ASK_FOR_VERSION = "Pass --from-torch, or state it here."
 PACKAGING_FILES = ("setup.py", "setup.cfg", "pyproject.toml")
@@ -49,9 +51,14 @@ class TorchVersion:
             return True
         return False if self.oldest >= change or self.is_current else None
 
+    def predates(self, change: Change) -> bool | None:
+        """Whether the code was written before a change; None if that is open."""
+        return self.before(change.release)
+
     @property
     def is_current(self) -> bool:
-        return self.oldest >= CURRENT
+        """Whether the code is past the early releases, and nothing ties it to 1.x."""
+        return self.oldest >= END_OF_EARLY and self.newest >= CURRENT
 
     @property
     def is_exact(self) -> bool:
@@ -60,7 +67,8 @@ class TorchVersion:
 
     @property
     def is_old(self) -> bool:
-        return self.newest < CURRENT or (self.looks_old and not self.is_current)
+        """Whether the code has the habits of the early releases."""
+        return self.newest < END_OF_EARLY or (self.looks_old and self.oldest < END_OF_EARLY)
 
     def __str__(self) -> str:
         oldest, newest = _spell(self.oldest), _spell(self.newest)

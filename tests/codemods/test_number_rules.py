@@ -157,7 +157,7 @@ def test_reports(code, case):
 
 @table(CHANGES)
 def test_current_code_is_never_touched(code, case):
-    assert_unchanged(code, case[1], torch="1.5")
+    assert_unchanged(code, case[1], torch="2.0")
 
 
 @pytest.mark.parametrize("training", ["train(e)", "o.step()"])

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from migrate.codemods.changes import Change
 from migrate.codemods.index.module import last_name, literal
 from migrate.codemods.index.values import (
     ARRAY,
@@ -283,7 +284,7 @@ def _reduced(name: str, x: Value, arguments: Arguments, torch: TorchVersion) -> 
     if name in ("max", "min") and axis.kind != "int" and "dim" not in arguments.keywords:
         return replace(broadcast(x, axis), dtype=dtype) if axis.is_tensor else UNKNOWN
     keep = arguments.node(position + 1, "keepdim")
-    kept = literal(keep) if keep else bool(torch.before("0.2"))
+    kept = literal(keep) if keep else bool(torch.predates(Change.KEPT_AXIS))
     rank = x.rank if kept is True else x.rank - 1 if kept is False and x.rank else None
     result = Value(x.kind, dtype, rank if axis.kind == "int" else None, needs_grad=x.needs_grad)
     result = replace(result, is_data=x.is_data)
@@ -331,7 +332,7 @@ def _made(name: str, arguments: Arguments, torch: TorchVersion) -> Value | None:
         return Value("tensor", first.dtype, first.rank, first.transposed)
     if name == "arange":
         limits = {arguments.value_of(node).kind for node in arguments.nodes}
-        was_float = "float" in limits or torch.before("0.4.1")
+        was_float = "float" in limits or torch.predates(Change.INTEGER_ARANGE)
         is_int = limits == {"int"} and was_float is False
         return Value("tensor", "float" if was_float else "int" if is_int else None, 1)
     if name in ("linspace", "logspace", "range", "eye"):
@@ -362,7 +363,7 @@ def was_number(result: Value, torch: TorchVersion) -> bool:
     has_no_gradient = result.is_integer_tensor or result.needs_grad is False
     return bool(
         result.is_tensor and result.rank == 0 and result.is_data and has_no_gradient
-    ) and bool(torch.before("0.4"))
+    ) and bool(torch.predates(Change.PYTHON_NUMBERS))
 
 
 def is_loss(name: str) -> bool:

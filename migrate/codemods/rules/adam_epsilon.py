@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File, keyword
 from migrate.codemods.findings import Match
 from migrate.codemods.registry import Example, if_old, rule
@@ -26,5 +27,9 @@ def check(file: File) -> Iterator[Match]:
         "Before PyTorch 1.3, Adam's `eps` acted as today's `eps / sqrt(1 - beta2 ** step)`, so its "
         "first steps were shorter. This matters if `eps` is large, and holds for the whole project."
     )
-    for call, _ in file.calls("torch.optim.Adam") if file.torch.before("1.3") is not False else ():
+    for call, _ in (
+        file.calls("torch.optim.Adam")
+        if file.torch.predates(Change.ADAM_EPSILON) is not False
+        else ()
+    ):
         yield Match(call, message, notable=bool(keyword(call, "eps")) or len(call.args) > 3)

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from migrate.codemods.analysis.layer_inputs import input_of, layers_before
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.module import is_name, last_name, literal
@@ -31,7 +32,9 @@ def check(file: File) -> Iterator[Match]:
     A call of `_BatchNorm._check_input_dim`, which now raises, is removed.
     """
     classes = {f"torch.nn.{name}" for name in _FOR_RANK.values()}
-    for call, name in file.calls(*classes) if file.torch.before("0.4") is not False else ():
+    for call, name in (
+        file.calls(*classes) if file.torch.predates(Change.BATCH_NORM_RANK) is not False else ()
+    ):
         old = name.rpartition(".")[2]
         new = _FOR_RANK.get(_rank(file, call) or 0, old)
         if new != old:

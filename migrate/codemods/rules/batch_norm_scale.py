@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File, keyword
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import is_argument_of
@@ -26,7 +27,9 @@ def check(file: File) -> Iterator[Match]:
     It matters only for training from scratch. Reported once for a project, unless the project
     picks out such layers, as it does to initialise them. Put the code under `ignore` when settled.
     """
-    if file.torch.before("1.2") is False or file.project.remembered(_picks_them_out):
+    if file.torch.predates(Change.BATCH_NORM_SCALE) is False or file.project.remembered(
+        _picks_them_out
+    ):
         return
     message = (
         "Before PyTorch 1.2, a new batch normalisation had a scale uniform in 0 to 1, and now it "

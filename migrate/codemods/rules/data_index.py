@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import is_argument_of
@@ -38,7 +39,7 @@ def check(file: File) -> Iterator[Match]:
     after a way through lists, dicts and attributes. On a row or a batch it is an index and stays.
     Where the shape is unknown, `--unsafe-fixes` writes `.item()`, which raises on anything longer.
     """
-    may_be_old = file.torch.before("0.4") is not False and file.project.mentions("torch")
+    may_be_old = file.torch.predates(Change.SCALARS) is not False and file.project.mentions("torch")
     scalars = set(scalar_reads(file, by_name=file.torch.is_old))
     for node, tensor, _ in first_element_reads(file):
         if node in scalars:
@@ -74,7 +75,7 @@ def _element(file: File, node: ast.Subscript, tensor: ast.expr) -> Iterator[Matc
     value = file.value(tensor)
     if file.module.step_from(node) or not value.may_be_tensor:
         return
-    was_number = value.rank == 1 and value.is_tensor and file.torch.before("0.4")
+    was_number = value.rank == 1 and value.is_tensor and file.torch.predates(Change.SCALARS)
     is_converted = is_argument_of(file.module, node, "float", "int")
     if was_number and not is_converted:
         yield Match(node, "An element was a Python number.", file.append(node, ".item()"))

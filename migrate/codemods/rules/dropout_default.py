@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import bind
@@ -21,7 +22,7 @@ def check(file: File) -> Iterator[Match]:
 
     The rewrite keeps that. The author may well have meant `training=self.training`.
     """
-    was_off = file.torch.before("1.0")
+    was_off = file.torch.predates(Change.DROPOUT_DEFAULT)
     message = "Without `training=` this did nothing before PyTorch 1.0, and drops values since."
     for call, _ in file.calls(*_NAMES) if was_off is not False else ():
         bound = bind(call, ["input", "p", "training", "inplace"])

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import is_argument_of
@@ -32,7 +33,7 @@ def check(file: File) -> Iterator[Match]:
 
     If the version is open, `if x.size():` is reported, since it is true of any empty tensor now.
     """
-    was_bare, message = file.torch.before("0.4"), "An empty tensor has axes now."
+    was_bare, message = file.torch.predates(Change.EMPTY_TENSOR), "An empty tensor has axes now."
     for call, method in file.method_calls("dim", "ndimension", "size"):
         if call.args or was_bare is False:
             continue

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import origins
@@ -30,7 +31,7 @@ def check(file: File) -> Iterator[Match]:
     one that fills a column is given the column's shape.
     """
     yield from _masks_on_columns(file)
-    if file.torch.before("0.2") is False:
+    if file.torch.predates(Change.EQUAL_COUNTS) is False:
         return
     pairs: list[tuple[ast.expr, ast.expr, ast.expr]] = [
         (node, node.left, node.right)
@@ -46,7 +47,11 @@ def check(file: File) -> Iterator[Match]:
 
 
 def _masks_on_columns(file: File) -> Iterator[Match]:
-    for node in file.module.nodes(ast.Subscript) if file.torch.before("0.4") is not False else ():
+    for node in (
+        file.module.nodes(ast.Subscript)
+        if file.torch.predates(Change.EQUAL_COUNTS_FALLBACK) is not False
+        else ()
+    ):
         if not (isinstance(node.ctx, ast.Store) and isinstance(node.slice, ast.Name)):
             continue
         mask, filler = file.value(node.slice), getattr(file.module.parent(node), "value", node)
@@ -68,7 +73,7 @@ def _differs(file: File, a: ast.expr, b: ast.expr) -> bool:
     if not (x.is_tensor and y.is_tensor):
         return False
     if x.is_column and x.rank != 1 and y.rank == 1:
-        return bool(file.torch.before("0.2")) or not _adds_axis(file, a)
+        return bool(file.torch.predates(Change.EQUAL_COUNTS)) or not _adds_axis(file, a)
     return _repeats_batch(file, a) and not _joins(file, b)
 
 

@@ -3,13 +3,14 @@
 import ast
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File, keyword
 from migrate.codemods.findings import Match
 from migrate.codemods.index.tensors import CASTS
-from migrate.codemods.registry import Example, if_old, rule
+from migrate.codemods.registry import Example, rule, unless_current
 from migrate.codemods.versions import ASK_FOR_VERSION
 
-_FLOAT_BEFORE = {"torch.arange": "0.4.1", "torch.full": "1.5"}
+_CHANGES = {"torch.arange": Change.INTEGER_ARANGE, "torch.full": Change.INTEGER_FULL}
 
 
 @rule(
@@ -24,7 +25,7 @@ _FLOAT_BEFORE = {"torch.arange": "0.4.1", "torch.full": "1.5"}
         steps = torch.arange(0, 3, dtype=torch.float)
         """,
     ),
-    when=if_old,
+    when=unless_current,
     prefilter=("range", "full"),
 )
 def check(file: File) -> Iterator[Match]:
@@ -33,7 +34,7 @@ def check(file: File) -> Iterator[Match]:
     A result that is cast at once is left alone. `torch.range` becomes `torch.arange` where it
     counts in whole steps.
     """
-    for call, name in file.calls(*_FLOAT_BEFORE):
+    for call, name in file.calls(*_CHANGES):
         numbers = (
             call.args
             if name == "torch.arange"
@@ -41,17 +42,16 @@ def check(file: File) -> Iterator[Match]:
         )
         is_typed = any(keyword(call, option) for option in ("dtype", "out", None))
         is_cast = file.module.attribute_of(call) in {*CASTS, "type", "type_as"}
-        was_float = file.torch.before(_FLOAT_BEFORE[name])
+        was_float = file.torch.predates(_CHANGES[name])
         if (
             is_typed
             or is_cast
             or was_float is False
+            or not (was_float or file.torch.is_old)
             or any(file.value(n).is_float for n in numbers)
         ):
             continue
-        message = (
-            f"`{name}` gave floats for integer arguments before PyTorch {_FLOAT_BEFORE[name]}."
-        )
+        message = _CHANGES[name].description
         if was_float:
             yield Match(call, message, [file.add_argument(call, _dtype(file, call))])
         else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File, keyword
 from migrate.codemods.findings import Match
 from migrate.codemods.registry import Example, rule, unless_current
@@ -24,7 +25,7 @@ def check(file: File) -> Iterator[Match]:
 
     If the version is open the call is reported.
     """
-    was_aligned = file.torch.before("1.3")
+    was_aligned = file.torch.predates(Change.GRID_CORNERS)
     message = "This had `align_corners=True` before PyTorch 1.3, and False since."
     for call, name in file.calls(*_POSITION) if was_aligned is not False else ():
         if keyword(call, "align_corners") or len(call.args) > _POSITION[name]:

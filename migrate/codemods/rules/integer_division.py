@@ -1,10 +1,11 @@
-"""Before PyTorch 1.5, dividing an integer tensor truncated towards zero."""
+"""Before PyTorch 1.6, dividing an integer tensor truncated towards zero."""
 
 import ast
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import Division, File, keyword
 from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
@@ -60,14 +61,15 @@ def check(file: File) -> Iterator[Match]:
     for division in divisions:
         is_floor = isinstance(getattr(division.node, "op", None), ast.FloorDiv)
         yield from _floor(file, division) if is_floor else _plain(file, division)
-    if file.torch.before("1.3"):
+    if file.torch.predates(Change.FLOAT_OPERAND):
         yield from _float_factors(file)
 
 
 def _floor(file: File, division: Division) -> Iterator[Match]:
     """Up to 0.3 tensors had no `//`, so there it is between Python numbers."""
     has_tensor = division.left.is_tensor or division.right.is_tensor
-    if has_tensor and file.torch.before("1.5") and not file.torch.before("0.4"):
+    had_operator = not file.torch.predates(Change.TENSOR_FLOOR_DIVISION)
+    if has_tensor and had_operator and file.torch.predates(Change.FLOOR_DIVISION):
         yield Match(
             division.node, "`//` on a tensor truncated towards zero.", _truncating(file, division)
         )
@@ -81,14 +83,14 @@ def _plain(file: File, division: Division) -> Iterator[Match]:
             yield Match(node, _DOUBTFUL)
     elif right.is_tensor and right.is_float:
         return
-    elif tensor.rank == 0 and file.torch.before("0.4") is not False:
+    elif tensor.rank == 0 and file.torch.predates(Change.PYTHON_NUMBERS) is not False:
         # Up to 0.3 the sum of a plain tensor was a Python integer, and that of a Variable a tensor.
         if file.floors and right.kind == "int":
             yield Match(node, _TRUNCATED, _truncating(file, division))
         elif right.kind != "float":
             yield Match(node, _COUNT)
-    elif file.torch.before("1.5") is None:
-        yield Match(node, f"{_TRUNCATED} It has not since PyTorch 1.5. {ASK_FOR_VERSION}")
+    elif file.torch.predates(Change.INTEGER_DIVISION) is None:
+        yield Match(node, f"{Change.INTEGER_DIVISION.description} {ASK_FOR_VERSION}")
     elif right.kind != "float":
         yield Match(node, _TRUNCATED, _truncating(file, division))
     elif isinstance(number := literal(division.divisor), float) and number >= 1:
@@ -151,6 +153,6 @@ def _float_factors(file: File) -> Iterator[Match]:
         others = [side for side in (node.left, node.right) if not isinstance(literal(side), float)]
         if len(others) == 1 and isinstance(node.op, ast.Mult | ast.Add | ast.Sub):
             value = file.value(others[0])
-            was_tensor = value.rank != 0 or file.torch.before("0.4") is False
+            was_tensor = value.rank != 0 or file.torch.predates(Change.PYTHON_NUMBERS) is False
             if value.is_tensor and value.dtype == "int" and was_tensor:
                 yield Match(node, _CAST)

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File, keyword
 from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import uses
@@ -31,7 +32,7 @@ def check(file: File) -> Iterator[Match]:
     Code for 0.1 gets `keepdim=True`. If the version is open, a reduction that is followed by
     `expand`, `repeat` or `squeeze` is reported.
     """
-    kept_axis = file.torch.before("0.2")
+    kept_axis = file.torch.predates(Change.KEPT_AXIS)
     for operation in file.operations(*REDUCTIONS) if kept_axis is not False else ():
         call, position = operation.call, REDUCTIONS[operation.name]
         dim = operation.argument(position, "dim")

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.editing.editor import is_plain
 from migrate.codemods.findings import Match
@@ -51,7 +52,8 @@ def check(file: File) -> Iterator[Match]:
         is_bce = callee.cls in _BCE
         is_call = callee.kind == "instance" or ".functional." in str(callee.cls)
         if is_call and (
-            is_bce or (callee.cls in _BROADCAST and file.torch.before("0.4") is not False)
+            is_bce
+            or (callee.cls in _BROADCAST and file.torch.predates(Change.LOSS_SHAPES) is not False)
         ):
             yield from _check(file, call, is_bce)
 

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.module import last_name, literal
@@ -46,7 +47,7 @@ def check(file: File) -> Iterator[Match]:
     tensor that serves as a mask gets `.bool()`. One that goes to NumPy becomes uint8 again. Only
     values known to be masks are changed; one that is merely named like a mask is reported.
     """
-    was_byte = file.torch.before("1.2")
+    was_byte = file.torch.predates(Change.BYTE_MASKS)
     if was_byte is False:
         return
     module = file.module
@@ -116,7 +117,7 @@ def _sum(file: File, node: ast.expr, left: ast.expr, right: ast.expr) -> Iterato
     edits = [edit for mask in masks for edit in file.append(mask, ".byte()")]
     if masks and is_difference:
         yield Match(node, "Masks are bool now, which cannot be subtracted.", edits)
-    elif masks and file.torch.before("1.2"):
+    elif masks and file.torch.predates(Change.BYTE_MASKS):
         yield Match(node, _COUNTED, edits)
     elif masks and file.torch.is_old:
         yield Match(node, f"{_COUNTED} {ASK_FOR_VERSION}")
@@ -132,7 +133,7 @@ def _update(file: File, node: ast.AugAssign) -> Iterator[Match]:
         if before.dtype is None and _may_be_mask(file, node.target):
             yield Match(node, f"{_COUNTED} If this starts as a comparison, call `.byte()` on it.")
         return
-    if not file.torch.before("1.2") or not isinstance(node.target, ast.Name):
+    if not file.torch.predates(Change.BYTE_MASKS) or not isinstance(node.target, ast.Name):
         yield Match(node, f"{_COUNTED} If it should count, start from `.byte()`.")
         return
     name, sign = node.target.id, "+" if isinstance(node.op, ast.Add) else "-"

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import is_argument_of
@@ -38,7 +39,7 @@ def check(file: File) -> Iterator[Match]:
     Both get `.item()`. A sum counts if it comes from `.data` and can have no gradient. A tensor is
     hashed by identity, so as the key of a dict or set it is never found.
     """
-    if file.torch.before("0.4") is False:
+    if file.torch.predates(Change.PYTHON_NUMBERS) is False:
         return
     for operation in file.operations(*REDUCTIONS):
         if file.value(operation.call).is_number:

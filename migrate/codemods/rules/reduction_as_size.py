@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import uses
@@ -30,7 +31,11 @@ def check(file: File) -> Iterator[Match]:
 
     It is a tensor now, and `torch.Tensor(n)` takes a tensor for its data, not for its size.
     """
-    for operation in file.operations("max", "min", "sum") if file.torch.before("0.4") else ():
+    for operation in (
+        file.operations("max", "min", "sum")
+        if file.torch.predates(Change.REDUCTION_AS_SIZE)
+        else ()
+    ):
         call = operation.call
         is_full = not operation.arguments and not call.keywords
         if is_full and _builds_something(file, call) and file.value(call).is_integer_tensor:

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.editing.editor import is_plain
 from migrate.codemods.findings import Match
@@ -60,7 +61,7 @@ def check(file: File) -> Iterator[Match]:
 
 
 def _step(file: File, call: ast.Call, scheduler: ast.expr) -> Iterator[Match]:
-    was_behind, statement = file.torch.before("1.1"), file.module.statement(call)
+    was_behind, statement = file.torch.predates(Change.SCHEDULER_START), file.module.statement(call)
     if was_behind is False or _skips_first_step(file, statement, scheduler):
         return
     is_first = _comes_first(file, statement)

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File, keyword
 from migrate.codemods.editing.editor import is_plain
 from migrate.codemods.findings import Match
@@ -40,7 +41,7 @@ def check(file: File) -> Iterator[Match]:
 
     Code for 0.3 or older gets `align_corners=True`; if the version is open the call is reported.
     `F.upsample` and its like become `F.interpolate`. A fractional `scale_factor` gets
-    `recompute_scale_factor=True`, which was the only behaviour before 1.5.
+    `recompute_scale_factor=True`, which was the only behaviour before 1.6.
     """
     for call, name in file.calls(*_FIXED_MODES):
         edits = [
@@ -56,7 +57,11 @@ def check(file: File) -> Iterator[Match]:
         elif name.endswith(".upsample"):
             edits = file.respell(call.func, f"{_F}.interpolate")
             yield Match(call, "`upsample` is `interpolate` now.", edits)
-        elif bound and file.torch.before("1.5") and "recompute_scale_factor" not in bound:
+        elif (
+            bound
+            and file.torch.predates(Change.RECOMPUTED_SCALE)
+            and "recompute_scale_factor" not in bound
+        ):
             scale = literal(bound.get("scale_factor"))
             if isinstance(scale, float) and not scale.is_integer():
                 edit = file.add_argument(call, "recompute_scale_factor=True")
@@ -64,7 +69,7 @@ def check(file: File) -> Iterator[Match]:
 
 
 def _corners(file: File, call: ast.Call, bound: dict[str, ast.expr] | None) -> Match | None:
-    was_aligned = file.torch.before("0.4")
+    was_aligned = file.torch.predates(Change.UPSAMPLE_CORNERS)
     message = "Linear upsampling had `align_corners=True` up to PyTorch 0.3, and False since."
     if was_aligned is False or keyword(call, "align_corners"):
         return None

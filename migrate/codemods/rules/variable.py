@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from migrate.codemods.analysis.arguments import may_be_marked, may_be_none
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
@@ -139,7 +140,9 @@ def _can_stand_in(file: File, call: ast.Call, data: ast.expr, needs_grad: bool) 
         return False
     # From 0.4 on, filling a plain tensor in place can give it a history.
     parts = [node for node in ast.walk(data) if isinstance(node, ast.Name | ast.Attribute)]
-    if not file.torch.before("0.4") and any(_may_be_filled(file, part) for part in parts):
+    if not file.torch.predates(Change.VARIABLES) and any(
+        _may_be_filled(file, part) for part in parts
+    ):
         return False
     return file.value(data).needs_grad is False or _is_batch(file, core, set())
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from migrate.codemods.analysis.volatility import Flow, follow
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File, keyword
 from migrate.codemods.editing.editor import is_plain
 from migrate.codemods.editing.spans import Edit
@@ -66,7 +67,11 @@ def check(file: File) -> Iterator[Match]:
     groups = defaultdict(list)
     for found in flags:
         is_passed_on = isinstance(found.value, ast.Attribute) and found.value.attr == "volatile"
-        if literal(found.value) is False or is_passed_on or file.torch.before("0.4") is False:
+        if (
+            literal(found.value) is False
+            or is_passed_on
+            or file.torch.predates(Change.VOLATILE) is False
+        ):
             yield Match(found.node, _MESSAGE, found.removal)
         else:
             groups[module.scope(found.node), ast.unparse(found.value)].append(found)
@@ -143,7 +148,11 @@ def _header(file: File, flag: ast.expr) -> str:
 def _detached(file: File, node: ast.Attribute, statement: ast.Assign) -> Match | None:
     name = file.code(node.value)
     is_result = file.value(node.value).needs_grad is None and isinstance(node.value, ast.Name)
-    if literal(statement.value) is False and is_result and file.torch.before("0.4") is not False:
+    if (
+        literal(statement.value) is False
+        and is_result
+        and file.torch.predates(Change.VOLATILE) is not False
+    ):
         message = "A volatile result had no history, so this is `detach()` now."
         return Match(node, message, [file.replace(statement, f"{name} = {name}.detach()")])
     return None

@@ -3,16 +3,17 @@
 import ast
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.project import Definition
-from migrate.codemods.registry import Example, if_old, rule
+from migrate.codemods.registry import Example, rule, unless_current
 
 
 @rule(
     "NUM008",
     Example("optimizer.zero_grad()", "optimizer.zero_grad(set_to_none=False)"),
-    when=if_old,
+    when=unless_current,
     prefilter=("zero_grad",),
 )
 def check(file: File) -> Iterator[Match]:
@@ -20,7 +21,9 @@ def check(file: File) -> Iterator[Match]:
 
     With zeros, momentum and weight decay kept moving a parameter that a step did not use.
     """
-    for call, method in file.method_calls("zero_grad") if file.torch.before("1.5") else ():
+    if not file.torch.predates(Change.ZEROED_GRADIENTS):
+        return
+    for call, method in file.method_calls("zero_grad"):
         if not call.args and not call.keywords and _is_torchs(file, method.value):
             edit = file.add_argument(call, "set_to_none=False")
             yield Match(call, "`zero_grad()` left zeros, where it now leaves None.", [edit])
