@@ -45,7 +45,7 @@ def discover(paths: Sequence[Path], exclude: Sequence[str]) -> list[Tree]:
             raise MigrateError(f"{given}: not a Python file. Give code, notebooks or folders.")
         if given.is_symlink() and path.is_file() and not path.is_relative_to(Path.cwd().resolve()):
             continue  # `*.py` matched a link that leads out of the tree
-        by_root[_root(path)].append(path)
+        by_root[project_root(path)].append(path)
     for inner in sorted(by_root, reverse=True):
         if outer := next((folder for folder in inner.parents if folder in by_root), None):
             by_root[outer] += by_root.pop(inner)
@@ -61,7 +61,8 @@ def _patterns(globs: Sequence[str]) -> GitIgnoreSpec:
         raise MigrateError(f"--exclude: {error}. Write patterns as in .gitignore.") from error
 
 
-def _root(path: Path) -> Path:
+def project_root(path: Path) -> Path:
+    """The git repository around a path, or else the folder that holds its code."""
     start = path if path.is_dir() else path.parent
     folders = [start, *start.parents]
     for folder in folders:

@@ -60,12 +60,12 @@ class Fixer:
 
     def _apply(self, source: Source, file: File, found: Found) -> bool:
         fixes = [(r, m) for r, m in found if m.edits and (self.unsafe_fixes or not m.unsafe)]
-        chosen, edits = _compatible(file, fixes)
+        chosen, edits = compatible(file, fixes)
         if chosen and syntax_error(apply(source.text, edits)):
             sound = _sound(file, fixes)
-            chosen, edits = _compatible(file, sound)
+            chosen, edits = compatible(file, sound)
             if syntax_error(apply(source.text, edits)):
-                chosen, edits = _compatible(file, sound[:1])
+                chosen, edits = compatible(file, sound[:1])
         for rule, match in chosen:
             if match.mends:
                 record(source, file.module, rule, match, fixed=True)
@@ -97,13 +97,13 @@ def orphan_edits(source: Source, file: File, once_used: set[str]) -> list[Edit]:
 
 def _sound(file: File, fixes: Found) -> Found:
     """The fixes that compile, found by halving."""
-    if not syntax_error(apply(file.module.text, _compatible(file, fixes)[1])):
+    if not syntax_error(apply(file.module.text, compatible(file, fixes)[1])):
         return fixes
     half = len(fixes) // 2
     return [*_sound(file, fixes[:half]), *_sound(file, fixes[half:])] if half else []
 
 
-def _compatible(file: File, fixes: Found) -> tuple[Found, list[Edit]]:
+def compatible(file: File, fixes: Found) -> tuple[Found, list[Edit]]:
     """The fixes that do not get in each other's way, and all the edits that they come to."""
     chosen: Found = []
     edits: list[Edit] = []

@@ -54,7 +54,7 @@ def run(
             rules = [rule for rule in chosen if rule not in ignored]
             _rewrite(tree, rules, version, unsafe_fixes or own.get("unsafe-fixes", False), report)
     if write:
-        _write(report)
+        write_files(report)
     return report
 
 
@@ -88,7 +88,7 @@ def _rewrite(
     unsafe_fixes: bool,
     report: CodemodReport,
 ) -> None:
-    sources, skipped = _read(tree, rules)
+    sources, skipped = read_sources(tree, rules)
     if UNREADABLE in rules:
         report.findings += [finding for finding in skipped if finding.path in tree.targets]
     project = Project(tree.root, {path: source.text for path, source in sources.items()})
@@ -104,7 +104,9 @@ def _rewrite(
     report.files += len(tree.targets)
     ports_python = all(rule in rules for rule in registry.matching(["PY"]))
     for group in groups:
-        report.records += _record(group, sources, tree.named if version else [], ports_python)
+        report.records += version_records(
+            group, sources, tree.named if version else [], ports_python
+        )
 
 
 def _whole(source: Source) -> Source:
@@ -124,7 +126,7 @@ def _keep_one_finding(rules: list[Rule], sources: list[Source]) -> None:
             source.findings = [f for f in source.findings if f.code != code or f is first]
 
 
-def _record(
+def version_records(
     group: version_detection.Group, sources: dict[Path, Source], named: list[Path], ports: bool
 ) -> list[Rewrite]:
     """What later runs must know. A version that was given holds only for the `named` paths."""
@@ -172,7 +174,7 @@ def _apply_rules(fixer: Fixer, sources: dict[Path, Source], chosen: list[Source]
     fixer.project.update({source.path: source.text for source in fixed})
 
 
-def _read(tree: Tree, rules: list[Rule]) -> tuple[dict[Path, Source], list[Finding]]:
+def read_sources(tree: Tree, rules: list[Rule]) -> tuple[dict[Path, Source], list[Finding]]:
     """The files that compile once their syntax is mended, and a finding for each other one."""
     decoded, skipped = [], []
     for path in tree.python:
@@ -214,7 +216,7 @@ def _read_notebook(path: Path, data: bytes, is_target: bool) -> Source:
     return Source(path, data, encoding, notebook.code, is_target, notebook=notebook)
 
 
-def _write(report: CodemodReport) -> None:
+def write_files(report: CodemodReport) -> None:
     """Replace all of the files or none, since a class and its callers belong together."""
     for source in report.changed:
         if error := syntax_error(source.text):

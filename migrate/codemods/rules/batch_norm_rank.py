@@ -38,7 +38,7 @@ def check(file: File) -> Iterator[Match]:
         old = name.rpartition(".")[2]
         new = _FOR_RANK.get(_rank(file, call) or 0, old)
         if new != old:
-            is_picked = old in file.project.remembered(_picked_classes)
+            is_picked = old in file.project.remembered(picked_classes)
             message = f"`{old}` no longer takes an input of this rank, which needs `{new}`."
             message += f" Let the code that looks for `{old}` find it too." if is_picked else ""
             yield Match(call, message, file.respell(call.func, f"torch.nn.{new}"), unsafe=is_picked)
@@ -56,7 +56,7 @@ def _rank(file: File, layer: ast.Call) -> int | None:
     return input_of(file, layer).rank or (2 if follows_linear else None)
 
 
-def _picked_classes(project: Project) -> set[str]:
+def picked_classes(project: Project) -> set[str]:
     """The classes that are used in any other way than to make a layer."""
     return {
         name

@@ -36,7 +36,7 @@ def check(file: File) -> Iterator[Match]:
         if not (value.transposed and value.may_be_tensor):
             continue
         message = "This may no longer be contiguous, which `view` needs."
-        if not _is_written_through(file, call):
+        if not is_written_through(file, call):
             yield Match(
                 call, message, [file.rename(method, method.attr.replace("view", "reshape"))]
             )
@@ -44,7 +44,7 @@ def check(file: File) -> Iterator[Match]:
             yield Match(call, f"{message} Call `.contiguous()` where the tensor is made.")
 
 
-def _is_written_through(file: File, view: ast.Call) -> bool:
+def is_written_through(file: File, view: ast.Call) -> bool:
     """Whether the view is changed in place for the sake of its base."""
     module = file.module
     step, statement = module.step_from(view), module.statement(view)
