@@ -1,13 +1,9 @@
 """Which assignments a name can have come from."""
 
 import ast
-from bisect import bisect_right
-from operator import itemgetter
 
-from migrate.codemods.index.module import COMPREHENSIONS, LOOPS, ParsedModule
-
-_ASSIGNMENTS = (ast.Assign, ast.AugAssign, ast.AnnAssign)
-_ALWAYS_BINDING = (*_ASSIGNMENTS, ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
+from migrate.codemods.index.module import COMPREHENSIONS, ParsedModule, is_same
+from migrate.codemods.index.reaching import reaching_definitions
 
 
 def definitions(module: ParsedModule, use: ast.Name) -> list[ast.AST]:
@@ -41,6 +37,15 @@ def uses(module: ParsedModule, binding: ast.AST, name: str) -> list[ast.Name]:
                 for reaching in definitions(module, node):
                     found.setdefault(reaching, []).append(node)
     return module.readers[name].get(binding, [])
+
+
+def is_same_value(module: ParsedModule, a: ast.AST, b: ast.AST) -> bool:
+    """Whether `a` reads as `b` does, and each binding that reaches it reaches `b` too."""
+    return is_same(a, b) and all(
+        set(definitions(module, first)) <= set(definitions(module, second))
+        for first, second in zip(ast.walk(a), ast.walk(b), strict=True)
+        if isinstance(first, ast.Name) and isinstance(second, ast.Name)
+    )
 
 
 def assigned_value(module: ParsedModule, binding: ast.AST) -> ast.expr | None:
@@ -95,65 +100,10 @@ def _changes(module: ParsedModule, node: ast.Name) -> bool:
 def _reaching(
     module: ParsedModule, use: ast.Name, scope: ast.AST, bindings: list[ast.AST]
 ) -> list[ast.AST]:
-    if (scope, use.id) not in module.in_effect:
-        # One that comes through `global` takes effect at any time, and sorts first.
-        places = [
-            (_takes_effect(module, b) if module.scope(b) is scope else -1, b) for b in bindings
-        ]
-        module.in_effect[scope, use.id] = sorted(places, key=itemgetter(0))
-    local = module.in_effect[scope, use.id]
-
-    def before(offset: int) -> int:
-        return bisect_right(local, offset, key=itemgetter(0))
-
-    around = list(module.ancestors(use))
-    found = [binding for _, binding in local[: before(-1)]]
-    barrier: ast.AST | None = None
-    for index in reversed(range(len(found), before(module.span(use)[0]))):
-        if not _in_other_branch(module, binding := local[index][1], around):
-            found.append(binding)
-            if _always_runs_before(module, binding, around):
-                barrier = binding
-                break
-    for loop in around:
-        if isinstance(loop, LOOPS) and not (barrier and module.contains(loop, barrier)):
-            start, end = module.span(loop)
-            found += [binding for _, binding in local[before(start) : before(end)]]
-    return list(dict.fromkeys(found))
-
-
-def _takes_effect(module: ParsedModule, binding: ast.AST) -> int:
-    statement = module.statement(binding)
-    if isinstance(statement, _ASSIGNMENTS):
-        return module.span(statement)[1]
-    if isinstance(statement, ast.For):
-        return module.span(statement.iter)[1]
-    return module.span(binding)[0]
-
-
-def _always_runs_before(module: ParsedModule, binding: ast.AST, around: list[ast.AST]) -> bool:
-    statement = module.statement(binding)
-    if isinstance(statement, ast.For):
-        return _is_inside(module, around, statement.body)
-    # The body of a `with` runs whenever the `with` does.
-    holder = statement
-    while not _is_inside(module, around, module.block(holder)):
-        if not isinstance(parent := module.parent(holder), ast.With):
-            return False
-        holder = parent
-    return isinstance(statement, _ALWAYS_BINDING)
-
-
-def _is_inside(module: ParsedModule, around: list[ast.AST], block: list[ast.stmt]) -> bool:
-    return any(isinstance(node, ast.stmt) and module.block(node) is block for node in around)
-
-
-def _in_other_branch(module: ParsedModule, binding: ast.AST, around: list[ast.AST]) -> bool:
-    below = binding
-    for node in module.ancestors(binding):
-        if node in around:
-            if not isinstance(node, ast.If) or not isinstance(below, ast.stmt):
-                return False
-            return module.block(below) is node.body and _is_inside(module, around, node.orelse)
-        below = node
-    return False
+    key = scope, use.id
+    if key not in module.in_effect:
+        # One that comes through `global` or `nonlocal` can take effect at any time.
+        from_inside = [binding for binding in bindings if module.scope(binding) is not scope]
+        module.in_effect[key] = reaching_definitions(module, *key), from_inside
+    states, from_inside = module.in_effect[key]
+    return [*from_inside, *sorted(states.get(use, ()), key=module.span, reverse=True)]

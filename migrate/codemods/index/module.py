@@ -92,7 +92,9 @@ class ParsedModule:
         # What `flow` remembers.
         self.reaching: dict[ast.Name, list[ast.AST]] = {}
         self.readers: dict[str, dict[ast.AST, list[ast.Name]]] = {}
-        self.in_effect: dict[tuple[ast.AST, str], list[tuple[int, ast.AST]]] = {}
+        self.in_effect: dict[
+            tuple[ast.AST, str], tuple[dict[ast.AST, frozenset[ast.AST]], list[ast.AST]]
+        ] = {}
         self.changed: dict[tuple[ast.AST, str], bool] = {}
 
         self._inside: dict[ast.AST, dict[str, list[ast.Name | ast.Attribute]]] = {}
@@ -245,6 +247,17 @@ class ParsedModule:
         for node in self.nodes(ast.Return):
             found[self.scope(node)].append(node)
         return found
+
+    @cached_property
+    def jumps(self) -> dict[ast.AST, list[ast.stmt]]:
+        """The `break` and `continue` statements anywhere inside each loop."""
+        found = defaultdict(list)
+        jumps: list[ast.stmt] = [*self.nodes(ast.Break), *self.nodes(ast.Continue)]
+        for jump in jumps:
+            for around in self.ancestors(jump):
+                if isinstance(around, (*LOOPS, ast.AsyncFor)):
+                    found[around].append(jump)
+        return dict(found)
 
     @cached_property
     def functions(self) -> dict[str, list[ast.FunctionDef]]:

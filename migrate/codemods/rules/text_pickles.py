@@ -4,8 +4,9 @@ import ast
 from collections.abc import Iterator
 
 from migrate.codemods.context import File, keyword
+from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
-from migrate.codemods.index.flow import assigned_value, definitions
+from migrate.codemods.index.flow import assigned_value, definitions, uses
 from migrate.codemods.index.module import literal
 from migrate.codemods.registry import Example, always, rule
 
@@ -20,6 +21,8 @@ _POSITION = {
     **dict.fromkeys(("torch.load", "numpy.load", "numpy.save", "numpy.savez"), 0),
     "torch.save": 1,
 }
+_ANY_MODE = ("close", "closed", "flush", "name", "fileno", "seek", "tell")
+_MESSAGE = "A pickle needs a file that is opened as binary."
 
 
 @rule(
@@ -42,24 +45,38 @@ _POSITION = {
 def check(file: File) -> Iterator[Match]:
     """A pickle in a file that is opened as text.
 
-    The file is opened as binary. A pickle that Python 2 wrote may also need `encoding="latin1"`.
+    The file is opened as binary, unless it is also used in another way, which is reported. A pickle
+    that Python 2 wrote may also need `encoding="latin1"`.
     """
-    openings = dict.fromkeys(
-        opening
+    streams = {
+        stream
         for call, name in file.calls(*_POSITION)
         for stream in call.args[_POSITION[name] :][:1]
-        for opening in _openings(file, stream)
-    )
-    for call in openings:
+    }
+    openings = {opening for stream in streams for opening in _openings(file, stream)}
+    for call in sorted(openings, key=file.module.span):
         mode = call.args[1] if len(call.args) > 1 else keyword(call, "mode")
         spelled = literal(mode) if mode else "r"
-        if isinstance(spelled, str) and "b" not in spelled:
-            binary = spelled.replace("t", "").replace("U", "") + "b"
-            quote = file.code(mode)[-1] if mode else "'"
-            code = f"{quote}{binary}{quote}"
-            edit = file.replace(mode, code) if mode else file.add_argument(call, code)
-            edits = [] if call.keywords and not mode else [edit]
-            yield Match(call, "A pickle needs a file that is opened as binary.", edits)
+        if not isinstance(spelled, str) or "b" in spelled:
+            continue
+        reads = _reads(file, call)
+        # Where another file can be meant, that one may be the pickle.
+        is_certain = any(read in streams and _is_only(file, read) for read in reads)
+        is_all_pickles = all(
+            read in streams or file.module.attribute_of(read) in _ANY_MODE for read in reads
+        )
+        if is_all_pickles and all(option.arg in ("mode", "buffering") for option in call.keywords):
+            yield Match(call, _MESSAGE, [_binary(file, call, mode, spelled)])
+        elif is_certain:
+            yield Match(call, f"{_MESSAGE} Open it so, and let its other uses take bytes.")
+
+
+def _binary(file: File, call: ast.Call, mode: ast.expr | None, spelled: str) -> Edit:
+    binary = (spelled.replace("t", "").replace("U", "") or "r") + "b"
+    if not mode:
+        return file.add_argument(call, f"mode='{binary}'" if call.keywords else f"'{binary}'")
+    quote = file.code(mode)[-1]
+    return file.replace(mode, f"{quote}{binary}{quote}")
 
 
 def _openings(file: File, stream: ast.expr) -> list[ast.Call]:
@@ -68,4 +85,21 @@ def _openings(file: File, stream: ast.expr) -> list[ast.Call]:
         holder = file.module.parent(binding)
         sources.append(getattr(holder, "context_expr", assigned_value(file.module, binding)))
     calls = (source for source in sources if isinstance(source, ast.Call))
-    return [call for call in calls if file.name(call.func) == "builtins.open" and call.args]
+    return [
+        call
+        for call in calls
+        if file.name(call.func) == "builtins.open"
+        and call.args
+        and not any(isinstance(argument, ast.Starred) for argument in call.args)
+    ]
+
+
+def _reads(file: File, opening: ast.Call) -> list[ast.AST]:
+    name = getattr(file.module.parent(opening), "optional_vars", None)
+    if isinstance(name, ast.Name):
+        return [*uses(file.module, name, name.id)]
+    return file.reads_of(opening)
+
+
+def _is_only(file: File, read: ast.AST) -> bool:
+    return not isinstance(read, ast.Name) or len(definitions(file.module, read)) == 1
