@@ -59,8 +59,6 @@ class Settings:
 
     def recording(self, ages: Mapping[Path, Age]) -> bytes:
         """The file's bytes with these ages in it, and the rest of it as it was."""
-        import tomlkit
-
         folder = self.path.parent
         written = {path.relative_to(folder).as_posix(): _spelled(a) for path, a in ages.items()}
         usual = {
@@ -74,15 +72,37 @@ class Settings:
             "files": {n: a for n, a in files.items() if a},
         }
         old = _HEADER if self.data is None else self.data.decode("utf-8")
-        document: Any = tomlkit.parse(old.removeprefix("\ufeff"))
-        table = document if self.path.name == FILE else document["tool"]["migrate"]
-        for key, value in wanted.items():
-            if not value:
-                table.pop(key, None)
-            elif value != self.values.get(key):
-                table[key] = _inline(value) if key == "files" else value
-        (new,) = with_line_ends_of(old, [Edit(0, 0, tomlkit.dumps(document))])
+        bare = old.removeprefix("\ufeff")
+        # Among dotted keys or in an inline table, a header of its own would take in what follows.
+        text = self._with(bare, wanted, inline=False) or self._with(bare, wanted, inline=True)
+        if not text:
+            raise MigrateError(
+                f"{os.path.relpath(self.path)}: the versions cannot be recorded without changing "
+                "its other keys, so nothing was written. Put the settings under a "
+                f"`[tool.migrate]` header of their own, or into {FILE}."
+            )
+        (new,) = with_line_ends_of(old, [Edit(0, 0, text)])
         return new.text.encode("utf-8-sig" if old.startswith("\ufeff") else "utf-8")
+
+    def _with(self, old: str, wanted: Mapping[str, object], *, inline: bool) -> str:
+        """The text with these settings; empty if the result would be read in any other way."""
+        import tomlkit
+
+        document = tomlkit.parse(old)
+        meant = document.unwrap()
+        try:
+            for root in (document, meant):
+                table = root if self.path.name == FILE else root["tool"]["migrate"]
+                for key, value in wanted.items():
+                    if not value:
+                        table.pop(key, None)
+                    elif value != self.values.get(key):
+                        is_table = key == "files" and root is document
+                        table[key] = _files(value, inline) if is_table else value
+            new = tomlkit.dumps(document)
+            return new if tomlkit.parse(new).unwrap() == meant else ""
+        except (ValueError, tomlkit.exceptions.TOMLKitError):
+            return ""
 
 
 def _spelled(age: Age) -> dict[str, Any]:
@@ -94,10 +114,10 @@ def _spelled(age: Age) -> dict[str, Any]:
     }
 
 
-def _inline(files: Any) -> Any:
+def _files(files: Any, inline: bool) -> Any:
     import tomlkit
 
-    table = tomlkit.table()
+    table = tomlkit.inline_table() if inline else tomlkit.table()
     for name, age in files.items():
         table[name] = tomlkit.inline_table()
         table[name].update(sorted(age.items()))

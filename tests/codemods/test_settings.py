@@ -119,3 +119,23 @@ def test_bad_settings_name_the_file_and_the_cause(files, message):
         pytest.raises(MigrateError, match=f"migrate.toml: .*{message}"),
     ):
         codemods.run()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[tool]\nmigrate.ignore = ["NUM017"]\nblack.line-length = 90\n',
+        '[tool]\nmigrate = {ignore = ["NUM017"]}\nblack = {line-length = 90}\n',
+        'tool.migrate.ignore = ["NUM017"]\ntool.black.line-length = 90\n',
+        'tool = {migrate = {ignore = ["NUM017"]}, black = {line-length = 90}}\n',
+    ],
+)
+def test_recording_moves_no_key_of_another_tool(text):
+    tomllib = pytest.importorskip("tomllib")
+    with project({"pyproject.toml": text, "a.py": TWO, "b.py": "n: int = 1"}) as folder:
+        codemods.run(write=True)
+        after = tomllib.loads(contents(folder)["pyproject.toml"].decode())
+    own = after["tool"].pop("migrate")
+    assert after == {"tool": {"black": {"line-length": 90}}}
+    assert own["ignore"] == ["NUM017"]
+    assert own["files"]["b.py"]["from-python"] == "3"
