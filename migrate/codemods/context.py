@@ -55,6 +55,25 @@ class File(Editor):
             self.method_calls(*_TELL_OF_TORCH)
         )
 
+    @cached_property
+    def is_old_code(self) -> bool:
+        """If not, a leftover of Python 2 is in code that does not run, and is only reported."""
+        if self.python is Python.TWO or self.torch.is_old:
+            return True
+        return self.python is Python.EITHER and bool(self.project.mentions("torch"))
+
+    def builtin(self, name: str, at: ast.AST) -> str:
+        """How to write a builtin at a place, where a variable may have taken its name."""
+        module, scope = self.module, self.module.scope(at)
+        while not module.bindings(scope, name):
+            if scope is module.tree:
+                return name
+            scope = module.scope(scope)
+        dotted = f"builtins.{name}"
+        bound = {self.project.bound_by(module, b) for b in module.bindings(scope, name)}
+        is_same_one = bound <= {dotted, f"six.moves.{name}"}
+        return name if is_same_one else self.imports.spell(dotted, at)
+
     def value(self, node: ast.AST) -> Value:
         return self.inference.value(self.module, node)
 
@@ -137,11 +156,7 @@ class File(Editor):
         """Make a name refer to `new`, in the style in which the file wrote it."""
         package, _, member = new.rpartition(".")
         if package == "builtins":
-            is_shadowed = any(
-                isinstance(other, ast.Name) and self.name(other) != new
-                for other in self.module.named(member)
-            )
-            return [self.replace(node, self.imports.spell(new, node) if is_shadowed else member)]
+            return [self.replace(node, self.builtin(member, node))]
         if isinstance(node, ast.Attribute):
             if self.name(node.value) == package:
                 return [self.rename(node, member)]

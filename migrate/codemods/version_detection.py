@@ -3,18 +3,17 @@
 import ast
 import os
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from migrate.codemods import python2, settings, versions
-from migrate.codemods.changes import Change
-from migrate.codemods.context import File, imports_future
+from migrate.codemods import settings, versions
+from migrate.codemods.context import File
 from migrate.codemods.functions.classes import defines_old_function
-from migrate.codemods.index.module import is_name
 from migrate.codemods.index.project import Project
+from migrate.codemods.python2 import decision
 from migrate.codemods.scalar_reads import scalar_reads
 from migrate.codemods.settings import Settings
 from migrate.codemods.source import Source
@@ -45,14 +44,7 @@ _CLUE_WORDS = {"Variable", "volatile", "retain_variables", "Function", "InplaceF
     for names in (*_GONE_IN.values(), *_NEW_IN.values())
     for name in names.split()
 }
-_OLD_NAMES = (*python2.BUILTINS, *python2.DICT_METHODS, *python2.MODULES, "has_key")
-_MAY_SHOW_3 = re.compile(
-    r"""\b[rR]?[fF][rR]?['"]|->|:=|super\(\)|\bprint\(|nonlocal|yield from|async |python3"""
-    r"|(?:^|[(,])\s*[\w.]+: *[A-Za-z]",
-    re.MULTILINE,
-)
 _MAY_READ_SCALAR = re.compile(r"\bdata\b")
-_ONLY_IN_3 = (ast.JoinedStr, ast.AnnAssign, ast.Nonlocal, ast.YieldFrom, ast.AsyncFunctionDef)
 
 
 @dataclass(frozen=True, order=True)
@@ -66,7 +58,6 @@ class Clues:
     oldest: list[Clue]
     newest: list[Clue]
     hints: list[Clue]  # like `newest`, but any sign of a later release outweighs them
-    is_python_2: bool
     wraps_in_variable: bool
 
 
@@ -112,7 +103,7 @@ def _as_recorded(
     if not (recorded := own.python(source.path)) or source.was_python_2:
         return replace(age, torch=torch)
     # A file that was added later may be in a syntax that no rewrite produces.
-    is_new = recorded[0] is not Python.THREE and _has_syntax_of_3(project, source)
+    is_new = recorded[0] is not Python.THREE and decision.has_syntax_of_3(project, source)
     return Age(torch, Python.THREE) if is_new else Age(torch, *recorded)
 
 
@@ -120,7 +111,7 @@ def _detect(
     project: Project, sources: list[Source], known: TorchVersion, is_settled: bool
 ) -> dict[Path, Age]:
     """Notebooks come and go, so each is dated by itself, and none dates the files beside it."""
-    words = _OLD_NAMES if is_settled else (*_OLD_NAMES, *_CLUE_WORDS)
+    words = () if is_settled else _CLUE_WORDS
     telling = {path for word in words for path in project.mentions(word)}
     # Not in workers: they would throw away the trees that the rules need next.
     clues = {
@@ -131,21 +122,15 @@ def _detect(
     files = [source for source in sources if not source.notebook]
     shared = [clues[source.path] for source in files if source.path in clues]
     torch = known if is_settled else _narrowed(known, shared)
-    twos = {source.path for source in files if source.was_python_2}
-    if (
-        torch.predates(Change.PYTHON_2) is not False
-    ):  # a stray `xrange` or `has_key` there proves nothing
-        twos = {s.path for s in files if s.path in clues and clues[s.path].is_python_2}
-    ages = {
-        path: Age(torch, python) for path, python in _pythons(project, files, twos, torch).items()
-    }
+    pythons = decision.pythons(project, files, torch)
+    ages = {path: Age(torch, python) for path, python in pythons.items()}
     for source in sources:
         if source.notebook:
             own = [clues[source.path]] if source.path in clues else []
             version = known if is_settled else _narrowed(known, own)
             if not (is_settled or version.is_current or (torch.is_current and version.is_old)):
                 version = _narrowed(known, [*shared, *own])
-            is_2 = source.notebook.python == 2 or any(found.is_python_2 for found in own)
+            is_2 = source.notebook.python == 2 or decision.shows_python_2(project, source)
             ages[source.path] = Age(version, Python.TWO if is_2 else Python.THREE)
     return ages
 
@@ -178,16 +163,12 @@ def _clues(project: Project, source: Source) -> Clues:
         Clue(versions.just_before(versions.parse_release(release)), f"{what} in {place}")
         for release, what in _dead_idioms(file, used)
     ]
-    is_python_2 = source.was_python_2 or any(
-        next(search(file), None)
-        for search in (python2.old_builtins, python2.old_dict_calls, python2.old_module_imports)
-    )
     if source.history and "torch" in source.text:
         newest.append(Clue(versions.just_before(END_OF_EARLY), f"the syntax of {place}"))
     reads_loss = next(scalar_reads(file, by_name=True), None)
     hints = [Clue((0, 3, 99), f"`.data[0]` in {place}")] if reads_loss else []
     wraps = any(file.calls("torch.autograd.Variable"))
-    return Clues(oldest, newest, hints, is_python_2, wraps)
+    return Clues(oldest, newest, hints, wraps)
 
 
 def _used_names(file: File) -> set[str]:
@@ -245,66 +226,3 @@ def _narrowed(known: TorchVersion, clues: list[Clues]) -> TorchVersion:
         reasons = ["it uses `Variable`"]
     reason = " and ".join(reasons) or known.reason
     return replace(known, oldest=oldest, newest=newest, reason=reason, looks_old=looks_old)
-
-
-def _pythons(
-    project: Project, sources: list[Source], twos: set[Path], torch: TorchVersion
-) -> dict[Path, Python]:
-    """A Python 2 file can be valid Python 3, so files that do not say go with their project."""
-    paths = [source.path for source in sources]
-    if not twos and not (torch.is_old and any(_imports_sibling(project, path) for path in paths)):
-        return dict.fromkeys(paths, Python.THREE)
-    signs = [_sign_of_3(project, source) for source in sources]
-    own = {
-        path: Python.TWO if path in twos and sign is not Python.THREE else sign
-        for path, sign in zip(paths, signs, strict=True)
-    }
-    votes = Counter(own.values())
-    if torch.predates(Change.PYTHON_2) is False or votes[Python.THREE] > votes[Python.TWO]:
-        rest = Python.THREE
-    elif twos and not votes[Python.THREE] and votes[Python.EITHER] < votes[Python.TWO]:
-        rest = Python.TWO
-    else:
-        rest = Python.EITHER
-    return {
-        path: rest if sign is None or (sign is Python.EITHER and rest is Python.THREE) else sign
-        for path, sign in own.items()
-    }
-
-
-def _imports_sibling(project: Project, path: Path) -> bool:
-    imported = re.findall(r"(?m)^\s*(?:from|import) +(\w+)", project.texts[path])
-    if not any(project.file_of(path.parent / name) for name in imported):
-        return False
-    imports = python2.sibling_imports(project, project.module(path))
-    return any(not python2.is_standard(name) for _, name in imports) and python2.runs_in_package(
-        project, path
-    )
-
-
-def _has_syntax_of_3(project: Project, source: Source) -> bool:
-    module = project.module(source.path)
-    return (
-        any(module.nodes(kind) for kind in (*_ONLY_IN_3, ast.NamedExpr))
-        or any(argument.annotation for argument in module.nodes(ast.arg))
-        or any(function.returns for function in module.nodes(ast.FunctionDef))
-    )
-
-
-def _sign_of_3(project: Project, source: Source) -> Python | None:
-    """THREE for syntax that Python 2 lacks; EITHER for `print(a, b)`, which it would garble."""
-    if not _MAY_SHOW_3.search(source.text):
-        return None
-    module = project.module(source.path)
-    calls = module.nodes(ast.Call)
-    prints = [call for call in calls if is_name(call.func, "print")]
-    if imports_future(module, "print_function") or source.was_python_2:
-        prints = []
-    if (
-        _has_syntax_of_3(project, source)
-        or any(is_name(call.func, "super") and not call.args for call in calls)
-        or any(call.keywords for call in prints)
-        or re.match(r"#!.*python3", module.text)
-    ):
-        return Python.THREE
-    return Python.EITHER if any(len(call.args) > 1 for call in prints) else None

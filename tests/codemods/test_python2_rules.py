@@ -7,6 +7,7 @@ from tests.codemods.tools import (
     assert_unchanged,
     contents,
     project,
+    rewrite,
     table,
     tidy,
 )
@@ -162,3 +163,88 @@ def test_what_was_lazy_stays_lazy():
     before = "from itertools import cycle, izip\npairs = izip(cycle(a), cycle(b))"
     after = "from itertools import cycle\npairs = zip(cycle(a), cycle(b))"
     assert_changes("PY", before, after, beside=PYTHON_2)
+
+
+STRAY = "def unused(n):\n    return xrange(n)"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.py": "half = 7 / 2", "b.py": STRAY},
+        {"a.py": f"half = 7 / 2\n{STRAY}"},
+        {"a.py": "half = 7 / 2\nprint(half)", **PYTHON_2},
+        {"a.py": "half = 7 / 2\nprint(half)", "b.py": STRAY, "c.py": STRAY, "d.py": "print(1)"},
+    ],
+)
+def test_a_leftover_does_not_make_a_project_python_2(files):
+    with project(files) as folder:
+        codemods.run(write=True, from_torch="1.0")
+        assert contents(folder)["a.py"].startswith(b"half = 7 / 2\n")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.py": "half = 7 / 2", "b.py": STRAY, "c.py": STRAY},
+        {"a.py": "half = 7 / 2\nimport cPickle"},
+        {"a.py": "half = 7 / 2\nimport b\nprint(half)", "b.py": "from old import *", **PYTHON_2},
+    ],
+)
+def test_what_python_3_could_not_run_is_python_2(files):
+    with project(files) as folder:
+        codemods.run(write=True)
+        assert contents(folder)["a.py"].startswith(b"half = 7 // 2\n")
+
+
+def test_a_leftover_in_current_code_is_only_reported():
+    with project({"a.py": f"{STRAY}\nrows = zip(a, b)\nprint(rows)"}):
+        report = codemods.run()
+        assert not report.changed
+        assert "PY002" in [finding.code for finding in report.open_findings]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("def ask(input):\n    return raw_input()", "def ask(input):\n    return builtins.input()"),
+        ("list = zip(a, b)", "list = builtins.list(zip(a, b))"),
+        ("next = iter(a).next()", "next = builtins.next(iter(a))"),
+        ("it = d.iteritems()\nit.next()", "it = iter(d.items())\nnext(it)"),
+        ("both = a.viewkeys() & b", "both = a.keys() & b"),
+        ("i, row = enumerate(rows).next()", "i, row = next(enumerate(rows))"),
+        ("class T:\n    def values(self): pass\nrows = T().values()",) * 2,
+    ],
+)
+def test_the_rules_keep_clear_of_each_other_and_of_the_users_names(before, after):
+    assert_changes("PY", before, after, beside=PYTHON_2)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from itertools import cycle\npairs = zip(cycle(a), cycle(b))",
+        "pairs = zip(a, b)\nnext(pairs)",
+        "names = table.keys() + '_left'",
+    ],
+)
+def test_python_3_beside_a_leftover_stays_lazy(code):
+    beside = {"b.py": "import cPickle", "c.py": "print(1)"} if "zip" in code else {}
+    assert rewrite("PY005", code, beside=beside)[0] == tidy(code)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "with open(a) as f:\n    f.read()\nwith open(b, 'rb') as f:\n    torch.load(f)",
+        "for p in ps:\n    with open(p, 'wb') as f:\n        torch.save(x, f)\n"
+        "    with open(log, 'a') as f:\n        f.write(p)",
+        "f = open(log, 'w')\nf.write(a)\nf = open(b, 'wb')\ndef save():\n    torch.save(x, f)",
+    ],
+)
+def test_a_text_file_stays_text_when_its_name_holds_a_pickle_elsewhere(code):
+    assert_unchanged("PY008", code)
+
+
+def test_a_pickle_that_shares_its_file_with_text_is_reported():
+    assert_reports("PY008", "f = open(p, 'w')  # here\nf.write('v1')\ntorch.save(x, f)")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from migrate.codemods.context import File, imports_future
+from migrate.codemods.index.callers import is_argument_of
 from migrate.codemods.index.flow import definitions
 from migrate.codemods.index.module import ParsedModule
 from migrate.codemods.index.project import Project
@@ -94,6 +95,11 @@ def _guards(module: ParsedModule, around: ast.AST, node: ast.AST) -> bool:
         return True
     asking = around if isinstance(around, ast.FunctionDef) else getattr(around, "test", None)
     return bool(asking and _ASKS_FOR_VERSION.search(module.code(asking)))
+
+
+def is_advanced(module: ParsedModule, node: ast.AST) -> bool:
+    """Whether a value is asked for its next item."""
+    return is_argument_of(module, node, "next") or module.attribute_of(node) == "next"
 
 
 def old_builtins(file: File) -> Iterator[ast.Name]:

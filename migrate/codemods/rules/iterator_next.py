@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
+from migrate.codemods import python2
 from migrate.codemods.context import File
 from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
@@ -11,6 +12,8 @@ from migrate.codemods.index.flow import origins
 from migrate.codemods.index.project import Definition
 from migrate.codemods.registry import Example, always, rule
 from migrate.codemods.versions import Python
+
+_MAKERS = ("builtins.enumerate", "builtins.reversed", "builtins.zip", "itertools.", "csv.reader")
 
 
 @rule(
@@ -22,12 +25,18 @@ from migrate.codemods.versions import Python
 def check(file: File) -> Iterator[Match]:
     """`iterator.next()`.
 
-    An iterator class of Python 2 gains `__next__` and keeps its `next`.
+    An iterator class of Python 2 gains `__next__` and keeps its `next`. Outside Python 2, what is
+    only named like an iterator is changed with `--unsafe-fixes`.
     """
     for call, method in file.method_calls("next"):
-        if not call.args and not call.keywords and _is_iterator(file, method.value):
-            edit = file.replace(call, f"next({file.code(method.value)})")
-            yield Match(call, "Iterators have no `next` method now.", [edit])
+        if call.args or call.keywords or python2.is_guarded(file.module, call):
+            continue
+        is_known = _is_iterator(file, method.value)
+        if is_known or _is_named_iterator(file, method.value):
+            edit = file.replace(call, f"{file.builtin('next', call)}({file.code(method.value)})")
+            # In Python 2 the builtin called that very method.
+            is_safe = is_known or file.python is Python.TWO
+            yield Match(call, "Iterators have no `next` method now.", [edit], unsafe=not is_safe)
     for cls in file.module.nodes(ast.ClassDef) if file.python is not Python.THREE else ():
         old, new, start = (file.module.bindings(cls, n) for n in ("next", "__next__", "__iter__"))
         if old and start and not new:
@@ -40,13 +49,18 @@ def _is_iterator(file: File, node: ast.expr) -> bool:
     value = file.value(node)
     if value.cls == "builtins.iter":
         return not file.project.has_method("next") or not file.torch.is_current
-    if any(isinstance(origin, ast.GeneratorExp) for origin in origins(file.module, node)):
-        return True
+    return all(
+        isinstance(origin, ast.GeneratorExp)
+        or (isinstance(origin, ast.Call) and file.name(origin.func).startswith(_MAKERS))
+        for origin in origins(file.module, node)
+    )
+
+
+def _is_named_iterator(file: File, node: ast.expr) -> bool:
     is_old = file.torch.is_old or file.python is Python.TWO
-    is_named_so = bool(re.search("iter|gen|cycle|reader", ast.unparse(node), re.IGNORECASE))
     return (
         is_old
-        and is_named_so
-        and not isinstance(value.cls, Definition)
+        and bool(re.search("iter|gen|cycle|reader", ast.unparse(node), re.IGNORECASE))
+        and not isinstance(file.value(node).cls, Definition)
         and not file.project.has_method("next")
     )

@@ -4,11 +4,13 @@ import ast
 import re
 from collections.abc import Iterator
 
+from migrate.codemods import python2
 from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import is_argument_of
-from migrate.codemods.index.flow import definitions, uses
-from migrate.codemods.index.module import is_same, last_name
+from migrate.codemods.index.flow import definitions, lineage, uses
+from migrate.codemods.index.module import is_same, last_name, literal
+from migrate.codemods.index.project import Definition
 from migrate.codemods.index.tensors import words
 from migrate.codemods.registry import Example, rule, unless_current
 from migrate.codemods.versions import Python
@@ -19,6 +21,8 @@ _ONE_PASS = words(
 )
 _LAZY = {"range": "xrange", "zip": "izip", "map": "imap", "filter": "ifilter"}
 _VIEWS = ("keys", "values", "items")
+_OF_SETS = (ast.BitAnd, ast.BitOr, ast.BitXor, ast.Sub)
+_ENDLESS = words("itertools.cycle itertools.count itertools.repeat")
 _LIST_METHODS = words("append extend insert remove reverse sort")
 _LIKE_A_RANGE = words("len reversed choice sample array asarray LongTensor Tensor tqdm")
 
@@ -53,21 +57,36 @@ def check(file: File) -> Iterator[Match]:
     for call in calls:
         name = last_name(call.func)
         is_needed = any(_fails(file, read, name) for read in _only_reads(file, call))
-        if is_python_2 and not is_needed:
+        if is_python_2 and not is_needed and not _is_used_lazily(file, call):
             is_needed = _needs_list(file, call, name) and _outline(name, call) not in was_lazy
         if is_needed and (name in _LAZY or _is_dict_view(file, call, is_python_2)):
-            yield Match(call, f"`{name}` gave a list in Python 2.", file.wrap(call, "list(", ")"))
+            edits = file.wrap(call, f"{file.builtin('list', call)}(", ")")
+            message = f"`{name}` gave a list in Python 2."
+            yield Match(call, message, edits, unsafe=not file.is_old_code)
 
 
 def _is_dict_view(file: File, call: ast.Call, is_python_2: bool) -> bool:
     """Sparse tensors and much else have a `values` too."""
-    owner = file.value(getattr(call.func, "value", call.func))
-    is_likely = last_name(call.func) != "values" and not file.project.has_method(
-        last_name(call.func)
-    )
-    return not owner.is_tensor and (
-        is_python_2 or owner.is_dict or (is_likely and file.torch.is_old)
-    )
+    owner, name = file.value(getattr(call.func, "value", call.func)), last_name(call.func)
+    if owner.is_tensor or (
+        isinstance(owner.cls, Definition) and file.project.method(owner.cls, name)
+    ):
+        return False
+    is_likely = name != "values" and not file.project.has_method(name)
+    return is_python_2 or owner.is_dict or (is_likely and file.torch.is_old)
+
+
+def _is_used_lazily(file: File, call: ast.Call) -> bool:
+    """Whether a list would not do: for `next`, for the operators of sets, or without an end."""
+    module = file.module
+    for read in file.reads_of(call):
+        operator = getattr(module.parent(read), "op", None)
+        if python2.is_advanced(module, read) or isinstance(operator, _OF_SETS):
+            return True
+    if file.python is Python.TWO:
+        return False
+    parts = lineage(module, call)
+    return any(isinstance(part, ast.Call) and file.name(part.func) in _ENDLESS for part in parts)
 
 
 def _only_reads(file: File, call: ast.Call) -> list[ast.AST]:
@@ -85,9 +104,11 @@ def _fails(file: File, node: ast.AST, maker: str) -> bool:
     if last_name(getattr(module.parent(node), "func", None)) == "shuffle":
         return True
     if isinstance(getattr(module.parent(node), "op", None), ast.Add | ast.Mult):
+        is_repeated = isinstance(getattr(module.parent(node), "op", None), ast.Mult)
         other = (side for side in ast.iter_child_nodes(module.parent(node)) if side is not node)
         return any(
-            isinstance(side, ast.List | ast.Constant)
+            isinstance(side, ast.List)
+            or (is_repeated and isinstance(literal(side), int))
             or last_name(getattr(side, "func", None)) in (*_LAZY, *_VIEWS, "list")
             for side in other
         )

@@ -2,11 +2,12 @@
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
 
 from migrate.codemods import python2
 from migrate.codemods.context import File
 from migrate.codemods.findings import Match
-from migrate.codemods.index.callers import is_argument_of
 from migrate.codemods.index.module import last_name
 from migrate.codemods.registry import Example, rule, unless_current
 
@@ -30,12 +31,24 @@ def check(file: File) -> Iterator[Match]:
     """Builtins and dict methods of Python 2.
 
     `xrange`, `unicode`, `long`, `reduce`, `iteritems`, `has_key` and their like. Code that first
-    asks which Python it runs on is left alone.
+    asks which Python it runs on is left alone. If nothing else shows that the project is old, the
+    change needs `--unsafe-fixes`.
     """
+    for match in chain(_builtins(file), _dict_methods(file), _comparisons(file)):
+        yield replace(match, unsafe=not file.is_old_code)
+
+
+def _builtins(file: File) -> Iterator[Match]:
     for node in python2.old_builtins(file):
         new = python2.BUILTINS[node.id]
-        spelled = file.imports.spell(new, node, from_import=True) if "." in new else new
+        if "." in new:
+            spelled = file.imports.spell(new, node, from_import=True)
+        else:
+            spelled = file.builtin(new, node)
         yield Match(node, f"`{node.id}` is `{new}` now.", [file.replace(node, spelled)])
+
+
+def _dict_methods(file: File) -> Iterator[Match]:
     for call, method in python2.old_dict_calls(file):
         if method.attr == "has_key":
             test = f"{file.atom(call.args[0])} in {file.atom(method.value)}"
@@ -43,9 +56,12 @@ def check(file: File) -> Iterator[Match]:
             continue
         new = python2.DICT_METHODS[method.attr]
         edits = [file.rename(method, new)]
-        if is_argument_of(file.module, call, "next") or file.module.attribute_of(call) == "next":
-            edits += file.wrap(call, "iter(", ")")
+        if any(python2.is_advanced(file.module, read) for read in file.reads_of(call)):
+            edits += file.wrap(call, f"{file.builtin('iter', call)}(", ")")
         yield Match(call, f"`{method.attr}` is `{new}` now.", edits)
+
+
+def _comparisons(file: File) -> Iterator[Match]:
     for option in file.module.nodes(ast.keyword):
         callee = last_name(getattr(file.module.parent(option), "func", None))
         if (

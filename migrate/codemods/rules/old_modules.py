@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 
 from migrate.codemods import python2
 from migrate.codemods.context import File
@@ -10,7 +11,7 @@ from migrate.codemods.editing.spans import Edit, between
 from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import definitions, uses
 from migrate.codemods.index.module import bound_name, last_name
-from migrate.codemods.registry import Example, if_python_2, rule
+from migrate.codemods.registry import Example, if_python_2, rule, unless_current
 
 _MESSAGE = "Python 3 has this under another name."
 _URLLIB = ("urlretrieve", "urlopen", "urlencode", "quote", "unquote")
@@ -42,7 +43,7 @@ _FIXERS = {
         boxes = pickle.load(stream)
         """,
     ),
-    when=if_python_2,
+    when=lambda age: if_python_2(age) or unless_current(age),
     prefilter=(
         *python2.MODULES,
         "urllib",
@@ -56,6 +57,11 @@ def check(file: File) -> Iterator[Match]:
     `cPickle`, `Queue`, `urllib2`, `itertools.izip`, `sys.maxint` and their like. A pickle that
     Python 2 wrote may also need `encoding="latin1"` when it is loaded.
     """
+    for match in _matches(file):
+        yield replace(match, unsafe=not file.is_old_code)
+
+
+def _matches(file: File) -> Iterator[Match]:
     module = file.module
     for node, old in file.references(*_RENAMED):
         if file.is_imported_name(node) and not python2.is_guarded(module, node):
