@@ -7,6 +7,7 @@ from typing import Any
 from rich.console import Console
 
 from migrate.codemods import registry
+from migrate.codemods.changes import Change
 from migrate.codemods.registry import Rule
 from migrate.codemods.report import FORMAT_VERSION
 
@@ -47,6 +48,8 @@ class Explanation:
         (rule,) = self.rules
         console.print(f"{rule.code} {rule.name}", style="bold")
         console.print(f"\n{rule.explanation}")
+        if changes := _changes(rule):
+            console.print(f"\n{changes}")
         for title, code in _examples(rule):
             console.print(f"\n{title}\n\n{indent(code, '    ')}")
 
@@ -62,13 +65,21 @@ def markdown() -> str:
     lines += [f"| [{r.code}](#{r.code.lower()}-{r.name}) | {r.name} | {r.summary} |" for r in rules]
     for rule in rules:
         lines += ["", f"## {rule.code} {rule.name}", "", rule.explanation]
+        if changes := _changes(rule):
+            lines += ["", changes]
         for title, code in _examples(rule):
             lines += ["", title, "", "```python", code, "```"]
     return "\n".join(lines)
 
 
+def _changes(rule: Rule) -> str:
+    return "\n".join(f"- {change.description}" for change in Change if change.code == rule.code)
+
+
 def _examples(rule: Rule) -> list[tuple[str, str]]:
     example = rule.example
+    if example.needs_run:
+        return [("Found by `migrate audit`:", example.before)]
     if not example.after:
         return [("Reported:", example.before)]
     return [

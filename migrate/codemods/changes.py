@@ -1,6 +1,8 @@
 """The changes between releases of PyTorch that old code can meet.
 
-The codemod and `audit` both take their releases and rule codes from here.
+The codemod and `audit` both take their releases and rule codes from here. Those after 1.0 were
+found by running the calls in fixtures/torch_releases on each release, and a test holds the table
+to the results. No release before 1.0 was run.
 """
 
 from enum import Enum, unique
@@ -10,10 +12,11 @@ from enum import Enum, unique
 class Change(Enum):
     """A change of meaning, or a removal."""
 
-    def __init__(self, release: str, code: str, was: str, now: str) -> None:
-        self.release = release  # the first one without the old behaviour
+    def __init__(self, release: str, code: str, was: str, now: str, lapsed_in: str = "") -> None:
+        self.release = release  # from this one on, nothing of the old behaviour is left
         self.code = code  # of the rule under which it is reported
         self.was, self.now = was, now
+        self.lapsed_in = lapsed_in  # an earlier release that already behaved as today's
 
     @property
     def description(self) -> str:
@@ -40,7 +43,7 @@ class Change(Enum):
         "it broadcasts them or raises",
     )
     BCE_SHAPES = (
-        "1.6",
+        "1.7",
         "NUM015",
         "Binary cross-entropy took a target of equal count and another shape",
         "it raises",
@@ -67,11 +70,61 @@ class Change(Enum):
         "it is `torch.Tensor`",
     )
     CONTIGUOUS_RESULTS = (
-        "1.5",
+        "1.12",
         "API009",
-        "The result of a pointwise operation was contiguous",
-        "it has its input's layout, which `view` may refuse",
+        "Copies, comparisons and layers gave a contiguous result",
+        "it has the input's layout, which `view` may refuse",
     )
+    CAT_RANKS = (
+        "0.4",
+        "NUM016",
+        "`cat` took a tensor that lacked last axes of length 1",
+        "it raises",
+    )
+    FLAT_OPERANDS = (
+        "0.4",
+        "NUM016",
+        "`dot` and lists of indices took any shape",
+        "they need vectors",
+    )
+    FLOAT_SIZES = (
+        "0.4.1",
+        "API019",
+        "A size or an index could be a float",
+        "it must be an integer",
+    )
+    OVERLAPPING_WRITE = (
+        "1.3",
+        "API019",
+        "A tensor could be assigned a part of itself",
+        "it raises",
+    )
+    ARRAY_INDEX_ROWS = (
+        "2.3",
+        "NUM022",
+        "The rows of a small NumPy array each indexed one axis of a tensor",
+        "the array indexes the first",
+    )
+    SCALAR_SOURCE = (
+        "1.5",
+        "API019",
+        "`scatter_` took a scalar tensor as its source",
+        "it needs a number",
+    )
+    PAIR_WITH_NAN = (
+        "1.5",
+        "NUM019",
+        "`max(a, b)` and `min(a, b)` gave `b` where `a` was NaN",
+        "they give NaN",
+    )
+    MEDIAN_WITH_NAN = ("1.8", "NUM019", "`median` gave a number in spite of a NaN", "it gives NaN")
+    CROSSED_BOUNDS = (
+        "1.8",
+        "NUM019",
+        "With `min` above `max`, `clamp` gave `min` for the values below it",
+        "it gives `max`",
+    )
+    UNSORTED_UNIQUE = ("1.1", "NUM020", "`unique` did not sort by default", "it does")
 
     # Dtypes
     INTEGER_ARANGE = ("0.4.1", "NUM009", "`arange` of integers gave floats", "it gives integers")
@@ -91,13 +144,13 @@ class Change(Enum):
         "the result is a float",
     )
     FLOAT_COMPARISON = (
-        "1.4",
+        "1.3",
         "NUM003",
         "A float was cast to an integer before a comparison with an integer tensor",
         "they are compared as floats",
     )
     FLOAT_POWER = (
-        "1.8",
+        "1.3",
         "NUM003",
         "A fractional power of an integer tensor gave integers",
         "it gives floats",
@@ -121,12 +174,60 @@ class Change(Enum):
         "it flips all eight bits",
     )
     BOOL_DATA = ("1.2", "NUM004", "A tensor made of Python booleans held integers", "it is bool")
-    BOOL_LIST_INDEX = ("1.2", "NUM004", "A list of booleans indexed as 0 and 1", "it is a mask")
+    BOOL_LIST_INDEX = ("1.1", "NUM004", "A list of booleans indexed as 0 and 1", "it is a mask")
     BYTE_AS_MASK = (
         "2.1",
         "NUM004",
         "`masked_fill` and `masked_select` took a uint8 mask",
         "they need bool",
+    )
+    ASSIGNED_DTYPE = (
+        "1.0",
+        "API019",
+        "Values assigned through an index tensor were cast",
+        "they need the target's dtype",
+    )
+    BYTE_ARRAY_INDEX = (
+        "1.1",
+        "NUM004",
+        "A uint8 array indexed a tensor by position",
+        "it is a mask",
+    )
+    NUMBER_BY_INTEGERS = (
+        "1.7",
+        "NUM003",
+        "A number divided by an integer tensor was truncated",
+        "the result is a float",
+    )
+    FLOAT_BASE = (
+        "1.6",
+        "NUM003",
+        "A float was cast to an integer before it was raised to an integer tensor",
+        "the result is a float",
+    )
+    FLOAT_BOUNDS = (
+        "1.12",
+        "NUM003",
+        "`clamp` cast its bounds to the integer tensor's dtype",
+        "the result is a float",
+    )
+    FLOAT_SHIFT = (
+        "1.12",
+        "NUM003",
+        "`<<` and `>>` scaled a float tensor by a power of two",
+        "they raise",
+    )
+    SCALED_MASK = (
+        "1.3",
+        "NUM004",
+        "A mask times or plus an integer was still a mask",
+        "it is an int64 tensor, which indexes by position",
+    )
+    NUMPY_FLOAT_LIST = (
+        "1.5",
+        "NUM009",
+        "`torch.tensor` made float32 of a list of NumPy's float64 numbers",
+        "it makes float64",
     )
 
     # Autograd
@@ -152,7 +253,7 @@ class Change(Enum):
     )
     DATA_RESIZE = ("1.1", "NUM006", "`x.data.resize_` resized `x`", "it leaves `x` as it is")
     DATA_SWAP = (
-        "1.1",
+        "1.10",
         "NUM021",
         "After `x.data = y`, a backward pass used the values that its forward pass saw",
         "it uses `y`",
@@ -164,16 +265,16 @@ class Change(Enum):
         "it raises",
     )
     TIED_INDEX = (
-        "1.7",
+        "1.6",
         "NUM020",
         "Of equal values, `max` and `min` along an axis mostly chose the last",
         "they choose the first",
     )
     TIED_SORT = (
-        "1.9",
+        "1.7",
         "NUM020",
-        "`sort` put equal values in the order that quicksort left",
-        "it keeps their order",
+        "`sort` put equal values in one order, if there were more than a few",
+        "it puts them in another",
     )
     TIED_PAIR_GRADIENT = (
         "1.10",
@@ -182,17 +283,88 @@ class Change(Enum):
         "each gets half",
     )
     TIED_REDUCTION_GRADIENT = (
-        "1.7",
+        "1.6",
         "NUM020",
         "Each element that tied for `max()` or `min()` got the whole gradient",
         "they share it",
     )
-    CLAMP_GRADIENT = ("2.0", "NUM020", "`clamp` passed the gradient on at its bounds", "it may not")
     L1_GRADIENT = (
-        "1.8",
+        "1.4",
         "NUM020",
         "The L1 loss had a gradient where input and target were equal",
         "it has none",
+    )
+    VARIABLE_TRUTH = (
+        "0.2",
+        "API002",
+        "Every `Variable` was true",
+        "only a tensor of one element has a truth value",
+    )
+    PLAIN_TENSORS = (
+        "0.4",
+        "API002",
+        "A plain tensor never needed a gradient, and autograd did not see it change",
+        "any tensor may need one",
+    )
+    LEAF_VIEW_WRITE = (
+        "1.8",
+        "API002",
+        "A part of a leaf that needs a gradient could be changed in place",
+        "it raises",
+    )
+    SAVED_VALUES = (
+        "1.10",
+        "API022",
+        "The result of a ReLU could be changed in place",
+        "the backward pass needs it, and raises",
+    )
+    SPLIT_VIEWS = (
+        "1.9",
+        "API022",
+        "The results of `chunk` and `split` could be changed in place",
+        "it raises",
+    )
+    RETURNED_INPUT = (
+        "1.9",
+        "FN009",
+        "An input that a Function returned could be changed in place",
+        "it raises",
+    )
+    MISSING_GRADIENTS = (
+        "1.0",
+        "FN003",
+        "A backward returned gradients only for tensors",
+        "it needs one for each argument",
+    )
+    TIED_ARGMAX = (
+        "1.7",
+        "NUM020",
+        "Of equal values, `argmax` and `argmin` mostly chose the last",
+        "they choose the first",
+    )
+    TIED_TOPK = (
+        "1.2",
+        "NUM020",
+        "`topk` chose among equal values, and ordered an unsorted result, in one way",
+        "it does so in another",
+    )
+    TIED_NORM_GRADIENT = (
+        "1.8",
+        "NUM020",
+        "Each element that tied for the infinity norm got the whole gradient",
+        "they share it",
+    )
+    COPIED_GRADIENT = (
+        "1.8",
+        "NUM021",
+        "`deepcopy` of a tensor left its gradient behind",
+        "it copies it",
+    )
+    CHOLESKY_GRADIENT = (
+        "1.1",
+        "API007",
+        "The gradient of a Cholesky factor lay in one triangle",
+        "it is symmetric",
     )
 
     # Layers and losses
@@ -204,7 +376,7 @@ class Change(Enum):
         "it uses `scale_factor` as given",
     )
     GRID_CORNERS = (
-        "1.3",
+        "1.4",
         "NUM002",
         "`grid_sample` and `affine_grid` aligned the corners",
         "they do not",
@@ -249,11 +421,99 @@ class Change(Enum):
         "it drops that window",
     )
     MODULE_DICT_ORDER = (
-        "1.6",
+        "1.7",
         "NUM023",
         "`ModuleDict` sorted the keys of a plain dict",
         "it keeps their order",
     )
+    BCE_TARGET_RANGE = (
+        "2.1",
+        "NUM019",
+        "Binary cross-entropy took targets outside 0 to 1",
+        "it raises",
+    )
+    RANKING_SHAPES = (
+        "1.11",
+        "NUM015",
+        "The ranking and cosine losses broadcast their target",
+        "they raise",
+    )
+    DISTRIBUTION_CHECKS = (
+        "1.8",
+        "API019",
+        "Distributions did not check their arguments",
+        "they raise",
+    )
+    IMPLICIT_SOFTMAX_AXIS = (
+        "0.3",
+        "API008",
+        "Softmax had no `dim`, and chose an axis by rank",
+        "it warns",
+    )
+    SINGLE_PIXEL = (
+        "1.10",
+        "NUM001",
+        "Linear interpolation to one pixel took the first",
+        "it takes the centre",
+    )
+    SMALL_POOLING_INPUT = (
+        "1.2",
+        "NUM022",
+        "Pooling took an input that was smaller than its window",
+        "it raises",
+    )
+    COSINE_EPSILON = (
+        "1.12",
+        "NUM019",
+        "`cosine_similarity` kept the product of the norms above `eps`",
+        "it keeps each norm above it",
+    )
+    COSINE_BROADCAST = (
+        "1.10",
+        "NUM022",
+        "`cosine_similarity` took the norms before it broadcast",
+        "it takes them afterwards",
+    )
+    PADDING_MODES = (
+        "1.5",
+        "NUM022",
+        "A convolution padded with zeros for `'reflect'` and `'replicate'`, and by half "
+        "for `'circular'`",
+        "it pads as it is told",
+    )
+    UNBATCHED_DROPOUT = (
+        "1.11",
+        "NUM022",
+        "`dropout3d` dropped along axes 0 and 1 of an input with four axes",
+        "it drops along axis 0",
+    )
+    UNTRACKED_STATISTICS = (
+        "1.6",
+        "NUM022",
+        "Batch normalisation ignored its running statistics in `eval` once "
+        "`track_running_stats` was turned off",
+        "it uses them",
+    )
+    SINGLE_ELEMENT_INSTANCE = (
+        "1.9",
+        "NUM022",
+        "Instance normalisation of a single element gave 0",
+        "it raises",
+    )
+    CONVOLUTION_RANK = (
+        "1.11",
+        "NUM022",
+        "`Conv1d` with a kernel of two axes was a `Conv2d`",
+        "it raises",
+    )
+    ATTENTION_SCALE = (
+        "1.2",
+        "NUM018",
+        "`MultiheadAttention` drew the weights of query, key and value apart",
+        "it draws them together, and smaller",
+    )
+    TRAINING_FLAG = ("1.9", "API019", "`train` took any value as its mode", "it needs a bool")
+    PACKED_PAIR = ("1.1", "API019", "A `PackedSequence` was a pair", "it has four fields")
 
     # Optimizers
     ZEROED_GRADIENTS = (
@@ -275,12 +535,39 @@ class Change(Enum):
         "it gives that of epoch 1",
     )
     CHAINED_SCHEDULERS = (
-        "1.1",
+        "1.4",
         "NUM007",
         "A scheduler computed each rate from the first rate and the epoch",
         "it scales the optimizer's present rate",
+        "1.1",
     )
     GRADIENT_NORM = ("1.5", "API015", "`clip_grad_norm_` returned a float", "it returns a tensor")
+    INTEGER_BETAS = ("2.6", "API019", "Adam took an integer among its `betas`", "it needs floats")
+    DECAY_IN_GRADIENT = (
+        "1.5",
+        "NUM021",
+        "A step added the weight decay to `.grad`",
+        "it leaves `.grad` as it is",
+    )
+    CLIPPED_NAN = (
+        "1.10",
+        "NUM019",
+        "`clip_grad_norm_` left the gradients alone if their norm was NaN",
+        "it makes them all NaN",
+    )
+    SCHEDULER_RATE = (
+        "1.4",
+        "NUM007",
+        "`get_lr()` gave the present rate",
+        "it applies this epoch's decay once more",
+    )
+    RESTARTS_START = (
+        "1.2",
+        "NUM007",
+        "The first `step()` of `CosineAnnealingWarmRestarts` gave the rate of epoch 0",
+        "it gives that of epoch 1",
+    )
+    SCHEDULER_VERBOSE = ("2.7", "API019", "Schedulers took `verbose`", "they raise")
 
     # Removals
     PYTHON_2 = ("1.5", "PY001", "PyTorch ran on Python 2", "it needs Python 3")
@@ -303,4 +590,36 @@ class Change(Enum):
         "API010",
         "`torch.load` read any object",
         "it reads only tensors and plain data",
+    )
+    LAPACK_NAMES = (
+        "1.3",
+        "API007",
+        "`gesv`, `potrf`, `gels` and the like had LAPACK's names",
+        "they are in `torch.linalg`",
+    )
+    LINEAR_ALGEBRA = (
+        "2.0",
+        "API007",
+        "`solve`, `symeig`, `eig`, `lstsq` and `matrix_rank` were in `torch`",
+        "they are in `torch.linalg`, with other arguments and results",
+    )
+    FOURIER = (
+        "1.8",
+        "API024",
+        "`fft`, `ifft`, `rfft` and `irfft` worked on pairs of floats",
+        "`torch.fft` is a module, and works on complex numbers",
+    )
+    REAL_STFT = ("2.0", "API024", "`stft` returned pairs of floats", "it needs `return_complex`")
+    ZERO_GRADIENTS = ("1.9", "API025", "`gradcheck` had `zero_gradients`", "it is gone")
+    DOWNLOAD_HELPERS = (
+        "1.12",
+        "API025",
+        "`model_zoo` and `hub` had private helpers for downloads",
+        "they are gone or have other names",
+    )
+    INTERNALS = (
+        "2.3",
+        "EXT003",
+        "Torch had private modules and helpers, such as `_thnn`",
+        "they are gone",
     )

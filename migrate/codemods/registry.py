@@ -28,6 +28,7 @@ class Example:
     before: str
     after: str = ""
     from_torch: str = "0.3"
+    needs_run: bool = False  # only `audit` finds it
 
 
 def always(_: Age) -> bool:
@@ -71,7 +72,7 @@ class Rule:
 
 
 def register(code: str, explanation: str, example: Example, *, module: str) -> Rule:
-    """Register a rule that is a step of the runner. It takes the name of its module."""
+    """Register a rule that the runner or `audit` applies. It takes the name of its module."""
     if code in _RULES:
         raise ValueError(f"two rules have the code {code}")
     before, after = (dedent(text).strip("\n") for text in (example.before, example.after))

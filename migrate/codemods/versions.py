@@ -53,6 +53,8 @@ class TorchVersion:
 
     def predates(self, change: Change) -> bool | None:
         """Whether the code was written before a change; None if that is open."""
+        if _spell((*self.oldest[:2], 0)) == _spell((*self.newest[:2], 0)) == change.lapsed_in:
+            return False
         return self.before(change.release)
 
     @property

@@ -12,7 +12,9 @@ NEEDS_A_PACKAGE = "PY004"  # see test_python2_rules.py
 
 
 @pytest.mark.parametrize(
-    "rule", [r for r in RULES if r.code != NEEDS_A_PACKAGE], ids=lambda r: r.code
+    "rule",
+    [r for r in RULES if r.code != NEEDS_A_PACKAGE and not r.example.needs_run],
+    ids=lambda r: r.code,
 )
 def test_example(rule):
     example = rule.example

@@ -77,7 +77,7 @@ NEAR_MISSES = {
         ("0.3", "nn.Upsample(8, mode='nearest')"),
         ("0.3", "nn.Upsample(8, mode='bilinear', align_corners=False)"),
     ],
-    "NUM002": [("1.3", "F.grid_sample(x, g)"), ("0.4", "F.grid_sample(x, g, align_corners=False)")],
+    "NUM002": [("1.4", "F.grid_sample(x, g)"), ("0.4", "F.grid_sample(x, g, align_corners=False)")],
     "NUM003": [
         ("0.4", "y = x.long().float() / 2"),
         ("0.4", "y = x.eq(z).sum().item() / n"),

@@ -1,4 +1,4 @@
-"""PyTorch 1.3 changed the default of `align_corners` here to False."""
+"""PyTorch 1.4 changed the default of `align_corners` here to False."""
 
 from collections.abc import Iterator
 
@@ -21,12 +21,12 @@ _POSITION = {"torch.nn.functional.grid_sample": 4, "torch.nn.functional.affine_g
     prefilter=("grid_sample", "affine_grid"),
 )
 def check(file: File) -> Iterator[Match]:
-    """`grid_sample` and `affine_grid`, which aligned the corners before 1.3.
+    """`grid_sample` and `affine_grid`, which aligned the corners before 1.4.
 
     If the version is open the call is reported.
     """
     was_aligned = file.torch.predates(Change.GRID_CORNERS)
-    message = "This had `align_corners=True` before PyTorch 1.3, and False since."
+    message = Change.GRID_CORNERS.description
     for call, name in file.calls(*_POSITION) if was_aligned is not False else ():
         if keyword(call, "align_corners") or len(call.args) > _POSITION[name]:
             continue
