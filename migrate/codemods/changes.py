@@ -42,6 +42,12 @@ class Change(Enum):
         "A loss paired the elements of an input and a target of equal count",
         "it broadcasts them or raises",
     )
+    SIZE_AVERAGE_ATTRIBUTE = (
+        "0.4.1",
+        "API005",
+        "A loss read its `size_average` attribute at each call",
+        "it goes by `reduction`",
+    )
     BCE_SHAPES = (
         "1.7",
         "NUM015",

@@ -20,6 +20,7 @@ class Match:
     # Edits that several matches need. Those that hold the same list make them once.
     shared: Sequence[Edit] = ()
     mends: bool = True  # if not, the edits leave something for the next pass to report
+    retypes: bool = False  # the node gives a Python number afterwards, so its users wait a pass
     creates: Mapping[Path, str] = field(default_factory=dict)  # new files, in place of edits
 
 

@@ -9,6 +9,7 @@ from migrate.codemods.context import File
 from migrate.codemods.editing.imports import drop_orphans, used_imports
 from migrate.codemods.editing.spans import Claims, Edit, apply, with_line_ends_of
 from migrate.codemods.findings import Match
+from migrate.codemods.index.flow import lineage
 from migrate.codemods.index.module import ParsedModule, syntax_error
 from migrate.codemods.index.project import Project
 from migrate.codemods.registry import Rule
@@ -60,6 +61,7 @@ class Fixer:
 
     def _apply(self, source: Source, file: File, found: Found) -> bool:
         fixes = [(r, m) for r, m in found if m.edits and (self.unsafe_fixes or not m.unsafe)]
+        fixes = _ready(file, fixes)
         chosen, edits = compatible(file, fixes)
         if chosen and syntax_error(apply(source.text, edits)):
             sound = _sound(file, fixes)
@@ -93,6 +95,23 @@ class Fixer:
 def orphan_edits(source: Source, file: File, once_used: set[str]) -> list[Edit]:
     edits = drop_orphans(file.project, file, once_used) if source.history else []
     return with_line_ends_of(source.text, edits)
+
+
+def _ready(file: File, fixes: Found) -> Found:
+    """Leave out the fixes that go by a type which another rule is about to change."""
+    retyped = {match.node: rule for rule, match in fixes if match.retypes}
+    if not retyped:
+        return fixes
+
+    def waits(rule: Rule, match: Match) -> bool:
+        if not isinstance(match.node, ast.expr | ast.AugAssign):
+            return False
+        parts = lineage(file.module, match.node)
+        others = parts[1:] if match.retypes else parts
+        return any(retyped.get(part, rule) is not rule for part in others)
+
+    ready = [fix for fix in fixes if not waits(*fix)]
+    return ready or fixes[:1]
 
 
 def _sound(file: File, fixes: Found) -> Found:

@@ -5,11 +5,14 @@ import re
 from collections.abc import Iterator
 
 from migrate.codemods.context import File, keyword
-from migrate.codemods.index.flow import definitions, origins
-from migrate.codemods.index.module import is_name, is_same, last_name, literal
+from migrate.codemods.index.flow import definitions, is_same_value, origins, uses
+from migrate.codemods.index.module import is_name, last_name, literal
+from migrate.codemods.index.tensors import is_loss, words
 
 _LOSS = re.compile(r"(?i)(^|_)(loss|err|cost|criterion|crit)(?!es|s$|ors)|(loss|criterion)$")
 _HAS_SCALAR = re.compile(r"(?i)loss|err|cost|crit|^(sum|mean|norm)$")
+_POINTWISE = words("abs pow sqrt exp log clamp relu")
+_OVER_ELEMENTS = words("mean sum max min topk sort")
 
 
 def first_element_reads(file: File) -> Iterator[tuple[ast.Subscript, ast.expr, bool]]:
@@ -39,10 +42,10 @@ def scalar_reads(file: File, *, by_name: bool) -> Iterator[ast.Subscript]:
         if not value.may_be_tensor:
             continue
         is_open = value.rank is None and not file.module.step_from(node)
-        is_loss = is_open and (
+        is_single = is_open and (
             _is_backed(file, tensor) or (by_name and _is_named_loss(file, tensor))
         )
-        if value.rank == 0 or is_loss:
+        if value.rank == 0 or is_single:
             yield node
 
 
@@ -53,7 +56,7 @@ def _is_backed(file: File, tensor: ast.expr) -> bool:
         (call := module.call_of(method))
         and not call.args
         and not keyword(call, "gradient")
-        and is_same(getattr(method, "value", method), tensor)
+        and is_same_value(module, tensor, getattr(method, "value", method))
         and module.scope(call) is module.scope(tensor)
         for method in module.named_in(module.scope(tensor), "backward")
     )
@@ -65,10 +68,12 @@ def _has_unreduced_loss(file: File) -> bool:
 
 
 def _is_named_loss(file: File, tensor: ast.expr) -> bool:
-    """Safe to go by, since `.item()` raises on more than one element."""
+    """A name counts unless the code speaks against it. `.item()` raises if it was wrong."""
     sources = [tensor, *origins(file.module, tensor)]
+    if _shows_axes(file, tensor):
+        return False
     for formula in (source for source in sources if isinstance(source, ast.BinOp)):
-        if not any(_HAS_SCALAR.search(last_name(part)) for part in ast.walk(formula)):
+        if not _holds_scalar(formula):
             return False  # as in `loss = (output - target) ** 2`
     names = [last_name(getattr(source, "func", source)) for source in sources]
     holders = [tensor.value] if isinstance(tensor, ast.Subscript) else []
@@ -81,6 +86,49 @@ def _is_named_loss(file: File, tensor: ast.expr) -> bool:
     if isinstance(tensor, ast.Subscript) and isinstance(key := literal(tensor.slice), str):
         names.append(key if file.value(tensor.value).is_dict else "")
     return any(map(_LOSS.search, names))
+
+
+def _shows_axes(file: File, tensor: ast.expr) -> bool:
+    """Whether the code makes or uses it as what has several elements."""
+    module = file.module
+    for origin in origins(module, tensor):
+        while isinstance(origin, ast.Call) and last_name(origin.func) in _POINTWISE:
+            is_method = isinstance(origin.func, ast.Attribute) and not file.name(origin.func)
+            inner = [getattr(origin.func, "value", origin.func)] if is_method else origin.args
+            if not inner:
+                break
+            origin = inner[0]
+            if isinstance(origin, ast.BinOp) and not _holds_scalar(origin):
+                return True
+        if isinstance(origin, ast.Call) and _keeps_axes(file, origin):
+            return True
+    reads = [
+        read
+        for binding in (definitions(module, tensor) if isinstance(tensor, ast.Name) else ())
+        for read in uses(module, binding, last_name(tensor))
+    ]
+    for read in reads:
+        place = module.parent(read) if module.attribute_of(read) == "data" else read
+        step = module.step_from(place)
+        if isinstance(step, ast.Subscript) and literal(step.slice) != 0:
+            return True
+        if module.attribute_of(place) in _OVER_ELEMENTS:
+            return True
+    return False
+
+
+def _keeps_axes(file: File, call: ast.Call) -> bool:
+    name = last_name(call.func)
+    if name in ("sum", "mean"):
+        tensors = 1 if file.name(call.func) else 0
+        return len(call.args) > tensors and literal(call.args[-1]) != 0
+    callee = file.value(call.func)
+    is_unreduced = callee.kind == "instance" and is_loss(str(callee.cls)) and callee.rank is None
+    return name in ("cat", "stack", "gather") or (is_unreduced and isinstance(callee.cls, str))
+
+
+def _holds_scalar(formula: ast.BinOp) -> bool:
+    return any(_HAS_SCALAR.search(last_name(part)) for part in ast.walk(formula))
 
 
 def _is_many(holder: ast.expr) -> bool:

@@ -35,7 +35,7 @@ def may_be_none(project: Project, module: ParsedModule, node: ast.AST, depth: in
         case ast.arg() if isinstance(function := module.scope(node), ast.FunctionDef):
             callee = Definition(module, function)
             sources = [(module, defaults(function).get(node.arg))]
-            sources += arguments_for(callee, project.remembered(_callers)(callee), node)
+            sources += arguments_for(callee, callers_of(project, callee), node)
         case ast.Attribute(attr="grad") | ast.Call(func=ast.Attribute(attr="get"), args=[_]):
             return True
         case ast.Attribute() if cls := module.enclosing(node, ast.ClassDef):
@@ -44,6 +44,11 @@ def may_be_none(project: Project, module: ParsedModule, node: ast.AST, depth: in
         case ast.Call() if isinstance(made := project.resolve(module, node.func), Definition):
             sources = [(made.module, r.value) for r in made.module.returns(made.node)]
     return any(found and may_be_none(project, m, found, depth + 1) for m, found in sources)
+
+
+def callers_of(project: Project, function: Definition) -> Calls:
+    """Every call that may reach a function; none if a caller may be out of sight."""
+    return project.remembered(_callers)(function)
 
 
 def _callers(project: Project) -> Callable[[Definition], Calls]:

@@ -2,23 +2,27 @@
 
 import ast
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from migrate.codemods.analysis.gradient_paths import (
+    LEAVES_AUTOGRAD,
+    ONLY_LOOK,
+    STORES,
+    Fate,
+    fate,
+    reads_with_history,
+)
 from migrate.codemods.context import File
-from migrate.codemods.index.flow import definitions, uses
-from migrate.codemods.index.module import is_same, last_name, literal
+from migrate.codemods.index.flow import definitions, lineage
+from migrate.codemods.index.module import ParsedModule, is_same, last_name
 from migrate.codemods.index.project import Definition, Project
 from migrate.codemods.index.tensors import is_loss, words
 
 _MODEL = re.compile(r"(?i)model|net|encoder|decoder|generator|critic|policy|^self$|^forward$")
 _LOSS = re.compile(r"(?i)loss|^crit(erion.*)?$")
 _TRAINS = re.compile(r"(?i)train|fit|step|update|backward|optim|grad")
-_LEAVES_AUTOGRAD = words(
-    "data size shape dim item numpy numel is_cuda requires_grad detach volatile"
-)
-_LOOKS = words("print len format isinstance type float int str Variable")
-_STORES = words("append extend insert put")
+_MOST_BODIES = 30
+_KEEPS_NO_VALUES = words("size shape dim numel new type is_cuda")
 
 
 @dataclass
@@ -29,9 +33,12 @@ class Flow:
     escaped: set[ast.AST] = field(default_factory=set)  # sources that get out of sight unguarded
 
 
-def follow(file: File, sources: list[ast.expr]) -> Flow:
-    """A source is an expression that gave a volatile Variable, or a name that was flagged."""
-    tracer = _Tracer(file, sources)
+def follow(file: File, sources: list[ast.expr], *, is_always: bool) -> Flow:
+    """A source is an expression that gave a volatile Variable, or a name that was flagged.
+
+    Without `is_always` the flag is a condition, and the guard will be one too.
+    """
+    tracer = _Tracer(file, sources, is_always)
     while True:  # take every name for volatile at first, so that loops come out right
         flow, marked, reached = tracer.run()
         doubtful = {
@@ -43,7 +50,8 @@ def follow(file: File, sources: list[ast.expr]) -> Flow:
 
 
 class _Tracer:
-    def __init__(self, file: File, sources: list[ast.expr]) -> None:
+    def __init__(self, file: File, sources: list[ast.expr], is_always: bool) -> None:
+        self._is_always = is_always
         self._file = file
         self._module = file.module
         self._sources = sources
@@ -60,7 +68,7 @@ class _Tracer:
                 needs_guard, end = self._climb(node)
                 is_guarded = self._is_guarded(statement)
                 if needs_guard and not is_guarded:
-                    if not self._can_guard(statement):
+                    if not self._can_guard(statement) or self._needs_graph(statement):
                         flow.escaped |= set() if is_covered else {source}
                         continue
                     flow.to_guard.append(statement)
@@ -70,7 +78,7 @@ class _Tracer:
                     flow.escaped.add(source)
                 for target in targets or ():
                     marked.add(target)
-                    for read in self._reads(target):
+                    for read in reads_with_history(self._module, target, target.id):
                         if read in self.doubtful:
                             flow.escaped |= set() if is_covered else {source}
                         elif (read, is_covered) not in seen:
@@ -95,24 +103,17 @@ class _Tracer:
                 break
         return found or [source]
 
-    def _reads(self, target: ast.Name) -> Iterator[ast.Name]:
-        for read in uses(self._module, target, target.id):
-            is_cleared = literal(getattr(self._module.statement(read), "value", None)) is False
-            if self._module.attribute_of(read) == "volatile" and is_cleared:
-                return
-            yield read
-
     def _climb(self, node: ast.AST) -> tuple[bool, ast.AST | None]:
         """Whether a graph may be built on the way up, and the largest part that is volatile."""
         module, builds = self._module, False
         while isinstance(parent := module.parent(node), ast.expr | ast.keyword):
-            if isinstance(parent, ast.Attribute) and parent.attr in _LEAVES_AUTOGRAD:
+            if isinstance(parent, ast.Attribute) and parent.attr in LEAVES_AUTOGRAD:
                 return builds, None
             if isinstance(parent, ast.Call) and parent.func is not node:
                 name = last_name(parent.func)
-                if name in _LOOKS:
+                if name in ONLY_LOOK:
                     return builds, None
-                if name in _STORES or not self._may_guard(parent):
+                if name in STORES or not self._may_guard(parent):
                     return builds, node
                 builds |= not self._is_arithmetic(parent) or self._has_weights(parent.args)
             elif isinstance(parent, ast.BinOp):
@@ -172,6 +173,34 @@ class _Tracer:
         is_row = isinstance(getattr(statement, "value", None), ast.Tuple | ast.List | ast.Dict)
         return not is_row or sum(not self._is_arithmetic(call) for call in calls) == 1
 
+    def _needs_graph(self, statement: ast.stmt) -> bool:
+        """Whether the code shows that not all of a statement's result was volatile."""
+        file, value = self._file, getattr(statement, "value", statement)
+        end = fate(file.project, self._module, value)
+        if end is Fate.BACKWARD and self._is_always:
+            return True  # a backward pass from a volatile result raised
+        calls = (node for node in ast.walk(value) if isinstance(node, ast.Call))
+        bodies = [body for call in calls for body in self._bodies(self._module, call)]
+        if any(map(_runs_autograd, bodies)):
+            return True
+        if end is Fate.DROPPED:
+            return False
+        return any(map(_starts_afresh, bodies))
+
+    def _bodies(self, module: ParsedModule, call: ast.Call) -> list[Definition]:
+        """The project's code that a call runs, with that of the layers which it calls."""
+        project, found, calls = self._file.project, list[Definition](), [(module, call)]
+        for holder, node in calls:
+            cls = self._file.inference.value(holder, node.func).cls
+            callee = project.resolve(holder, node.func)
+            if isinstance(cls, Definition):
+                callee = project.method(cls, "forward")
+            if isinstance(callee, Definition) and callee not in found and len(found) < _MOST_BODIES:
+                found.append(callee)
+                inner = (part for part in ast.walk(callee.node) if isinstance(part, ast.Call))
+                calls += [(callee.module, part) for part in inner]
+        return found
+
     def _is_guarded(self, statement: ast.stmt) -> bool:
         heads: list[ast.expr] = []
         for up in self._module.ancestors(statement):
@@ -189,6 +218,26 @@ class _Tracer:
             target = parent.target
         parts = getattr(target, "elts", [target])
         return parts if all(isinstance(part, ast.Name) for part in parts) else None
+
+
+def _runs_autograd(function: Definition) -> bool:
+    module, node = function
+    names = (*module.named_in(node, "backward"), *module.named_in(node, "grad"))
+    return any(map(module.call_of, names))
+
+
+def _starts_afresh(function: Definition) -> bool:
+    """Whether a function takes the values out of what it was given, and so sheds the flag."""
+    module, node = function
+    if any(isinstance(flag.ctx, ast.Store) for flag in module.named_in(node, "volatile")):
+        return True
+    for data in module.named_in(node, "data"):
+        if isinstance(data, ast.Attribute) and module.attribute_of(data) not in _KEEPS_NO_VALUES:
+            names = (p for p in lineage(module, data.value) if isinstance(p, ast.Name))
+            bindings = (b for name in names if name.id != "self" for b in definitions(module, name))
+            if any(isinstance(binding, ast.arg) for binding in bindings):
+                return True
+    return False
 
 
 def _is_either_way(choice: ast.IfExp) -> bool:

@@ -68,7 +68,7 @@ def origins(module: ParsedModule, node: ast.expr) -> list[ast.expr]:
     return found or [node]
 
 
-def lineage(module: ParsedModule, node: ast.expr, most: int = 200) -> list[ast.AST]:
+def lineage(module: ParsedModule, node: ast.AST, most: int = 200) -> list[ast.AST]:
     """The parts of an expression, and of the nearest assignments that it is computed from."""
     found = list(ast.walk(node))
     seen = set(found)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache, partial
 
+from migrate.codemods.changes import Change
 from migrate.codemods.index import containers, libraries, tensors
 from migrate.codemods.index.callers import (
     Source,
@@ -20,6 +21,12 @@ from migrate.codemods.index.flow import definitions, uses
 from migrate.codemods.index.module import ParsedModule, last_name, literal, positional
 from migrate.codemods.index.project import Definition, Project
 from migrate.codemods.index.tensors import Arguments
+from migrate.codemods.index.usage import (
+    is_asked_for_type,
+    is_attribute_reshaped,
+    is_reshaped_in_place,
+    is_used_as_tensor,
+)
 from migrate.codemods.index.values import (
     FLOAT,
     INT,
@@ -48,6 +55,7 @@ class Inference:
         """With `transposed_inputs`, any layer's input may come from a transposed tensor."""
         self._project = project
         self._torch = torch
+        self._had_numbers = torch.predates(Change.PYTHON_NUMBERS) is not False
         self._floors = floors
         self._calls_of = cache(partial(calls_of, project))
         self._stores_of = cache(partial(attribute_stores, project))
@@ -110,13 +118,14 @@ class Inference:
             return self._assigned(module, node)
         match node:
             case ast.Constant():
-                return _CONSTANTS.get(type(node.value), UNKNOWN)
+                value = _CONSTANTS.get(type(node.value), UNKNOWN)
+                return replace(value, is_zero=True) if node.value == 0 else value
             case ast.JoinedStr():
                 return STR
             case ast.Name():
                 return self._name(module, node)
             case ast.arg():
-                return self._or_tensor_by_use(module, node, node.arg, self._parameter(module, node))
+                return self._as_used(module, node, node.arg, self._parameter(module, node))
             case ast.Attribute():
                 return self._attribute(module, node)
             case ast.Subscript():
@@ -132,6 +141,9 @@ class Inference:
                 return Value("instance", cls="builtins.dict", element=element)
             case ast.BinOp():
                 left, right = self.value(module, node.left), self.value(module, node.right)
+                is_inversion = isinstance(node.op, ast.Sub) and literal(node.left) == 1
+                if is_inversion and right.is_tensor and right.dtype == "mask":
+                    return right  # as it is once rewritten
                 return tensors.arithmetic(type(node.op), left, right, self._floors(module))
             case ast.UnaryOp():
                 return INT if isinstance(node.op, ast.Not) else self.value(module, node.operand)
@@ -205,7 +217,7 @@ class Inference:
         elif isinstance(parent, ast.Tuple | ast.List):
             value = self._unpacked(module, parent, target)
         if isinstance(target, ast.Name):
-            return self._or_tensor_by_use(module, target, target.id, value)
+            return self._as_used(module, target, target.id, value)
         return value
 
     def before(self, module: ParsedModule, statement: ast.AugAssign) -> Value:
@@ -222,14 +234,11 @@ class Inference:
         index = next(i for i, item in enumerate(row.elts) if item is target)
         return self._assigned(module, row).item(None if has_star else index)
 
-    def _or_tensor_by_use(
-        self, module: ParsedModule, binding: ast.AST, name: str, value: Value
-    ) -> Value:
-        if value.kind == "unknown" and any(
-            module.attribute_of(use) in tensors.TORCH_ONLY - {"backward", "cuda", "float", "view"}
-            and module.call_of(module.parent(use))
-            for use in uses(module, binding, name)
-        ):
+    def _as_used(self, module: ParsedModule, binding: ast.AST, name: str, value: Value) -> Value:
+        """What the uses of a binding add to its value, or take from it."""
+        if value.rank is not None and is_reshaped_in_place(module, binding, name):
+            return replace(value, rank=None, is_column=False)
+        if value.kind == "unknown" and is_used_as_tensor(module, binding, name):
             return replace(value, kind="tensor")
         return value
 
@@ -242,7 +251,12 @@ class Inference:
         if parameter is function.args.vararg:
             return Value("sequence")
         if function.name in ("forward", "backward") and self._is_torch_class(module, function):
-            kind = TENSOR if parameter in positional(function)[1:2] else UNKNOWN
+            is_first = parameter in positional(function)[1:2]
+            is_open = not is_first or (
+                self._is_layer(module, function)
+                and is_asked_for_type(module, parameter, parameter.arg, "type")
+            )
+            kind = UNKNOWN if is_open else TENSOR
             return replace(kind, transposed=self._transposed_inputs)
         callee = Definition(module, function)
         calls = [call for call in self._calls_of(callee) if self._may_reach(callee, *call)]
@@ -264,6 +278,12 @@ class Inference:
         bases = self._project.lineage(Definition(module, cls))
         return any(isinstance(base, str) and base.startswith("torch.") for base in bases)
 
+    def _is_layer(self, module: ParsedModule, method: ast.FunctionDef) -> bool:
+        """Unlike a Function, a layer can be given anything."""
+        cls = module.enclosing(method, ast.ClassDef)
+        bases = self._project.lineage(Definition(module, cls)) if cls else []
+        return any(isinstance(base, str) and base.startswith("torch.nn.") for base in bases)
+
     def _attribute(self, module: ParsedModule, node: ast.Attribute) -> Value:
         target = self._resolve(module, node)
         if isinstance(target, str):
@@ -273,6 +293,8 @@ class Inference:
             if node.attr in ("saved_tensors", "saved_variables"):
                 return self._saved(owner.cls)
             stored = self._join(self._stores_of(owner.cls, node.attr))
+            if stored.rank is not None and is_attribute_reshaped(module, node.attr):
+                stored = replace(stored, rank=None, is_column=False)
             if stored != sequence() and not stored.is_dict:
                 return stored
             # It may be filled out of sight too, so only the likely kind of tensors is kept.
@@ -285,7 +307,7 @@ class Inference:
         if node.attr in ("weight", "bias") and owner.is_instance_of("torch.nn."):
             return Value("tensor", "float", needs_grad=True)
         if node.attr == "data" and owner.may_be_tensor:
-            return replace(owner, needs_grad=False, is_data=True)
+            return replace(owner, needs_grad=False, is_data=True, may_be_number=False)
         if node.attr == "grad" and owner.may_be_tensor:
             return Value("tensor", "float", owner.rank)
         if node.attr == "T":
@@ -311,7 +333,14 @@ class Inference:
         picks = [self.value(module, i) for i in indices if not isinstance(i, ast.Slice)]
         is_plain = all(pick.kind == "int" for pick in picks)
         rank = owner.rank - len(picks) if owner.rank and is_plain else None
-        return replace(owner, rank=rank, cls=None, is_column=False)
+        was_number = False
+        if is_plain and picks and len(picks) == len(indices):
+            if owner.rank == 0 and (owner.is_tensor or owner.is_data):
+                return owner.as_number()  # the old way to read a scalar
+            was_number = owner.is_data and not rank and self._had_numbers
+        return replace(
+            owner, rank=rank, cls=None, is_column=False, may_be_number=was_number, is_zero=False
+        )
 
     def _saved(self, cls: Definition) -> Value:
         rows = [self._row(cls.module, call.args) for call in containers.saves(cls)]
@@ -341,6 +370,10 @@ class Inference:
             return Value("instance", cls="argparse.Namespace")
         if owner.kind == "instance":
             return self._method(owner, name, arguments)
+        if owner.kind != "tensor" and name in tensors.OF_TABLES and "pandas" in module.imported:
+            is_torchs = name == "view" and len(call.args) > 1
+            if not is_torchs:
+                return UNKNOWN
         if owner.kind in ("tensor", "array", "unknown"):
             return tensors.method(name, owner, arguments, self._torch)
         return STR if owner.kind == "str" and name in ("format", "join") else UNKNOWN
@@ -352,7 +385,9 @@ class Inference:
             for name in ("forward", "__call__"):
                 if method := self._project.method(instance.cls, name):
                     result = self.result_of(method)
-                    return TENSOR if result.is_number else replace(result, needs_grad=None)
+                    if result.is_number:  # which a Function wrapped
+                        return replace(TENSOR, may_be_number=True)
+                    return replace(result, needs_grad=None)
         return UNKNOWN
 
     def _method(self, instance: Value, name: str, arguments: Arguments) -> Value:

@@ -249,6 +249,13 @@ class ParsedModule:
         return found
 
     @cached_property
+    def imported(self) -> set[str]:
+        """The top-level packages that the file imports, as it spells them."""
+        names = [alias.name for node in self.nodes(ast.Import) for alias in node.names]
+        names += [node.module or "" for node in self.nodes(ast.ImportFrom)]
+        return {name.partition(".")[0] for name in names}
+
+    @cached_property
     def jumps(self) -> dict[ast.AST, list[ast.stmt]]:
         """The `break` and `continue` statements anywhere inside each loop."""
         found = defaultdict(list)

@@ -63,6 +63,8 @@ REDUCTIONS |= {"norm": 1, "kthvalue": 1}
 _WITH_INDICES = words("max min median mode kthvalue")
 _COUNTS = words("dim ndimension numel nelement")
 _FLOAT_FACTORIES = words("zeros ones empty rand randn")
+# pandas has these too.
+OF_TABLES = words("eq ne lt le gt ge pow bool view")
 # No list, string or array has these, so whatever they are called on is a tensor.
 TORCH_ONLY = (
     CASTS
@@ -139,6 +141,9 @@ def broadcast(a: Value, b: Value) -> Value:
     kinds = {a.kind, b.kind}
     ranks = [0 if value.is_number else value.rank for value in (a, b)]
     grads = {False if value.is_number else value.needs_grad for value in (a, b)}
+    may_be_number = all(not value.is_always_tensor for value in (a, b)) and (
+        a.may_be_number or b.may_be_number
+    )
     return Value(
         "tensor" if "tensor" in kinds else "array" if "array" in kinds else "unknown",
         rank=None if None in ranks else max(rank or 0 for rank in ranks),
@@ -146,6 +151,8 @@ def broadcast(a: Value, b: Value) -> Value:
         needs_grad=True if True in grads else None if None in grads else False,
         is_data=a.is_data or b.is_data,
         is_column=(a.is_column or a.is_number) and (b.is_column or b.is_number),
+        may_be_number=may_be_number,
+        is_zero=may_be_number and all(v.is_zero for v in (a, b) if v.may_be_number),
     )
 
 
@@ -165,6 +172,8 @@ def method(name: str, x: Value, arguments: Arguments, torch: TorchVersion) -> Va
     """The result of `x.name(...)`, which is also that of `torch.name(x, ...)`."""
     if x.kind == "unknown" and (name in TORCH_ONLY or "dim" in arguments.keywords):
         x = replace(x, kind="tensor")
+    if x.may_be_number:  # which has no such method
+        x = replace(x, may_be_number=False, is_zero=False)
     if name in ("requires_grad_", "detach"):
         return replace(x, needs_grad=name != "detach")
     if name.endswith("_") and name[:-1] in _ARITHMETIC and x.is_tensor:
@@ -185,7 +194,7 @@ def _as_python(name: str, x: Value) -> Value | None:
     if name == "size":
         return shape_of(x)
     if name == "item":
-        return {"float": FLOAT, None: NUMBER}.get(x.dtype, INT)
+        return x.as_number()
     if name == "numpy":
         return replace(ARRAY, dtype=x.dtype, rank=x.rank)
     return Value("sequence") if name == "tolist" else None
@@ -278,6 +287,9 @@ def _reduced(name: str, x: Value, arguments: Arguments, torch: TorchVersion) -> 
         dtype = "int"
     elif name in ("mean", "std", "var", "norm"):
         dtype = "float"
+    has_star = any(isinstance(node, ast.Starred) for node in arguments.nodes)
+    if has_star or not arguments.keywords.keys().isdisjoint((None, "other")):
+        return UNKNOWN
     if dim is None:
         return Value(x.kind, dtype, 0, needs_grad=x.needs_grad, is_data=x.is_data)
     axis = arguments.value_of(dim)
@@ -308,6 +320,8 @@ def function(name: str, arguments: Arguments, torch: TorchVersion) -> Value:
         return SIZE
     if is_loss(name):
         return Value("tensor", "float", 0 if reduces(arguments.keywords) else None)
+    if name in REDUCTIONS and any(isinstance(node, ast.Starred) for node in arguments.nodes):
+        return UNKNOWN
     first = arguments.value(0, "input")
     if name in ("cat", "stack"):
         first = replace(first.item(), transposed=False)
@@ -319,7 +333,7 @@ def function(name: str, arguments: Arguments, torch: TorchVersion) -> Value:
 
 def _made(name: str, arguments: Arguments, torch: TorchVersion) -> Value | None:
     if name.endswith("Tensor"):
-        is_data = len(arguments.nodes) == 1 and arguments.value(0).kind != "int"
+        is_data = len(arguments.nodes) == 1 and not arguments.value(0).is_number
         rank = _depth(arguments.nodes[0], arguments.value(0)) if is_data else arguments.rank()
         return Value("tensor", dtype_named(name) or "float", rank)
     if name in ("tensor", "as_tensor", "from_numpy") and arguments.nodes:

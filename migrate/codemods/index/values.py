@@ -29,6 +29,8 @@ class Value:
     cls: Target | None = None
     is_data: bool = False  # computed from some `.data`, so up to 0.3 no Variable
     is_column: bool = False  # the last axis has length 1
+    may_be_number: bool = False  # a tensor on some ways here, and a Python number on others
+    is_zero: bool = False  # whenever it is a number, as at the start of a running total
 
     @property
     def is_tensor(self) -> bool:
@@ -54,6 +56,15 @@ class Value:
     def is_dict(self) -> bool:
         """Its values are in `element`."""
         return self.cls in ("builtins.dict", "collections.OrderedDict", "collections.defaultdict")
+
+    @property
+    def is_always_tensor(self) -> bool:
+        """Asked before a tensor's method is put on what a number could stand for too."""
+        return self.is_tensor and not self.may_be_number
+
+    def as_number(self) -> "Value":
+        """What `item()` gives."""
+        return {"float": FLOAT, None: NUMBER}.get(self.dtype, INT)
 
     def is_instance_of(self, prefix: str) -> bool:
         return isinstance(self.cls, str) and self.cls.startswith(prefix)
@@ -94,12 +105,12 @@ def join(values: Iterable[Value]) -> Value:
 def _join(a: Value, b: Value) -> Value:
     if a == b:
         return a
+    numbers = [value for value in (a, b) if value.is_number or value.may_be_number]
+    is_zero = bool(numbers) and all(value.is_zero for value in numbers)
     if a.is_number and b.is_number:
-        return NUMBER
-    if a.is_number and b.is_tensor:
-        return b  # a running total that starts from zero
-    if a.is_tensor and b.is_number:
-        return a
+        return Value(a.kind if a.kind == b.kind else "number", is_zero=is_zero)
+    if (a.is_number and b.is_tensor) or (a.is_tensor and b.is_number):
+        return replace(a if a.is_tensor else b, may_be_number=True, is_zero=is_zero)
     if a.kind != b.kind:
         is_float = a.is_float and b.is_float
         return Value(dtype="float" if is_float else None, transposed=a.transposed or b.transposed)
@@ -120,6 +131,8 @@ def _join(a: Value, b: Value) -> Value:
         same(a.cls, b.cls),
         a.is_data and b.is_data,
         a.is_column and b.is_column,
+        bool(numbers),
+        is_zero,
     )
 
 

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from migrate.codemods.analysis.layer_inputs import input_of, layers_before
+from migrate.codemods.analysis.layer_inputs import input_of, layers_before, runs_in_order
 from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.findings import Match
@@ -41,7 +41,8 @@ def check(file: File) -> Iterator[Match]:
             is_picked = old in file.project.remembered(picked_classes)
             message = f"`{old}` no longer takes an input of this rank, which needs `{new}`."
             message += f" Let the code that looks for `{old}` find it too." if is_picked else ""
-            yield Match(call, message, file.respell(call.func, f"torch.nn.{new}"), unsafe=is_picked)
+            edits = file.respell(call.func, f"torch.nn.{new}")
+            yield Match(call, message, edits, unsafe=is_picked or not _is_shown(file, call))
     for call, method in file.method_calls("_check_input_dim"):
         cls, statement = file.module.enclosing(call, ast.ClassDef), file.module.parent(call)
         is_super = is_name(getattr(method.value, "func", None), "super")
@@ -54,6 +55,13 @@ def _rank(file: File, layer: ast.Call) -> int | None:
     names = [last_name(getattr(node, "func", None)) for node in layers_before(file, layer)]
     follows_linear = [name for name in names if not is_pointwise(name)][-1:] == ["Linear"]
     return input_of(file, layer).rank or (2 if follows_linear else None)
+
+
+def _is_shown(file: File, layer: ast.Call) -> bool:
+    """`Linear` takes any rank, so the layer after it may be right as it is in a later release."""
+    if input_of(file, layer).rank:
+        return True
+    return runs_in_order(file, layer) and bool(file.torch.predates(Change.BATCH_NORM_RANK))
 
 
 def picked_classes(project: Project) -> set[str]:

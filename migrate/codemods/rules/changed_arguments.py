@@ -7,6 +7,7 @@ from migrate.codemods.context import File, keyword
 from migrate.codemods.editing.editor import is_plain
 from migrate.codemods.findings import Match
 from migrate.codemods.index.module import is_name, last_name, literal
+from migrate.codemods.index.values import TENSOR
 from migrate.codemods.registry import Example, always, rule
 
 _SCHEDULERS = "torch.optim.lr_scheduler."
@@ -55,7 +56,10 @@ def _index(file: File) -> Iterator[Match]:
     for call, method in file.method_calls("index") if not file.torch.is_current else ():
         if len(call.args) == 1 and file.value(method.value).is_tensor:
             edits = file.replace_steps(method.value, call, f"[{file.code(call.args[0])}]")
-            yield Match(call, "`Tensor.index` is gone, and was the same as `[]`.", edits)
+            # A layer's input is only taken for a tensor, and lists have an `index` too.
+            is_shown = file.value(method.value) != TENSOR or file.value(call.args[0]).is_tensor
+            message = "`Tensor.index` is gone, and was the same as `[]`."
+            yield Match(call, message, edits, unsafe=not is_shown)
 
 
 def _embedding(file: File) -> Iterator[Match]:
@@ -95,8 +99,10 @@ def _convolution(file: File) -> Iterator[Match]:
 
 
 def _device(file: File) -> Iterator[Match]:
-    for call, _ in file.method_calls("cuda") if not file.project.has_method("cuda") else ():
-        if device := keyword(call, "device_id"):
+    for call, method in file.method_calls("cuda") if not file.project.has_method("cuda") else ():
+        owner = file.value(method.value).cls
+        is_foreign = isinstance(owner, str) and not owner.startswith("torch")
+        if (device := keyword(call, "device_id")) and not is_foreign:
             edit = file.replace(file.argument_holding(device), f"device={file.whole(device)}")
             yield Match(call, "`device_id` is `device` now.", [edit])
 

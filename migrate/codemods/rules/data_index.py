@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
+from migrate.codemods.analysis.gradient_paths import Fate, fate
 from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.findings import Match
@@ -13,6 +14,7 @@ from migrate.codemods.index.module import last_name, literal
 from migrate.codemods.registry import Example, rule, unless_current
 from migrate.codemods.scalar_reads import first_element_reads, scalar_reads
 
+_MESSAGE = "A scalar is read with `.item()` now."
 _PER_SAMPLE = re.compile(r"(?i)model|net|coder|gener|^(max|min|topk|sort|multinomial|.*softmax)$")
 _BATCH = re.compile(r"(?i)im(age|g)|^(in|out)puts?$|batch|feat|box|[^s]s$")
 
@@ -38,13 +40,18 @@ def check(file: File) -> Iterator[Match]:
     It becomes `.item()` on a full reduction, a loss, or a value whose `backward()` is called, also
     after a way through lists, dicts and attributes. On a row or a batch it is an index and stays.
     Where the shape is unknown, `--unsafe-fixes` writes `.item()`, which raises on anything longer.
+    A scalar whose gradient is needed only loses its index.
     """
     may_be_old = file.torch.predates(Change.SCALARS) is not False and file.project.mentions("torch")
-    scalars = set(scalar_reads(file, by_name=file.torch.is_old))
+    # Code that ran on a release which refuses to index a scalar means an index.
+    by_name = file.torch.is_old and file.torch.predates(Change.SCALAR_INDEX) is not False
+    scalars = set(scalar_reads(file, by_name=by_name))
     for node, tensor, _ in first_element_reads(file):
-        if node in scalars:
+        if node in scalars and _stays_a_tensor(file, node, tensor):
+            yield Match(node, "A scalar has no index now.", file.replace_steps(tensor, node, ""))
+        elif node in scalars:
             edits = file.replace_steps(tensor, node, ".item()")
-            yield Match(node, "A scalar is read with `.item()` now.", edits)
+            yield Match(node, _MESSAGE, edits, retypes=True)
         elif last_name(node.value) == "data" and node.value is not tensor and may_be_old:
             yield from _element(file, node, tensor)
         elif may_be_old and file.torch.is_old and _is_unwrapped_number(file, node):
@@ -56,7 +63,22 @@ def check(file: File) -> Iterator[Match]:
             is_likely = value.rank is None and value.is_data and _is_used_as_number(file, first)
             if is_likely or (value.rank == 0 and (value.is_tensor or value.is_data)):
                 edit = file.replace(first, f"{file.atom(call.args[0])}.item()")
-                yield Match(first, "A scalar is read with `.item()` now.", [edit], unsafe=is_likely)
+                yield Match(first, _MESSAGE, [edit], unsafe=is_likely, retypes=True)
+
+
+def _stays_a_tensor(file: File, node: ast.Subscript, tensor: ast.expr) -> bool:
+    """The element of a Variable was a Variable, with the gradient that `.item()` would lose."""
+    if node.value is not tensor or file.value(tensor).is_data:
+        return False
+    module = file.module
+    is_result = isinstance(module.statement(node), ast.Return) and (
+        getattr(module.scope(node), "name", "") == "forward"
+    )
+    return (
+        is_result
+        or any(map(module.attribute_of, file.reads_of(node)))
+        or fate(file.project, module, node) is Fate.BACKWARD
+    )
 
 
 def _is_unwrapped_number(file: File, node: ast.Subscript) -> bool:
@@ -78,7 +100,9 @@ def _element(file: File, node: ast.Subscript, tensor: ast.expr) -> Iterator[Matc
     was_number = value.rank == 1 and value.is_tensor and file.torch.predates(Change.SCALARS)
     is_converted = is_argument_of(file.module, node, "float", "int")
     if was_number and not is_converted:
-        yield Match(node, "An element was a Python number.", file.append(node, ".item()"))
+        yield Match(
+            node, "An element was a Python number.", file.append(node, ".item()"), retypes=True
+        )
     if value.rank is not None or last_name(tensor) in ("weight", "bias", "self"):
         return
     if not (value.is_tensor or file.is_about_torch):
@@ -87,11 +111,13 @@ def _element(file: File, node: ast.Subscript, tensor: ast.expr) -> Iterator[Matc
     if not file.torch.is_old:
         yield Match(node, message)
     elif is_converted:  # right for a scalar and for a vector, and nothing else could be converted
-        yield Match(node, message, file.replace_steps(tensor, node, ".flatten()[0]"))
+        edits = file.replace_steps(tensor, node, ".flatten()[0]")
+        yield Match(node, message, edits, unsafe=not value.is_tensor)
     elif _may_be_batch(file, node, tensor):
         yield Match(node, message)
     else:
-        yield Match(node, message, file.replace_steps(tensor, node, ".item()"), unsafe=True)
+        edits = file.replace_steps(tensor, node, ".item()")
+        yield Match(node, message, edits, unsafe=True, retypes=True)
 
 
 def _may_be_batch(file: File, node: ast.Subscript, tensor: ast.expr) -> bool:

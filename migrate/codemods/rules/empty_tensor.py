@@ -50,7 +50,8 @@ def check(file: File) -> Iterator[Match]:
         if not (value.is_tensor or (value.may_be_tensor and not is_own)):
             continue
         if was_bare:
-            yield Match(call, message, edits)
+            # Queues and graphs have a `size()` too.
+            yield Match(call, message, edits, unsafe=not (is_count or value.is_tensor))
         elif not is_count:
             yield Match(call, f"{message} If this asks for elements, write `numel()`.")
 

@@ -64,7 +64,8 @@ def _masks_on_columns(file: File) -> Iterator[Match]:
         ]
         if isinstance(node.value, ast.Name) and any(file.value(p).is_column for p in parts):
             edits = file.append(node.slice, f".reshape_as({node.value.id})")
-            is_sure = file.value(node.value).is_column
+            was_allowed = file.torch.predates(Change.EQUAL_COUNTS_FALLBACK)
+            is_sure = file.value(node.value).is_column and was_allowed
             yield Match(node, "A mask needs the tensor's shape now.", edits, unsafe=not is_sure)
 
 

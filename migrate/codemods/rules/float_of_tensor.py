@@ -20,7 +20,9 @@ def check(file: File) -> Iterator[Match]:
     """`float(x)` of a tensor that may need a gradient, which warns."""
     for call, _ in file.calls("builtins.float"):
         value = file.value(call.args[0]) if len(call.args) == 1 else None
-        if not value or not value.is_tensor or value.is_integer_tensor or value.needs_grad is False:
+        if not value or not value.is_always_tensor:
+            continue
+        if value.is_integer_tensor or value.needs_grad is False:
             continue
         cls = file.module.enclosing(call, ast.ClassDef)
         if not (cls and is_function(file.project, Definition(file.module, cls))):

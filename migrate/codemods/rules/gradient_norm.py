@@ -29,4 +29,5 @@ def check(file: File) -> Iterator[Match]:
         is_dropped = isinstance(module.parent(call), ast.Expr)
         is_handled = is_argument_of(module, call, "float") or any(map(module.attribute_of, reads))
         if was_float and not is_dropped and not is_handled:
-            yield Match(call, "The norm was a float.", file.wrap(call, "float(", ")"))
+            edits = file.wrap(call, f"{file.builtin('float', call)}(", ")")
+            yield Match(call, "The norm was a float.", edits, retypes=True)

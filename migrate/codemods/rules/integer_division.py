@@ -18,6 +18,10 @@ from migrate.codemods.versions import ASK_FOR_VERSION
 _TRUNC = "rounding_mode='trunc'"
 _TRUNCATED = "Division of an integer tensor truncated towards zero."
 _DOUBTFUL = f"If this divides an integer tensor, it truncated: use `torch.div(a, b, {_TRUNC})`."
+_EITHER = (
+    "Where this divides an integer tensor it truncated, but it may also get a Python number. "
+    f"Use `torch.div(a, b, {_TRUNC})` for the tensor."
+)
 _COUNT = (
     "Dividing a count truncated if it was a Variable, and did not if it was a plain tensor. "
     f"Use `float(...)` or `{_TRUNC}` to say which you want."
@@ -60,9 +64,18 @@ def check(file: File) -> Iterator[Match]:
             divisions.append(Division(call, operation.tensor, other, left, file.value(other)))
     for division in divisions:
         is_floor = isinstance(getattr(division.node, "op", None), ast.FloorDiv)
-        yield from _floor(file, division) if is_floor else _plain(file, division)
+        for match in _floor(file, division) if is_floor else _plain(file, division):
+            yield Match(match.node, _EITHER) if match.edits and _may_be_numbers(division) else match
     if file.torch.predates(Change.FLOAT_OPERAND):
         yield from _float_factors(file)
+
+
+def _may_be_numbers(division: Division) -> bool:
+    """Whether Python may do the dividing. For a total that is still 0, that makes no difference."""
+    left, right = division.left, division.right
+    if isinstance(division.node, ast.Call) or left.is_always_tensor or right.is_always_tensor:
+        return False
+    return not left.is_zero
 
 
 def _floor(file: File, division: Division) -> Iterator[Match]:
@@ -104,10 +117,12 @@ def _truncating(file: File, division: Division, divisor: str | None = None) -> l
     if isinstance(node, ast.Call):
         new_divisor = [file.replace(division.divisor, divisor)] if divisor else []
         return [*new_divisor, file.add_argument(node, _TRUNC)]
-    if isinstance(node, ast.AugAssign):
+    if isinstance(node, ast.AugAssign) and division.left.is_always_tensor:
         return [file.replace(node, f"{file.atom(division.dividend)}.div_({code}, {_TRUNC})")]
     div = file.imports.spell("torch.div", node)
-    return [file.replace(node, f"{div}({file.code(division.dividend)}, {code}, {_TRUNC})")]
+    dividend = file.code(division.dividend)
+    target = f"{dividend} = " if isinstance(node, ast.AugAssign) else ""
+    return [file.replace(node, f"{target}{div}({dividend}, {code}, {_TRUNC})")]
 
 
 def _is_doubtful(file: File, division: Division) -> bool:

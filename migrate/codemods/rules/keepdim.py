@@ -13,6 +13,7 @@ from migrate.codemods.registry import Example, if_old, rule
 from migrate.codemods.versions import ASK_FOR_VERSION
 
 _NEEDS_THE_AXIS = ("expand", "expand_as", "repeat", "squeeze")
+_ARRAYS = ("numpy", "pandas", "scipy")
 _MESSAGE = "A reduction kept its axis in PyTorch 0.1, and drops it since."
 
 
@@ -51,11 +52,23 @@ def check(file: File) -> Iterator[Match]:
             or file.value(operation.tensor).is_tensor
         )
         if kept_axis and (is_tensor or is_widened or "numpy" not in file.module.text):
-            yield Match(call, _MESSAGE, [file.add_argument(call, "keepdim=True")])
+            edits = [file.add_argument(call, "keepdim=True")]
+            unsafe = not is_tensor and _may_be_array(file, call)
+            yield Match(call, _MESSAGE, edits, unsafe=unsafe)
         elif kept_axis:
             yield Match(call, f"{_MESSAGE} If this is a tensor, pass `keepdim=True`.")
         elif is_widened:
             yield Match(call, f"{_MESSAGE} {ASK_FOR_VERSION}")
+
+
+def _may_be_array(file: File, call: ast.Call) -> bool:
+    """Whether an array can be what is reduced. None gets into a layer's or a Function's pass."""
+    module = file.module
+    if any(module.attribute_of(read) in ("expand", "expand_as") for read in file.reads_of(call)):
+        return False
+    if getattr(module.scope(call), "name", "") in ("forward", "backward"):
+        return not module.imported.isdisjoint(_ARRAYS)
+    return any(map(file.project.mentions, _ARRAYS))
 
 
 def _is_taken_apart(file: File, call: ast.Call) -> bool:

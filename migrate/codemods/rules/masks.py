@@ -74,9 +74,9 @@ def check(file: File) -> Iterator[Match]:
 def _is_mask(file: File, node: ast.expr, whole: ast.AST) -> bool:
     value = file.value(node)
     is_used_as_tensor = file.module.attribute_of(whole) in TORCH_ONLY
-    return value.dtype in _MASKS and (
-        value.is_tensor or (value.may_be_tensor and is_used_as_tensor)
-    )
+    if value.dtype not in _MASKS or value.may_be_number:
+        return False
+    return value.is_tensor or (value.may_be_tensor and is_used_as_tensor)
 
 
 def _may_be_mask(file: File, node: ast.expr) -> bool:
@@ -160,6 +160,8 @@ def _bytes_as_masks(file: File) -> Iterator[Match]:
     for mask, if_unknown in places:
         value = file.value(mask)
         is_inverted = isinstance(mask, ast.UnaryOp) or _is_inversion(file, mask)
-        is_byte = value.is_tensor and value.dtype in ("byte", "mask or byte") and value.rank != 0
+        is_byte = (
+            value.is_always_tensor and value.dtype in ("byte", "mask or byte") and value.rank != 0
+        )
         if not is_inverted and (is_byte or (if_unknown and value.dtype is None)):
             yield Match(mask, "A mask has to be bool now.", file.append(mask, ".bool()"))

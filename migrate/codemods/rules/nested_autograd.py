@@ -47,11 +47,22 @@ def check(file: File) -> Iterator[Match]:
     for cls in function_classes(file.project, file.module):
         for method in filter(None, (cls.method("forward"), cls.method("backward"))):
             code = ast.unparse(method)
+            if method.name == "backward" and not _runs_autograd(file, method):
+                continue
             if _BUILDS_GRAPH.search(code) and not _ENABLES_IT.search(code):
                 message = f"`{method.name}` builds a graph, which needs `torch.enable_grad()` now."
                 yield Match(
                     method, message, _decorated(file, method) if method.name == "backward" else []
                 )
+
+
+def _runs_autograd(file: File, method: ast.FunctionDef) -> bool:
+    module = file.module
+    return any(
+        module.call_of(node)
+        for name in ("backward", "grad")
+        for node in module.named_in(method, name)
+    )
 
 
 def _decorated(file: File, method: ast.FunctionDef) -> list[Edit]:

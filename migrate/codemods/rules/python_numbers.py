@@ -44,15 +44,22 @@ def check(file: File) -> Iterator[Match]:
     for operation in file.operations(*REDUCTIONS):
         if file.value(operation.call).is_number:
             edits = file.append(operation.call, ".item()")
-            yield Match(operation.call, "This was a Python number.", edits)
+            yield Match(operation.call, "This was a Python number.", edits, retypes=True)
     for table, key in _lookups(file) if file.is_about_torch else ():
         if not isinstance(key, ast.Name | ast.Subscript | ast.Call) or not _is_table(file, table):
             continue
         value = file.value(key)
         is_element = value.rank == 0 or (value.rank is None and value.is_integer_tensor)
+        # What is only named like a table may be a tensor, and `add` its sum.
+        if file.value(table).kind == "unknown" and not value.is_integer_tensor:
+            is_element &= isinstance(file.module.parent(key), ast.Subscript)
         if value.is_tensor and is_element and not is_argument_of(file.module, key, "int"):
             message = "An element was a Python number, and as a key it has to be one."
-            yield Match(key, message, file.append(key, ".item()"), unsafe=value.rank is None)
+            edits = file.append(key, ".item()")
+            if value.may_be_number:  # it may be one already, or get to be one in another file
+                kind = file.builtin("int" if value.is_integer_tensor else "float", key)
+                edits = file.wrap(key, f"{kind}(", ")")
+            yield Match(key, message, edits, unsafe=value.rank is None, retypes=True)
 
 
 def _lookups(file: File) -> Iterator[tuple[ast.expr, ast.expr]]:

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
@@ -40,6 +41,7 @@ _PARAMETERS = {
         for _, name, tensors, rest in _LOSSES
     },
 }
+_READ = Change.SIZE_AVERAGE_ATTRIBUTE
 _MESSAGE = "Losses take `reduction=` now."
 
 
@@ -66,7 +68,9 @@ def check(file: File) -> Iterator[Match]:
     """
     for call, name in [*file.calls(*_PARAMETERS), *_base_constructors(file)]:
         yield from _call(file, call, _PARAMETERS[name])
-    for node in file.module.named("size_average"):
+    for node in (
+        file.module.named("size_average") if file.torch.predates(_READ) is not False else ()
+    ):
         if isinstance(node, ast.Attribute) and file.value(node.value).cls in _PARAMETERS:
             yield _attribute(file, node)
 
@@ -136,4 +140,4 @@ def _attribute(file: File, node: ast.Attribute) -> Match:
     if not value or not isinstance(node.ctx, ast.Store) or file.value(node.value).rank != 0:
         return Match(node, message)
     edits = [file.rename(node, "reduction"), file.replace(value, _reduction(file, value, None))]
-    return Match(node, message, edits)
+    return Match(node, message, edits, unsafe=not file.torch.predates(_READ))

@@ -39,7 +39,9 @@ def check(file: File) -> Iterator[Match]:
         call = operation.call
         is_full = not operation.arguments and not call.keywords
         if is_full and _builds_something(file, call) and file.value(call).is_integer_tensor:
-            yield Match(call, "This was a Python integer.", file.append(call, ".item()"))
+            yield Match(
+                call, "This was a Python integer.", file.append(call, ".item()"), retypes=True
+            )
 
 
 def _builds_something(file: File, node: ast.AST) -> bool:
@@ -58,5 +60,8 @@ def _is_argument_of_class(file: File, node: ast.AST) -> bool:
     parent = file.module.parent(node)
     while isinstance(parent, ast.keyword | ast.BinOp):
         parent = file.module.parent(parent)
-    name = last_name(getattr(parent, "func", None))
+    callee = getattr(parent, "func", None)
+    if not callee or not file.project.resolve(file.module, callee):
+        return False  # such as a model that is called `D`
+    name = last_name(callee)
     return name[:1].isupper() and name not in ("Variable", "Parameter")

@@ -55,7 +55,16 @@ def check(file: File) -> Iterator[Match]:
         arguments = [code for role, code in pairs if role == "-"]
         arguments += [f"{role}={code}" for role, code in pairs if role != "-"]
         edit = file.set_arguments(call, [*arguments, *map(file.code, call.keywords)])
-        yield Match(call, f"`{operation.name}` takes its factor by keyword now.", [edit])
+        message = f"`{operation.name}` takes its factor by keyword now."
+        yield Match(call, message, [edit], unsafe=not _is_shown(file, operation))
+
+
+def _is_shown(file: File, operation: Operation) -> bool:
+    """Whether more than the arguments says that this is torch's operation."""
+    if operation.name not in ("add", "sub") or not operation.is_method:
+        return True
+    value = file.value(operation.tensor)
+    return value.is_tensor or value.is_data or last_name(operation.tensor) == "grad"
 
 
 def _is_on_tensors(file: File, operation: Operation) -> bool:

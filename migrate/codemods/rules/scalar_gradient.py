@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 
+from migrate.codemods.analysis.arguments import may_be_none
 from migrate.codemods.context import File, keyword
 from migrate.codemods.editing.editor import is_plain
 from migrate.codemods.findings import Match
@@ -43,11 +44,15 @@ def check(file: File) -> Iterator[Match]:
         given, wanted = file.value(gradient), file.value(output)
         if not given.may_be_tensor or given.rank == 0:
             continue
-        if wanted.rank == 0:
-            yield Match(gradient, message, file.append(gradient, ".squeeze()"))
+        if wanted.rank == 0 and may_be_none(file.project, file.module, gradient):
+            yield from [Match(gradient, message)] if given.rank else []
+        elif wanted.rank == 0:
+            edits = file.append(gradient, ".squeeze()")
+            yield Match(gradient, message, edits, unsafe=not given.is_always_tensor)
         elif wanted.may_be_tensor and _has_one_element(file, gradient):
             edits = file.append(gradient, f".view_as({file.code(output)})")
-            yield Match(gradient, message, edits if is_plain(output) else [])
+            unsafe = not wanted.is_tensor and file.project.has_method("backward")
+            yield Match(gradient, message, edits if is_plain(output) else [], unsafe=unsafe)
 
 
 def _has_one_element(file: File, node: ast.expr) -> bool:

@@ -41,7 +41,7 @@ def check(file: File) -> Iterator[Match]:
             options.append(f"dtype={file.imports.spell(f'torch.{names[name]}', call)}")
             options += ["device='cuda'"] if "cuda" in ast.unparse(call.func) else []
             yield Match(call, message, [*edits, file.set_arguments(call, options)])
-        elif len(kinds) == 3 or (len(kinds) == 2 and "tensor" in kinds):
+        elif "int" not in kinds and (len(kinds) == 3 or (len(kinds) == 2 and "tensor" in kinds)):
             yield Match(call, message, [*edits, file.add_argument(call, "check_invariants=True")])
         else:
             yield Match(call, message)

@@ -19,6 +19,10 @@ def check(file: File) -> Iterator[Match]:
     for call, _ in (
         file.calls("builtins.type") if file.torch.predates(Change.TENSOR_TYPE) is not False else ()
     ):
-        if len(call.args) == 1 and file.module.call_of(call) and file.value(call.args[0]).is_tensor:
+        if (
+            len(call.args) == 1
+            and file.module.call_of(call)
+            and file.value(call.args[0]).is_always_tensor
+        ):
             edit = file.replace(call, f"{file.atom(call.args[0])}.new")
             yield Match(call, "`type(x)` no longer carries the dtype and device.", [edit])

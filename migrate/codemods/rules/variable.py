@@ -131,7 +131,8 @@ def _reads_to_rename(file: File, alias: ast.Name, original: str) -> list[ast.Nam
 def _can_stand_in(file: File, call: ast.Call, data: ast.expr, needs_grad: bool) -> bool:
     """Whether the tensor itself will do: it has no history, and sharing it can do no harm."""
     module, core = file.module, _without_moves(data)
-    is_detached = last_name(data) == "data" and isinstance(data, ast.Attribute)
+    is_detached = isinstance(data, ast.Attribute) and data.attr == "data"
+    is_detached &= file.value(getattr(data, "value", data)).may_be_tensor
     if is_detached or (module.attribute_of(call) == "detach" and not needs_grad):
         return True
     if isinstance(core, ast.Name) and _is_resized(file, core):
@@ -150,7 +151,12 @@ def _can_stand_in(file: File, call: ast.Call, data: ast.expr, needs_grad: bool) 
 def _is_new(file: File, node: ast.expr) -> bool:
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
         is_in_place = node.func.attr.endswith("_")
-        return _is_new(file, node.func.value) if is_in_place else True
+        if is_in_place:
+            return _is_new(file, node.func.value)
+        # Any other object's method may hand out a tensor that it keeps.
+        return bool(file.name(node.func)) or (
+            file.value(node.func.value).may_be_tensor and file.value(node).is_tensor
+        )
     return isinstance(node, ast.BinOp) or (
         isinstance(node, ast.Call) and bool(file.name(node.func))
     )
@@ -203,11 +209,22 @@ def _is_batch(file: File, node: ast.expr, seen: set[ast.AST]) -> bool:
         seen.add(binding)
         statement, value = module.statement(binding), assigned_value(module, binding)
         if isinstance(statement, ast.For) and module.contains(statement.target, binding):
-            if not _BATCHES.search(ast.unparse(statement.iter)):
+            if not _gives_batches(file, statement.iter):
                 return False
         elif not value or not _is_batch(file, _without_moves(value), seen):
             return False
     return True
+
+
+def _gives_batches(file: File, rows: ast.expr) -> bool:
+    """Since 0.4, what is only named like a loader may give tensors with a history."""
+    if file.torch.predates(Change.VARIABLES):
+        return bool(_BATCHES.search(ast.unparse(rows)))
+    while (
+        isinstance(rows, ast.Call) and last_name(rows.func) in ("enumerate", "tqdm") and rows.args
+    ):
+        rows = rows.args[0]
+    return file.value(rows).is_instance_of("torch.utils.data.")
 
 
 def _type_test(file: File, node: ast.expr) -> Iterator[Match]:
@@ -222,4 +239,5 @@ def _type_test(file: File, node: ast.expr) -> Iterator[Match]:
         if isinstance(other, ast.Call) and is_name(other.func, "type") and len(other.args) == 1:
             negation = "not " if isinstance(parent.ops[0], ast.NotEq | ast.IsNot) else ""
             test = f"{negation}isinstance({file.code(other.args[0])}, {tensor})"
-            yield Match(parent, message, [file.replace(parent, test)])
+            was_false = file.torch.predates(Change.VARIABLES) is False
+            yield Match(parent, message, [file.replace(parent, test)], unsafe=was_false)

@@ -7,7 +7,7 @@ from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import is_changed_in_place
 from migrate.codemods.index.inference import Inference
-from migrate.codemods.index.module import is_name
+from migrate.codemods.index.module import is_name, last_name
 from migrate.codemods.index.project import Definition, Project
 from migrate.codemods.registry import Example, if_old, rule
 from migrate.codemods.versions import TorchVersion
@@ -28,7 +28,7 @@ def check(file: File) -> Iterator[Match]:
     """
     inference = file.inference
     for call, method in file.method_calls("view", "view_as"):
-        if not call.args or any(file.name(node) for node in call.args):  # or it takes a dtype
+        if not call.args or any(_is_dtype(file, node) for node in call.args):
             continue
         if inference is file.inference and file.project.remembered(_layers_transpose):
             inference = Inference(file.project, file.torch, lambda _: None, transposed_inputs=True)
@@ -75,3 +75,7 @@ def _layers_transpose(project: Project) -> bool:
             if any(part.transposed for value in values for part in value.items or [value]):
                 return True
     return False
+
+
+def _is_dtype(file: File, node: ast.expr) -> bool:
+    return bool(file.name(node)) or last_name(node) == "dtype" or file.value(node).kind == "str"

@@ -11,6 +11,7 @@ from migrate.codemods.context import File, keyword
 from migrate.codemods.editing.editor import is_plain
 from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
+from migrate.codemods.index.flow import origins
 from migrate.codemods.index.module import is_name, literal
 from migrate.codemods.index.project import Project
 from migrate.codemods.registry import Example, rule, unless_current
@@ -44,7 +45,7 @@ def check(file: File) -> Iterator[Match]:
     `torch.no_grad()`. Where the variable cannot be followed, as when it is returned, the numbers
     stay but a graph may be kept in memory: a `TODO` comment marks the place, and the finding is
     open until that is removed. `y.volatile = False` cut `y` off from its history, so it becomes
-    `y = y.detach()`.
+    `y = y.detach()`. A statement whose result reaches a backward pass is never moved.
     """
     module = file.module
     flags = [
@@ -89,7 +90,7 @@ class _Flag(NamedTuple):
 
 def _guarded(file: File, flags: list[_Flag]) -> Iterator[Match]:
     value = flags[0].value
-    flow = follow(file, [flag.source for flag in flags])
+    flow = follow(file, [flag.source for flag in flags], is_always=literal(value) is True)
     if not is_plain(value):
         flow = Flow(escaped={flag.source for flag in flags})
     shared, guarded, header = [], set(flow.to_guard), _header(file, value)
@@ -141,7 +142,7 @@ def _header(file: File, flag: ast.expr) -> str:
         return f"with {file.imports.spell('torch.no_grad', flag)}():"
     wanted = f"not {file.atom(flag)}"
     if isinstance(flag, ast.UnaryOp) and isinstance(flag.op, ast.Not):
-        wanted = f"bool({file.code(flag.operand)})"
+        wanted = f"{file.builtin('bool', flag)}({file.code(flag.operand)})"
     return f"with {file.imports.spell('torch.set_grad_enabled', flag)}({wanted}):"
 
 
@@ -154,7 +155,11 @@ def _detached(file: File, node: ast.Attribute, statement: ast.Assign) -> Match |
         and file.torch.predates(Change.VOLATILE) is not False
     ):
         message = "A volatile result had no history, so this is `detach()` now."
-        return Match(node, message, [file.replace(statement, f"{name} = {name}.detach()")])
+        edit = file.replace(statement, f"{name} = {name}.detach()")
+        # On a leaf that needs a gradient, such as an argument may be, it did nothing.
+        is_computed = node.value not in origins(file.module, node.value)
+        is_shown = is_computed and file.torch.predates(Change.VOLATILE)
+        return Match(node, message, [edit], unsafe=not is_shown)
     return None
 
 
