@@ -68,7 +68,7 @@ def markdown() -> str:
         if changes := _changes(rule):
             lines += ["", changes]
         for title, code in _examples(rule):
-            lines += ["", title, "", "```python", code, "```"]
+            lines += ["", title, "", f"```{rule.example.language}", code, "```"]
     return "\n".join(lines)
 
 

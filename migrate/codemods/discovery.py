@@ -19,6 +19,7 @@ _NOT_THE_USERS = frozenset(
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _ROOT_MARKS = (*PACKAGING_FILES, "requirements.txt", "migrate.toml")
 _CODE = (".py", ".ipynb")
+NATIVE = (".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc")
 _DOCUMENTS = (".md", ".rst", ".pyx")
 
 Ignores = list[tuple[Path, GitIgnoreSpec]]
@@ -33,6 +34,7 @@ class Tree:
     targets: set[Path]
     documents: list[Path]  # not rewritten, but they may call a class
     named: list[Path]  # the paths that were asked for
+    native: list[Path]  # C++ and CUDA
 
 
 def discover(paths: Sequence[Path], exclude: Sequence[str]) -> list[Tree]:
@@ -41,8 +43,8 @@ def discover(paths: Sequence[Path], exclude: Sequence[str]) -> list[Tree]:
         path = Path(os.path.realpath(given))
         if not (path.is_dir() or path.is_file()):
             raise MigrateError(f"{given}: no such file or folder. Give the code to rewrite.")
-        if path.is_file() and path.suffix not in ("", *_CODE):
-            raise MigrateError(f"{given}: not a Python file. Give code, notebooks or folders.")
+        if path.is_file() and path.suffix not in ("", *_CODE, *NATIVE):
+            raise MigrateError(f"{given}: not a Python file. Give Python, C++, CUDA or folders.")
         if given.is_symlink() and path.is_file() and not path.is_relative_to(Path.cwd().resolve()):
             continue  # `*.py` matched a link that leads out of the tree
         by_root[project_root(path)].append(path)
@@ -84,15 +86,16 @@ def _tree(root: Path, named: list[Path], excluded: GitIgnoreSpec) -> Tree:
         elif path not in seen_folders:
             files |= dict.fromkeys(_walk(path, []))
     asked = set(named)
-    python = sorted(file for file in files if file.suffix not in _DOCUMENTS)
+    python = sorted(file for file in files if file.suffix not in (*_DOCUMENTS, *NATIVE))
+    native = sorted(file for file in files if file.suffix in NATIVE)
     bases = {root, Path.cwd().resolve(), *(path for path in named if path.is_dir())}
     targets = {
         file
-        for file in python
+        for file in (*python, *native)
         if not asked.isdisjoint([file, *file.parents]) and not _matches(excluded, file, bases)
     }
     documents = [file for file in files if file.suffix in _DOCUMENTS]
-    return Tree(root, python, targets, documents, named)
+    return Tree(root, python, targets, documents, named, native)
 
 
 def exclude_from(tree: Tree, globs: Sequence[str]) -> None:
@@ -114,7 +117,7 @@ def _walk(folder: Path, ignores: Ignores) -> Iterator[Path]:
         warn(f"{folder}: skipped, since it cannot be read: {error.strerror}", MigrateWarning, 2)
         return
     for entry in entries:
-        path, is_wanted = folder / entry.name, entry.name.endswith((*_CODE, *_DOCUMENTS))
+        path, is_wanted = folder / entry.name, entry.name.endswith((*_CODE, *_DOCUMENTS, *NATIVE))
         if entry.is_dir(follow_symlinks=False):
             is_environment = any(os.path.exists(path / mark) for mark in _ENVIRONMENT_MARKS)
             if not (entry.name in _NOT_THE_USERS or is_environment or _ignored(path, "/", ignores)):

@@ -29,6 +29,7 @@ class Example:
     after: str = ""
     from_torch: str = "0.3"
     needs_run: bool = False  # only `audit` finds it
+    language: str = "python"
 
 
 def always(_: Age) -> bool:

@@ -10,11 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from migrate.codemods import registry, settings, version_detection, versions, workers
-from migrate.codemods.discovery import Tree, discover, exclude_from
+from migrate.codemods.discovery import NATIVE, Tree, discover, exclude_from
 from migrate.codemods.findings import Finding
 from migrate.codemods.fixer import Fixer
 from migrate.codemods.index.module import syntax_error
 from migrate.codemods.index.project import Project
+from migrate.codemods.native.fixer import fix_extensions
 from migrate.codemods.notebooks import Notebook
 from migrate.codemods.registry import Rule
 from migrate.codemods.report import CodemodReport, Mode, Rewrite
@@ -38,7 +39,7 @@ def run(
     ignore: Sequence[str] = (),
     exclude: Sequence[str] = (),
 ) -> CodemodReport:
-    """Rewrite the Python files under `paths`. Only with `write` is anything changed on disk."""
+    """Rewrite the code under `paths`. Only with `write` is anything changed on disk."""
     if write and check:
         raise MigrateError("--write changes files and --check does not. Give one of them.")
     version = versions.from_option(from_torch) if from_torch else None
@@ -101,12 +102,32 @@ def _rewrite(
     targets = [_whole(source) for source in sources.values() if source.is_target]
     _keep_one_finding([rule for rule in rules if rule.once], targets)
     report.add(targets, [ages[source.path] for source in targets])
-    report.files += len(tree.targets)
+    report.files += len(tree.targets.difference(tree.native))
+    _rewrite_extensions(tree, rules, project, ages, version, report)
     ports_python = all(rule in rules for rule in registry.matching(["PY"]))
     for group in groups:
         report.records += version_records(
             group, sources, tree.named if version else [], ports_python
         )
+
+
+def _rewrite_extensions(
+    tree: Tree,
+    rules: list[Rule],
+    project: Project,
+    ages: dict[Path, versions.Age],
+    version: versions.TorchVersion | None,
+    report: CodemodReport,
+) -> None:
+    """C++ is taken to be as old as the Python in its folder, or in the nearest one above it."""
+    stated = version or settings.read(tree.root).torch() or versions.from_pin(tree.root)
+    by_folder = {path.parent: age.torch for path, age in ages.items()}
+    by_folder.setdefault(tree.root, stated or versions.TorchVersion())
+    sources, skipped = fix_extensions(tree, rules, project.texts, by_folder)
+    if UNREADABLE in rules:
+        report.findings += [finding for finding in skipped if finding.path in tree.targets]
+    report.add(sources, [])
+    report.files += len(sources)
 
 
 def _whole(source: Source) -> Source:
@@ -219,7 +240,7 @@ def _read_notebook(path: Path, data: bytes, is_target: bool) -> Source:
 def write_files(report: CodemodReport) -> None:
     """Replace all of the files or none, since a class and its callers belong together."""
     for source in report.changed:
-        if error := syntax_error(source.text):
+        if source.path.suffix not in NATIVE and (error := syntax_error(source.text)):
             raise MigrateError(
                 f"{source.path}: the rewrite does not compile ({error.msg}), so nothing was "
                 "written. Pass --exclude for this file, and please report it."

@@ -13,7 +13,7 @@ from migrate.codemods.findings import Finding
 from migrate.codemods.notebooks import Notebook
 from migrate.support.python_source import CONVERTED_FROM_TORCH7
 
-SUPPRESSION = re.compile(r"#\s*migrate:\s*ignore(-file)?(?:\[([^\]]*)\])?(?![\w\[-])")
+SUPPRESSION = re.compile(r"(?:#|//|/\*)\s*migrate:\s*ignore(-file)?(?:\[([^\]]*)\])?(?![\w\[-])")
 
 
 @dataclass

@@ -7,7 +7,7 @@ import pytest
 from migrate.codemods import catalog, registry
 from tests.codemods.tools import assert_changes, rewrite
 
-RULES = registry.all_rules()
+RULES = [rule for rule in registry.all_rules() if rule.example.language == "python"]
 NEEDS_A_PACKAGE = "PY004"  # see test_python2_rules.py
 
 
