@@ -126,17 +126,18 @@ class File(Editor):
                 yield Operation(call, name, call.args[0], call.args[1:], is_method=False)
 
     def divisions(self, *operators: type[ast.operator]) -> Iterator["Division"]:
-        for node in self.module.nodes(ast.BinOp):
-            if isinstance(node.op, operators):
-                yield Division(
-                    node, node.left, node.right, self.value(node.left), self.value(node.right)
-                )
-        for update in self.module.nodes(ast.AugAssign):
-            if isinstance(update.op, operators):
-                before = self.inference.before(self.module, update)
-                yield Division(
-                    update, update.target, update.value, before, self.value(update.value)
-                )
+        nodes: list[ast.BinOp | ast.AugAssign] = [
+            *self.module.nodes(ast.BinOp),
+            *self.module.nodes(ast.AugAssign),
+        ]
+        return (self.division(node) for node in nodes if isinstance(node.op, operators))
+
+    def division(self, node: ast.BinOp | ast.AugAssign) -> "Division":
+        if isinstance(node, ast.BinOp):
+            left, right = self.value(node.left), self.value(node.right)
+            return Division(node, node.left, node.right, left, right)
+        before = self.inference.before(self.module, node)
+        return Division(node, node.target, node.value, before, self.value(node.value))
 
     def imported(self) -> Iterator[tuple[ast.AST, str]]:
         """Each import as written, and each dotted name reached through a plain `import torch`."""

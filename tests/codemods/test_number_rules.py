@@ -132,8 +132,12 @@ REPORTED = {
     "NUM005": [(None, "y = Variable(x).sum(1).expand_as(x)  # here")],
     "NUM006": [("0.3", "y = x.data.resize_(3)  # here")],
     "NUM007": [
-        ("0.4", f"{SCHEDULER}while True:\n    s.step()  # here"),
-        ("0.4", f"{SCHEDULER}for e in range(9):\n    if e > 5:\n        s.step()  # here"),
+        (None, f"Variable(x)\n{SCHEDULER}while True:\n    s.step()  # here"),
+        (
+            "0.4",
+            "s = torch.optim.lr_scheduler.MultiStepLR(o, [2.5])  # here\n"
+            "for e in range(9):\n    if e > 0:\n        s.step()",
+        ),
     ],
     "NUM009": [("0.4", "torch.arange(3)  # here")],
 }

@@ -248,3 +248,36 @@ def test_a_text_file_stays_text_when_its_name_holds_a_pickle_elsewhere(code):
 
 def test_a_pickle_that_shares_its_file_with_text_is_reported():
     assert_reports("PY008", "f = open(p, 'w')  # here\nf.write('v1')\ntorch.save(x, f)")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import time\nrate = len(rows) / (time.time() - start)",
+        "def corners(boxes):\n    return boxes[:, 2:] / 2",
+        "total = 0\nfor batch in batches:\n    total += cost(batch)\nmean = total / len(batches)",
+        "def half(n):\n    return int(n / 2)",
+        "def scaled(image):\n    return image / np.max(image)",
+    ],
+)
+def test_a_division_that_no_integer_is_likely_to_reach_is_not_reported(code):
+    assert_unchanged("PY006", code, beside=PYTHON_2)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "y = np.reshape(image / 255, shape)",
+        "y = torch.topk(scores / heat, 5)",
+        "def split(rows, share): pass\nsplit(rows, a / b)",
+        "track(padding=margin / 2)",
+        "rows = frame.loc[start / 2:]",
+    ],
+)
+def test_a_division_stays_where_a_float_would_do(code):
+    assert rewrite("PY006", code, beside=PYTHON_2)[0] == tidy(code)
+
+
+def test_in_any_project_integers_that_must_give_one_are_rounded_down():
+    before = "a = range(len(rows) / 2), table[len(rows) / 2], range(n / 2)"
+    assert_changes("PY006", before, before.replace("/", "//", 1), torch=None)

@@ -176,7 +176,7 @@ class _Tracer:
     def _needs_graph(self, statement: ast.stmt) -> bool:
         """Whether the code shows that not all of a statement's result was volatile."""
         file, value = self._file, getattr(statement, "value", statement)
-        end = fate(file.project, self._module, value)
+        end = Fate.DROPPED if _is_cut_off(value) else fate(file.project, self._module, value)
         if end is Fate.BACKWARD and self._is_always:
             return True  # a backward pass from a volatile result raised
         calls = (node for node in ast.walk(value) if isinstance(node, ast.Call))
@@ -218,6 +218,13 @@ class _Tracer:
             target = parent.target
         parts = getattr(target, "elts", [target])
         return parts if all(isinstance(part, ast.Name) for part in parts) else None
+
+
+def _is_cut_off(value: ast.AST) -> bool:
+    """Whether a result has no history in any case, as `Variable(net(x).data).cuda()`."""
+    while isinstance(value, ast.Call) and last_name(value.func) in ("cuda", "cpu"):
+        value = getattr(value.func, "value", value.func)
+    return last_name(getattr(value, "func", value)) in ("Variable", "data", "detach")
 
 
 def _runs_autograd(function: Definition) -> bool:

@@ -19,6 +19,7 @@ from migrate.codemods.index.values import (
 from migrate.codemods.versions import TorchVersion
 
 _BUILTINS = {"len": INT, "int": INT, "ord": INT, "float": FLOAT, "str": STR, "repr": STR}
+_CLOCKS = ("time.time", "time.clock", "time.perf_counter", "timeit.default_timer")
 
 
 def result(name: str, arguments: Arguments, torch: TorchVersion) -> Value:
@@ -44,6 +45,8 @@ def result(name: str, arguments: Arguments, torch: TorchVersion) -> Value:
         return _builtin(function, arguments)
     if package == "math":
         return NUMBER if function in ("floor", "ceil", "factorial", "gcd") else FLOAT
+    if name in _CLOCKS:
+        return FLOAT
     if name.startswith("numpy."):
         return _numpy(function, arguments)
     is_class = function[:1].isupper() or package in ("torch", "collections")

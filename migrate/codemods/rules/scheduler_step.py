@@ -1,25 +1,68 @@
-"""Before PyTorch 1.1 a scheduler's first `step()` started epoch 0; now its constructor does."""
+"""PyTorch 1.1 moved a scheduler's first step into its constructor, and chained the rates."""
 
 import ast
 import re
 from collections.abc import Iterator
 
+from migrate.codemods.analysis import schedules
+from migrate.codemods.analysis.schedules import OLD_BASE, SCHEDULERS
 from migrate.codemods.changes import Change
 from migrate.codemods.context import File
-from migrate.codemods.editing.editor import is_plain
 from migrate.codemods.findings import Match
-from migrate.codemods.index.callers import bind
-from migrate.codemods.index.flow import definitions
-from migrate.codemods.index.module import FUNCTIONS, LOOPS, is_name, last_name, positional
+from migrate.codemods.index.callers import is_argument_of
+from migrate.codemods.index.module import FUNCTIONS, LOOPS, last_name
 from migrate.codemods.index.project import Definition
 from migrate.codemods.registry import Example, if_old, rule
 
-_SCHEDULERS = "torch.optim.lr_scheduler."
-_MESSAGE = (
+_AHEAD = (
     "A scheduler's first `step()` changed nothing before PyTorch 1.1, "
     "so the schedule now runs one step ahead."
 )
+_CHAINED = (
+    "Before PyTorch 1.1 a scheduler computed each rate from the initial rate and the epoch. Now "
+    "it goes on from the optimizer's present rate, and runs one step ahead."
+)
 _TRAINS = re.compile(r"step|backward|train|fit|epoch")
+_BASE = '''
+class _OldScheduler({base}):
+    """Schedules as PyTorch 1.0 did: the first step() starts epoch 0, and rates are not chained."""
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.last_epoch -= 1
+
+    def step(self, epoch=None):
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        for group, rate in zip(self.optimizer.param_groups, self.get_lr()):
+            group['lr'] = rate
+'''
+_CLASS = """
+class _Old{name}(_OldScheduler, {base}):
+    def get_lr(self):
+        {first}
+        return [{rate} for rate{more}]
+"""
+_EACH = " in self.base_lrs"
+# The first statement of `get_lr`, the rate that it gives, and the rest of its loop.
+_FORMULAS = {
+    "StepLR": ("drops = self.last_epoch // self.step_size", "rate * self.gamma ** drops", _EACH),
+    "MultiStepLR": (
+        "drops = sum(at <= self.last_epoch for at in {Counter}(self.milestones).elements())",
+        "rate * self.gamma ** drops",
+        _EACH,
+    ),
+    "ExponentialLR": ("factor = self.gamma ** self.last_epoch", "rate * factor", _EACH),
+    "CosineAnnealingLR": (
+        "share = (1 + {math}.cos({math}.pi * self.last_epoch / self.T_max)) / 2",
+        "self.eta_min + (rate - self.eta_min) * share",
+        _EACH,
+    ),
+    "LambdaLR": (
+        "factors = [factor_of(self.last_epoch) for factor_of in self.lr_lambdas]",
+        "rate * factor",
+        ", factor in zip(self.base_lrs, factors)",
+    ),
+}
 
 
 @rule(
@@ -40,38 +83,90 @@ _TRAINS = re.compile(r"step|backward|train|fit|epoch")
         """,
     ),
     when=if_old,
-    prefilter=("step", "get_lr"),
+    prefilter=("step", "LR"),
 )
 def check(file: File) -> Iterator[Match]:
-    """`scheduler.step()`, which now runs one step ahead.
+    """Learning rate schedulers, which now run one step ahead and chain their rates.
 
-    The first step is skipped, which gives every epoch its old rate however the loop is left. A loop
-    that steps at its end lagged by an epoch, perhaps by mistake, so it is changed only with
-    `--unsafe-fixes`. Where the first step cannot be told from the others it is reported.
-    `get_lr()` becomes `get_last_lr()`.
+    Where the code shows that nothing else differs, the first `step()` is skipped. Any other
+    scheduler becomes a short subclass that computes the old rates: one that is passed on or
+    resumed, has a milestone that may be fractional, or shares its optimizer with a rate that is
+    set by hand. A loop that steps at its end lagged by an epoch, perhaps by mistake, so it is
+    changed only with `--unsafe-fixes`. A step under `if epoch > 0:` is taken to be ported.
     """
-    for call, method in file.method_calls("step", "get_lr"):
-        if call.args or call.keywords or not _is_scheduler(file, method.value):
-            continue
-        if method.attr == "step":
-            yield from _step(file, call, method.value)
-        elif not is_name(method.value, "self"):
-            message = "`get_lr` gives the next rate now, and `get_last_lr` the present one."
-            yield Match(call, message, [file.rename(method, "get_last_lr")])
-
-
-def _step(file: File, call: ast.Call, scheduler: ast.expr) -> Iterator[Match]:
-    was_behind, statement = file.torch.predates(Change.SCHEDULER_START), file.module.statement(call)
-    if was_behind is False or _skips_first_step(file, statement, scheduler):
+    was_behind = file.torch.predates(Change.SCHEDULER_START)
+    if was_behind is None:
+        yield from _doubtful_steps(file)
+    if not was_behind:
         return
-    is_first = _comes_first(file, statement)
-    test = _after_first_step(file, statement, scheduler)
-    if was_behind and test and file.has_own_lines(statement):
-        yield Match(call, _MESSAGE, file.nest(statement, f"if {test}:"), unsafe=not is_first)
-    elif was_behind:
-        yield Match(call, f"{_MESSAGE} Skip its first call.")
-    elif is_first:
-        yield Match(call, f"{_MESSAGE} Pass --from-torch.")
+    for node, dotted in file.references(*(SCHEDULERS + n for n in (*_FORMULAS, "_LRScheduler"))):
+        name, parent = dotted.removeprefix(SCHEDULERS), file.module.parent(node)
+        tested = parent if isinstance(parent, ast.Tuple) else node
+        if is_argument_of(file.module, tested, "isinstance", "issubclass"):
+            if name not in _FORMULAS:
+                edits = file.respell(node, f"{SCHEDULERS}LRScheduler")
+                yield Match(node, "The base of torch's schedulers is `LRScheduler` now.", edits)
+        elif not _is_in_helper(file, node) and file.is_imported_name(node):
+            yield from _scheduler(file, node, name)
+
+
+def _scheduler(file: File, node: ast.expr, name: str) -> Iterator[Match]:
+    call = file.module.call_of(node)
+    use = schedules.use_of(file, call, name) if call else schedules.Use()
+    steps = [file.module.statement(step) for step in use.steps]
+    is_late = bool(steps) and not any(_comes_first(file, step) for step in steps)
+    if use.is_skipped and not use.is_plain:
+        yield Match(node, f"{_CHAINED} Skipping the first step is not enough for this one.")
+    elif not use.is_plain:
+        edit = file.replace(node, _old_class(file, name))
+        yield Match(node, _CHAINED, [edit], unsafe=is_late)
+    else:
+        if use.after_first_step and not use.is_skipped:
+            edits = file.nest(steps[0], f"if {use.after_first_step}:")
+            yield Match(use.steps[0], _AHEAD, edits, unsafe=is_late)
+        for method in use.rate_reads:
+            message = "`get_lr` gives the next rate now, and `get_last_lr` the present one."
+            yield Match(method, message, [file.rename(method, "get_last_lr")])
+
+
+def _old_class(file: File, name: str) -> str:
+    """Offer the subclass for the top of the file, and return its name."""
+    imports = file.imports
+    openers = (ast.Import, ast.ImportFrom, ast.Expr)
+    body = file.module.tree.body
+    top = next((statement for statement in body if not isinstance(statement, openers)), body[-1])
+    base = imports.helper(
+        OLD_BASE, _BASE.format(base=imports.spell(f"{SCHEDULERS}LRScheduler", top))
+    )
+    if name not in _FORMULAS:
+        return base
+    first, rate, more = _FORMULAS[name]
+    first = first.format(
+        Counter=imports.spell("collections.Counter", top), math=imports.spell("math", top)
+    )
+    own = imports.spell(SCHEDULERS + name, top)
+    code = _CLASS.format(name=name, base=own, first=first, rate=rate, more=more)
+    return imports.helper(f"_Old{name}", code)
+
+
+def _is_in_helper(file: File, node: ast.AST) -> bool:
+    cls = file.module.parent(node)
+    return (
+        isinstance(cls, ast.ClassDef)
+        and last_name(cls.bases[0]) == OLD_BASE
+        and node in cls.bases[1:]
+    )
+
+
+def _doubtful_steps(file: File) -> Iterator[Match]:
+    for call, method in file.method_calls("step"):
+        statement = file.module.statement(call)
+        is_bare = not call.args and not call.keywords
+        if not is_bare or not _is_scheduler(file, method.value):
+            continue
+        is_ported = schedules.skips_first_step(file, statement, method.value)
+        if _comes_first(file, statement) and not is_ported:
+            yield Match(call, f"{_AHEAD} Pass --from-torch.")
 
 
 def _is_scheduler(file: File, node: ast.expr) -> bool:
@@ -80,14 +175,7 @@ def _is_scheduler(file: File, node: ast.expr) -> bool:
         is_named_so = "sched" in last_name(node).lower() and project.mentions("lr_scheduler")
         return bool(is_named_so) and not project.has_method("step")
     bases = map(str, project.lineage(cls) if isinstance(cls, Definition) else [cls])
-    return any(base.startswith(_SCHEDULERS) and "Plateau" not in base for base in bases)
-
-
-def _skips_first_step(file: File, statement: ast.stmt, scheduler: ast.expr) -> bool:
-    around = file.module.parent(statement)
-    if not isinstance(around, ast.If):
-        return False
-    return ast.unparse(around.test) == _after_first_step(file, around, scheduler)
+    return any(base.startswith(SCHEDULERS) and "Plateau" not in base for base in bases)
 
 
 def _comes_first(file: File, statement: ast.stmt) -> bool:
@@ -99,75 +187,3 @@ def _comes_first(file: File, statement: ast.stmt) -> bool:
         for call in ast.walk(around[0])
         if isinstance(call, ast.Call) and module.span(call) < module.span(statement)
     )
-
-
-def _after_first_step(file: File, statement: ast.stmt, scheduler: ast.expr) -> str | None:
-    """A test that fails the first time that the statement is reached, and only then."""
-    module, name = file.module, ast.unparse(scheduler)
-    if sum(ast.unparse(method.value) == name for _, method in file.method_calls("step")) > 1:
-        return None
-    made = definitions(module, scheduler) if isinstance(scheduler, ast.Name) else []
-    tests: list[str] = []
-    for around in module.ancestors(statement):
-        if any(isinstance(b, ast.Name) and module.contains(around, b) for b in made):
-            break
-        if isinstance(around, ast.FunctionDef):
-            outer = _in_caller(file, around)
-            return None if outer is None else " or ".join([*outer, *tests]) or None
-        asks_for_it = isinstance(around, ast.If) and ast.unparse(around.test) in (
-            name,
-            f"{name} is not None",
-        )
-        if counter := _counter(file, around):
-            tests.insert(0, " > ".join(counter))
-        elif not (asks_for_it or isinstance(around, ast.With | ast.Try | ast.Module)):
-            return None
-    return " or ".join(tests) or None
-
-
-def _in_caller(file: File, function: ast.FunctionDef) -> list[str] | None:
-    """The test to add for the loop, if any, around the only call of a function."""
-    module = file.module
-    references = [
-        module.call_of(node) if holder is module else None
-        for holder, node in file.project.named(function.name)
-        if isinstance(node, ast.Name) or is_name(node.value, "self")
-    ]
-    if len(references) != 1 or not (call := references[0]):
-        return None
-    loops = [up for up in module.ancestors(call) if isinstance(up, LOOPS)]
-    if not loops:
-        return []
-    counter = _counter(file, loops[0])
-    if not counter or len(loops) > 1 or module.statement(call) not in loops[0].body:
-        return None
-    name, start = counter
-    parameters = [parameter.arg for parameter in positional(function)]
-    is_method = isinstance(call.func, ast.Attribute)
-    bound = bind(call, parameters[1:] if is_method else parameters) or {}
-    inside = [parameter for parameter, node in bound.items() if is_name(node, name)]
-    if module.scope(loops[0]) is module.tree and not module.bindings(function, name):
-        inside.append(name)
-    return [f"{inside[0]} > {start}"] if inside and start.isdigit() else None
-
-
-def _counter(file: File, loop: ast.AST) -> tuple[str, str] | None:
-    """The name that counts a loop's rounds, and its first value."""
-    if not isinstance(loop, ast.For):
-        return None
-    rounds = loop.iter
-    if isinstance(rounds, ast.Call) and last_name(rounds.func) == "tqdm" and rounds.args:
-        rounds = rounds.args[0]
-    if not isinstance(rounds, ast.Call) or rounds.keywords or len(rounds.args) > 2:
-        return None
-    maker, counter = last_name(rounds.func), getattr(loop.target, "elts", [loop.target])[0]
-    if not isinstance(counter, ast.Name) or maker not in ("range", "trange", "enumerate"):
-        return None
-    if len(rounds.args) < 2:
-        return counter.id, "0"
-    start = rounds.args[1 if maker == "enumerate" else 0]
-    stores = (n for n in ast.walk(loop) if isinstance(getattr(n, "ctx", None), ast.Store))
-    is_changed = not set(map(last_name, stores)).isdisjoint(
-        filter(None, map(last_name, ast.walk(start)))
-    )
-    return (counter.id, ast.unparse(start)) if is_plain(start) and not is_changed else None

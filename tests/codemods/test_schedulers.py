@@ -1,0 +1,34 @@
+"""Every epoch gets the rate that it had on torch 1.0.1."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from migrate import codemods
+from tests.codemods.schedules import SCRIPTS, rates_of
+from tests.codemods.tools import contents, project
+
+RATES = json.loads((Path(__file__).parents[2] / "fixtures/codemod/rates.json").read_bytes())
+
+
+def ported(name):
+    with project({"main.py": SCRIPTS[name]}) as folder:
+        options = {"from_torch": "1.0", "select": ["NUM007"], "unsafe_fixes": "last" in name}
+        assert not codemods.run(write=True, **options).open_findings
+        again = codemods.run(**options)
+        assert not again.findings
+        return contents(folder)["main.py"].decode()
+
+
+@pytest.mark.filterwarnings("ignore:The epoch parameter", "ignore:Detected call of")
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_every_epoch_has_its_old_rate(name):
+    assert rates_of(ported(name)) == pytest.approx(RATES[name], rel=1e-12)
+
+
+@pytest.mark.parametrize("scheduler", ["step", "milestones", "exponential", "cosine", "lambda"])
+def test_the_usual_loop_keeps_torchs_class(scheduler):
+    code = ported(f"{scheduler}, first")
+    assert "s = lr_scheduler." in code
+    assert "    if e > 0:\n        s.step()" in code
