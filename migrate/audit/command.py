@@ -17,6 +17,8 @@ from rich.text import Text
 
 from migrate.audit.habits import habit_behind
 from migrate.codemods import settings, versions
+from migrate.codemods.dating.pins import from_pin
+from migrate.codemods.dating.readme import from_readme
 from migrate.codemods.source import SUPPRESSION, suppressed_by
 from migrate.codemods.versions import TorchVersion
 from migrate.errors import MigrateError
@@ -122,7 +124,7 @@ def _version_near(script: Path) -> TorchVersion:
     """From the nearest settings or pin. The ported code no longer shows its age."""
     for start in (script.resolve().parent, Path.cwd()):
         for folder in (start, *start.parents):
-            if version := settings.read(folder).torch() or versions.from_pin(folder):
+            if version := settings.read(folder).torch() or from_pin(folder) or from_readme(folder):
                 if version.is_current:
                     raise MigrateError(
                         f"{os.path.relpath(folder)}: {version.reason} is PyTorch {version}, so no "

@@ -14,7 +14,7 @@ from migrate.codemods.index.module import ParsedModule, syntax_error
 from migrate.codemods.index.project import Project
 from migrate.codemods.registry import Rule
 from migrate.codemods.source import Source
-from migrate.codemods.versions import Age
+from migrate.codemods.versions import ASK_FOR_VERSION, Age
 
 # Rewrites that overlap take a pass each, and real code needs three at most.
 _MOST_PASSES = 12
@@ -51,8 +51,9 @@ class Fixer:
         return source
 
     def _check(self, source: Source, file: File) -> Found:
+        age = self.ages[source.path]
         return [
-            (rule, match)
+            (rule, match if rule.when(age) else _left_open(match))
             for rule in self.rules_for(source)
             if rule.check
             for match in rule.check(file)
@@ -90,6 +91,13 @@ class Fixer:
                 match = replace(match, message=match.message + hint)
             record(source, file.module, rule, match, fixed=False)
         source.change(orphans)
+
+
+def _left_open(match: Match) -> Match:
+    """For a rule that may not apply, since the version is open."""
+    if match.edits:
+        return Match(match.node, f"{match.message} That holds for old code only. {ASK_FOR_VERSION}")
+    return match
 
 
 def orphan_edits(source: Source, file: File, once_used: set[str]) -> list[Edit]:

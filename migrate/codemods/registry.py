@@ -8,6 +8,7 @@ from functools import cache
 from importlib import import_module
 from textwrap import dedent
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.project import Project
@@ -15,6 +16,8 @@ from migrate.codemods.versions import Age, Python
 from migrate.errors import MigrateError
 
 Check = Callable[[File], Iterator[Match]]
+# Whether a rule applies to code of an age. If that is open, it reports and changes nothing.
+When = Callable[[Age], bool | None]
 # A file has to hold one of these for a rule to look at it. None may span two tokens.
 Prefilter = Collection[str] | Callable[[Project], Collection[str]]
 
@@ -47,6 +50,22 @@ def if_old(age: Age) -> bool:
     return age.torch.is_old
 
 
+def if_before(change: Change) -> Callable[[Age], bool]:
+    """For what current code has too, and had another meaning before the change."""
+    return lambda age: age.torch.is_past and age.torch.predates(change) is not False
+
+
+def unless_after(change: Change) -> When:
+    """Like `if_before`, and where nothing shows how old the code is, findings are left open."""
+
+    def when(age: Age) -> bool | None:
+        if age.torch.is_current or age.torch.predates(change) is False:
+            return False
+        return True if age.torch.is_past else None
+
+    return when
+
+
 def if_python_2(age: Age) -> bool:
     return age.python is not Python.THREE
 
@@ -58,7 +77,7 @@ class Rule:
     explanation: str
     example: Example
     check: Check | None = None  # None for a rule that the runner applies as a step of its own
-    when: Callable[[Age], bool] = always
+    when: When = always
     prefilter: Prefilter = ()
     once: bool = False  # one finding speaks for the whole project: the first, or the first notable
 
@@ -69,7 +88,7 @@ class Rule:
     def can_match(self, text: str, age: Age, project: Project) -> bool:
         """Decided on the text alone, so that a file no rule can match is never indexed."""
         prefilter = self.prefilter(project) if callable(self.prefilter) else self.prefilter
-        return self.when(age) and any(word in text for word in prefilter)
+        return self.when(age) is not False and any(word in text for word in prefilter)
 
 
 def register(code: str, explanation: str, example: Example, *, module: str) -> Rule:
@@ -87,7 +106,7 @@ def rule(
     code: str,
     example: Example,
     *,
-    when: Callable[[Age], bool],
+    when: When,
     prefilter: Prefilter,
     once: bool = False,
 ) -> Callable[[Check], Check]:

@@ -146,6 +146,11 @@ class CodemodReport:
             f"Assumed PyTorch {version}{share(count, self.torch)}: {version.reason}."
             for version, count in self.torch.items()
         ]
+        if any(not version.is_past and not version.is_current for version in self.torch):
+            lines.append(
+                "The range is open, so what changed within it is reported and not rewritten. "
+                "Pass --from-torch to settle it."
+            )
         return lines + [
             f"Assumed {python.value}{share(count, self.python)}."
             for python, count in self.python.items()

@@ -1,64 +1,25 @@
-"""Decides which PyTorch and Python each file was written for: by option, pin or the code."""
+"""Decides which PyTorch and Python each file was written for: by the evidence in dating/."""
 
-import ast
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from migrate.codemods import settings, versions
-from migrate.codemods.context import File
-from migrate.codemods.functions.classes import defines_old_function
+from migrate.codemods import settings
+from migrate.codemods.dating.clues import WORDS, Clue, Clues, clues_in
+from migrate.codemods.dating.history import last_commit
+from migrate.codemods.dating.pins import from_pin
+from migrate.codemods.dating.readme import from_readme
 from migrate.codemods.index.project import Project
 from migrate.codemods.python2 import decision
-from migrate.codemods.scalar_reads import scalar_reads
 from migrate.codemods.settings import Settings
 from migrate.codemods.source import Source
-from migrate.codemods.versions import END_OF_EARLY, Age, Python, Release, TorchVersion
+from migrate.codemods.versions import END_OF_EARLY, Age, Python, TorchVersion
 from migrate.errors import MigrateError
 
-# A name stands for itself, and for everything inside it if it ends with a dot.
-_GONE_IN = {
-    "1.0": "torch.utils.ffi. torch.legacy. torch.utils.serialization.load_lua "
-    "torch.utils.serialization.read_lua_file.",
-    "1.2": "torch.gesv torch.potrf torch.potrs torch.trtrs torch.pstrf torch.btrifact",
-    "1.3": "torch._thnn.",
-}
-_NEW_IN = {
-    "0.2": "torch.nn.Upsample torch.nn.functional.upsample torch.optim.lr_scheduler. keepdim=",
-    "0.4": "torch.no_grad torch.set_grad_enabled torch.device torch.tensor .item .requires_grad_",
-    "0.4.1": "torch.nn.functional.interpolate torch.as_tensor",
-    "1.2": "torch.bool .bool torch.optim.AdamW torch.nn.Flatten torch.utils.tensorboard.",
-    "1.5": (
-        "torch.inference_mode torch.autocast torch.compile torch.amp. torch.cuda.amp. torch.fx. "
-        "torch.linalg. torch.special. torch.func. torch.vmap torch.nn.SiLU torch.backends.mps. "
-        "torch.nn.functional.silu torch.nn.functional.scaled_dot_product_attention "
-        "torch.serialization.add_safe_globals set_to_none= rounding_mode= weights_only="
-    ),
-}
-_CLUE_WORDS = {"Variable", "volatile", "retain_variables", "Function", "InplaceFunction"} | {
-    re.findall(r"\w+", name)[-1]
-    for names in (*_GONE_IN.values(), *_NEW_IN.values())
-    for name in names.split()
-}
 _MAY_READ_SCALAR = re.compile(r"\bdata\b")
-
-
-@dataclass(frozen=True, order=True)
-class Clue:
-    release: Release
-    what: str
-
-
-@dataclass
-class Clues:
-    oldest: list[Clue]
-    newest: list[Clue]
-    hints: list[Clue]  # like `newest`, but any sign of a later release outweighs them
-    wraps_in_variable: bool
 
 
 @dataclass
@@ -78,7 +39,7 @@ def groups(project: Project, sources: list[Source], given: TorchVersion | None) 
                 f"{os.path.relpath(own.path)}: `{own.options[0]}` holds for a whole project. "
                 f"Move it to the settings in {os.path.relpath(project.root)}{os.sep}."
             )
-        is_home = folder == project.root or own.tells_the_age or versions.from_pin(folder)
+        is_home = folder == project.root or own.tells_the_age or from_pin(folder)
         return folder if is_home else home(folder.parent)
 
     by_home: dict[Path, list[Source]] = defaultdict(list)
@@ -88,9 +49,9 @@ def groups(project: Project, sources: list[Source], given: TorchVersion | None) 
     for folder, members in by_home.items():
         if any(source.is_target for source in members):
             own = settings.read(folder)
-            known = given or own.torch() or versions.from_pin(folder) or TorchVersion()
+            known = given or own.torch() or from_pin(folder) or TorchVersion()
             is_settled = known.is_exact or bool(own.torch() and not given)
-            ages = _detect(project, members, known, is_settled)
+            ages = _detect(project, folder, members, known, is_settled)
             ages = {s.path: _as_recorded(project, s, ages[s.path], own, given) for s in members}
             found.append(Group(own, ages))
     return found
@@ -108,104 +69,70 @@ def _as_recorded(
 
 
 def _detect(
-    project: Project, sources: list[Source], known: TorchVersion, is_settled: bool
+    project: Project, folder: Path, sources: list[Source], known: TorchVersion, is_settled: bool
 ) -> dict[Path, Age]:
     """Notebooks come and go, so each is dated by itself, and none dates the files beside it."""
-    words = () if is_settled else _CLUE_WORDS
+    words = () if is_settled else WORDS
     telling = {path for word in words for path in project.mentions(word)}
     # Not in workers: they would throw away the trees that the rules need next.
     clues = {
-        s.path: _clues(project, s)
+        s.path: clues_in(project, s)
         for s in filter(_tells_the_age, sources)
         if s.history or s.path in telling or (not is_settled and _MAY_READ_SCALAR.search(s.text))
     }
     files = [source for source in sources if not source.notebook]
     shared = [clues[source.path] for source in files if source.path in clues]
-    torch = known if is_settled else _narrowed(known, shared)
+    described = None if known.is_given else from_readme(folder)
+    commit = None if is_settled else last_commit(folder)
+
+    def version_from(found: list[Clues], is_committed: bool) -> TorchVersion:
+        if is_settled:
+            return known
+        start = described if described and not _contradicts(found, described) else known
+        if commit and is_committed:
+            hint = Clue(commit.newest, f"the last commit to the code, on {commit.day}")
+            found = [*found, Clues([], [], [hint], wraps_in_variable=False)]
+        return _narrowed(start, found)
+
+    torch, uncommitted = version_from(shared, True), version_from(shared, False)
     pythons = decision.pythons(project, files, torch)
-    ages = {path: Age(torch, python) for path, python in pythons.items()}
+    ages = {
+        path: Age(torch if commit and path in commit.files else uncommitted, python)
+        for path, python in pythons.items()
+    }
     for source in sources:
         if source.notebook:
             own = [clues[source.path]] if source.path in clues else []
-            version = known if is_settled else _narrowed(known, own)
-            if not (is_settled or version.is_current or (torch.is_current and version.is_old)):
-                version = _narrowed(known, [*shared, *own])
+            is_committed = bool(commit and source.path in commit.files)
+            version = version_from(own, is_committed)
+            if not (version.is_current or (torch.is_current and version.is_old)):
+                version = version_from([*shared, *own], is_committed)
             is_2 = source.notebook.python == 2 or decision.shows_python_2(project, source)
             ages[source.path] = Age(version, Python.TWO if is_2 else Python.THREE)
     return ages
+
+
+def _contradicts(clues: list[Clues], described: TorchVersion) -> bool:
+    """Whether the code cannot be for the version that a README names, which may be stale."""
+    if any(clue.release > described.newest for found in clues for clue in found.oldest):
+        return True
+    return described.oldest >= END_OF_EARLY and any(found.newest for found in clues)
 
 
 def hides_age(source: Source, age: Age) -> bool:
     """Whether a later run might date the rewritten file otherwise."""
     if not source.is_changed:
         return False
-    if age.torch.is_old or age.python is not Python.THREE:
+    if age.torch.is_past or age.python is not Python.THREE:
         return True
     before = source.data.decode(source.encoding)
-    has_new_clue = any(source.text.count(word) > before.count(word) for word in _CLUE_WORDS)
+    has_new_clue = any(source.text.count(word) > before.count(word) for word in WORDS)
     return has_new_clue and not age.torch.is_current
 
 
 def _tells_the_age(source: Source) -> bool:
     """A converted model or an ignored file, such as our recorder, is no part of the old code."""
     return not source.suppresses("any rule")
-
-
-def _clues(project: Project, source: Source) -> Clues:
-    file = File(project, project.module(source.path), {})
-    place = os.path.relpath(source.path)
-    used = _used_names(file)
-    oldest = [
-        Clue(versions.parse_release(release), f"`{name}` in {place}")
-        for release, name in _among(_NEW_IN, used)
-    ]
-    newest = [
-        Clue(versions.just_before(versions.parse_release(release)), f"{what} in {place}")
-        for release, what in _dead_idioms(file, used)
-    ]
-    if source.history and "torch" in source.text:
-        newest.append(Clue(versions.just_before(END_OF_EARLY), f"the syntax of {place}"))
-    reads_loss = next(scalar_reads(file, by_name=True), None)
-    hints = [Clue((0, 3, 99), f"`.data[0]` in {place}")] if reads_loss else []
-    wraps = any(file.calls("torch.autograd.Variable"))
-    return Clues(oldest, newest, hints, wraps)
-
-
-def _used_names(file: File) -> set[str]:
-    """Dotted names, `.method` for each method called, and `keyword=` for each keyword passed."""
-    module = file.module
-    used = {f"{keyword.arg}=" for keyword in module.nodes(ast.keyword)}
-    used |= {f".{c.func.attr}" for c in module.nodes(ast.Call) if isinstance(c.func, ast.Attribute)}
-    for alias in module.nodes(ast.alias):
-        target = file.project.bound_by(module, alias)
-        if isinstance(target, str) and target.startswith("torch"):
-            used |= {target, alias.name}
-            for node in module.named(alias.asname or alias.name.partition(".")[0]):
-                dotted, inner = target, node
-                while isinstance(outer := module.parent(inner), ast.Attribute):
-                    dotted, inner = f"{dotted}.{outer.attr}", outer
-                used.add(dotted)
-    return used
-
-
-def _among(table: dict[str, str], used: set[str]) -> Iterator[tuple[str, str]]:
-    for release, names in table.items():
-        for name in names.split():
-            if name in used or (name[-1] == "." and any(f"{u}.".startswith(name) for u in used)):
-                yield release, name.rstrip(".")
-
-
-def _dead_idioms(file: File, used: set[str]) -> Iterator[tuple[str, str]]:
-    yield from ((release, f"`{name}`") for release, name in _among(_GONE_IN, used))
-    calls = file.calls("torch.autograd.Variable")
-    if any(keyword.arg == "volatile" for call, _ in calls for keyword in call.keywords):
-        yield "0.4", "`volatile=`"
-    if "retain_variables=" in used:
-        yield "0.4", "`retain_variables=`"
-    if next(scalar_reads(file, by_name=False), None):
-        yield "0.4", "`.data[0]`"
-    if defines_old_function(file.project, file.module):
-        yield "1.3", "an old-style Function"  # they have warned since then
 
 
 def _narrowed(known: TorchVersion, clues: list[Clues]) -> TorchVersion:
@@ -221,7 +148,8 @@ def _narrowed(known: TorchVersion, clues: list[Clues]) -> TorchVersion:
     reasons += [uppers[0].what] if uppers and uppers[0].release < known.newest else []
     if uppers and uppers[0].release < oldest:  # half ported, so either age may hold
         oldest = max(known.oldest, (*uppers[0].release[:2], 0))
-    looks_old = bool(uppers) or any(found.wraps_in_variable for found in clues)
+    is_early = bool(uppers) and uppers[0].release < END_OF_EARLY
+    looks_old = is_early or any(found.wraps_in_variable for found in clues)
     if looks_old and not reasons:
         reasons = ["it uses `Variable`"]
     reason = " and ".join(reasons) or known.reason

@@ -1,9 +1,9 @@
 """Which PyTorch and which Python some code was written for."""
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from enum import Enum
-from pathlib import Path
 
 from migrate.codemods.changes import Change
 from migrate.errors import MigrateError
@@ -16,16 +16,7 @@ CURRENT: Release = (2, 0, 0)
 NEWEST: Release = (99, 0, 0)
 ASK_FOR_VERSION = "Pass --from-torch, or state it here."
 PACKAGING_FILES = ("setup.py", "setup.cfg", "pyproject.toml")
-_PIN_FILES = re.compile(
-    r"(.*requirements.*\.(txt|in)|environment.*\.ya?ml|setup\.(py|cfg)|pyproject\.toml|Pipfile)"
-)
 _NUMBER = r"\d+(?:\.\d+){0,2}"
-_REQUIREMENT = re.compile(
-    rf"""(?<![\w.-])(?:py)?torch["']?\s*(?:=\s*(?:\{{\s*version\s*=\s*)?["']|\()?\s*
-    ((?:(?:[=<>~!]=|[=<>^~]|(?<=["']))\s*{_NUMBER}[\w.*+]*\s*,?\s*)+)""",
-    re.VERBOSE,
-)
-_WHEEL = re.compile(rf"(?<![\w-])torch-({_NUMBER})[^\s/]*\.whl")
 
 
 class Python(Enum):
@@ -71,6 +62,11 @@ class TorchVersion:
     def is_old(self) -> bool:
         """Whether the code has the habits of the early releases."""
         return self.newest < END_OF_EARLY or (self.looks_old and self.oldest < END_OF_EARLY)
+
+    @property
+    def is_past(self) -> bool:
+        """Whether something shows that the code is not for today's releases."""
+        return self.is_old or self.newest < CURRENT
 
     def __str__(self) -> str:
         oldest, newest = _spell(self.oldest), _spell(self.newest)
@@ -138,34 +134,7 @@ def spell_range(version: TorchVersion) -> str:
     return f"{newest} or older" if version.oldest == FIRST else f"{oldest} to {newest}"
 
 
-def from_pin(folder: Path) -> TorchVersion | None:
-    """The range that the packaging files in a folder ask for."""
-    files = [path for path in sorted(folder.glob("*")) if _PIN_FILES.fullmatch(path.name)]
-    for path in [*files, *sorted(folder.glob("requirements/*.txt"))]:
-        try:
-            text = "" if path.is_symlink() else path.read_text("utf-8", errors="replace")
-        except OSError:
-            continue
-        text = re.sub(r"(?m)(^|\s)#.*", "", text)
-        if wheel := _WHEEL.search(text):
-            release = parse_release(wheel[1])
-            return TorchVersion(release, release, f"the pin in {path.name}", is_given=True)
-        if requirement := _REQUIREMENT.search(text):
-            return replace(_range(requirement[1]), reason=f"the pin in {path.name}", is_given=True)
-    return None
-
-
-def _range(specifiers: str) -> TorchVersion:
-    oldest, newest = FIRST, NEWEST
-    for operator, number, rest in re.findall(rf"([=<>~!^]*)\s*({_NUMBER})([\w.*+]*)", specifiers):
-        release = parse_release(number)
-        is_line = "*" in rest or (operator == "=" and number.count(".") < 2)
-        if operator in ("==", "=", "", ">=", ">", "~=", "~", "^"):
-            oldest = release
-        if is_line or operator == "~" or (operator == "~=" and number.count(".") == 2):
-            newest = (*release[:2], 99)
-        elif operator in ("~=", "^"):
-            newest = just_before((release[0] + 1, 0, 0))
-        elif operator in ("==", "=", "", "<=", "<"):
-            newest = just_before(release) if operator == "<" else release
-    return TorchVersion(oldest, newest)
+def spanning(versions: Iterable[TorchVersion]) -> TorchVersion:
+    """The narrowest range that holds them all."""
+    ends = [end for version in versions for end in (version.oldest, version.newest)]
+    return TorchVersion(min(ends), max(ends))

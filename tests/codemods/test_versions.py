@@ -43,7 +43,7 @@ def test_from_a_pin(name, text, version):
         ("loss.item(), row_loss.data[0]", "0.4 or newer"),
         ("loss.item(), torch.gesv(b, a)", "0.4 to 1.1"),
         ("loss.item(), Variable(x, volatile=True)", "0.3 or newer"),
-        ("Variable(x), torch.compile(f)", "1.5 or newer"),
+        ("Variable(x), torch.compile(f)", "2.0 or newer"),
     ],
 )
 def test_from_the_code(code, version):

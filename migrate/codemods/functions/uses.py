@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from migrate.codemods.functions.classes import Class
+from migrate.codemods.index import flow
 from migrate.codemods.index.callers import is_argument_of
 from migrate.codemods.index.flow import is_changed_in_place
 from migrate.codemods.index.flow import uses as reads_of
@@ -132,11 +133,12 @@ def is_put_among_modules(built: Instantiation) -> bool:
 def changes_results_in_place(project: Project, uses: Uses) -> bool:
     """Whether the files that use the class may change, in place, what a call of it returns."""
     callees: list[tuple[ParsedModule, ast.expr]] = [(b.module, b.construction) for b in uses.built]
+    seen: set[ast.AST] = set()
     for module, callee in [*callees, *uses.applied]:
         holder = last_name(module.target_of(callee))
         calls = [module.call_of(node) for node in [callee, *module.named(holder)]]
         if _has_in_place_layer(module) or any(
-            call and _is_changed(project, module, call, follow=True) for call in calls
+            call and _is_changed(project, module, call, seen) for call in calls
         ):
             return True
     return False
@@ -153,23 +155,27 @@ def _has_in_place_layer(module: ParsedModule) -> bool:
     )
 
 
-def _is_changed(project: Project, module: ParsedModule, call: ast.Call, *, follow: bool) -> bool:
+def _is_changed(project: Project, module: ParsedModule, call: ast.Call, seen: set[ast.AST]) -> bool:
+    """`seen` has the functions whose results have been followed to their callers."""
     target, parent = module.target_of(call), module.parent(call)
     if module.attribute_of(call).endswith("_") or last_name(getattr(parent, "func", None)).endswith(
         "_"
     ):
         return True
+    is_returned = isinstance(parent, ast.Return)
     if isinstance(target, ast.Name):
-        return is_changed_in_place(module, target)
+        if is_changed_in_place(module, target):
+            return True
+        reads = flow.uses(module, target, target.id)
+        is_returned = any(isinstance(module.parent(read), ast.Return) for read in reads)
     function = module.scope(call)
-    if follow and isinstance(parent, ast.Return) and isinstance(function, ast.FunctionDef):
+    if is_returned and isinstance(function, ast.FunctionDef) and function not in seen:
+        seen.add(function)
         owner = module.scope(function)
         is_layer = function.name == "forward" and isinstance(owner, ast.ClassDef)
         for caller, node in project.named(getattr(owner if is_layer else function, "name", "")):
             outer = caller.call_of(node)
-            if _has_in_place_layer(caller) or (
-                outer and _is_changed(project, caller, outer, follow=False)
-            ):
+            if _has_in_place_layer(caller) or (outer and _is_changed(project, caller, outer, seen)):
                 return True
     return False
 

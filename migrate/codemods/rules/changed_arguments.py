@@ -108,7 +108,7 @@ def _device(file: File) -> Iterator[Match]:
 
 
 def _yaml(file: File) -> Iterator[Match]:
-    for call, _ in file.calls("yaml.load") if file.torch.is_old else ():
+    for call, _ in file.calls("yaml.load") if file.torch.is_past else ():
         if len(file.arguments(call)) == 1:
             loader = file.imports.spell("yaml.FullLoader", call)
             edit = file.add_argument(call, f"Loader={loader}")

@@ -9,7 +9,7 @@ from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import is_argument_of
-from migrate.codemods.index.flow import origins
+from migrate.codemods.index.flow import definitions, lineage, origins
 from migrate.codemods.index.module import last_name, literal
 from migrate.codemods.registry import Example, rule, unless_current
 from migrate.codemods.scalar_reads import first_element_reads, scalar_reads
@@ -84,8 +84,25 @@ def _stays_a_tensor(file: File, node: ast.Subscript, tensor: ast.expr) -> bool:
 def _is_unwrapped_number(file: File, node: ast.Subscript) -> bool:
     """As in `error = f().data`, and later `error[0] > 0`."""
     value = file.value(node.value)
+    if _is_loss_in_numpy(file, node.value):
+        return True
     is_open = value.is_data and value.rank is None and value.may_be_tensor
     return isinstance(node.value, ast.Name) and is_open and _is_used_as_number(file, node)
+
+
+def _is_loss_in_numpy(file: File, array: ast.expr) -> bool:
+    """As in `total += loss.data`, and later `total.cpu().numpy()[0]`."""
+    if last_name(getattr(array, "func", None)) != "numpy" or file.value(array).rank:
+        return False
+    module = file.module
+    parts = lineage(module, array)
+    for name in [part for part in parts if isinstance(part, ast.Name)]:
+        updates = map(module.parent, definitions(module, name))
+        parts += [update.value for update in updates if isinstance(update, ast.AugAssign)]
+    return any(
+        isinstance(part, ast.Attribute) and part.attr == "data" and "loss" in last_name(part.value)
+        for part in parts
+    )
 
 
 def _is_used_as_number(file: File, node: ast.expr) -> bool:

@@ -3,12 +3,13 @@
 import ast
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.editing.editor import is_plain
 from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
 from migrate.codemods.index.module import is_same
-from migrate.codemods.registry import Example, if_old, rule
+from migrate.codemods.registry import Example, rule, unless_after
 
 _RESHAPES = ("resize_", "resize_as_", "set_", "squeeze_", "unsqueeze_", "t_", "transpose_")
 
@@ -19,7 +20,7 @@ _RESHAPES = ("resize_", "resize_as_", "set_", "squeeze_", "unsqueeze_", "t_", "t
         "holder.data.resize_(batch.size()).copy_(batch)",
         "holder.data = holder.data.resize_(batch.size()).copy_(batch)",
     ),
-    when=if_old,
+    when=unless_after(Change.DATA_RESIZE),
     prefilter=("data",),
 )
 def check(file: File) -> Iterator[Match]:

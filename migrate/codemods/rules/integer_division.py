@@ -12,7 +12,7 @@ from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import is_argument_of
 from migrate.codemods.index.flow import definitions, uses
 from migrate.codemods.index.module import is_same, last_name, literal
-from migrate.codemods.registry import Example, if_old, rule
+from migrate.codemods.registry import Example, rule, unless_after
 from migrate.codemods.versions import ASK_FOR_VERSION
 
 _TRUNC = "rounding_mode='trunc'"
@@ -46,8 +46,8 @@ _INDEX = re.compile(r"(?i)idx|index|indices|(^|_)(ids?|inds?|pos|flat|best|label
         beam = torch.div(best, 1000, rounding_mode='trunc')
         """,
     ),
-    when=if_old,
-    prefilter=("/", "div", "long", "Long", "sum"),
+    when=unless_after(Change.FLOOR_DIVISION),
+    prefilter=("/", "div", "long", "Long", "Int", "sum"),
 )
 def check(file: File) -> Iterator[Match]:
     """`/`, `//` and `div` on integer tensors.
@@ -68,6 +68,7 @@ def check(file: File) -> Iterator[Match]:
             yield Match(match.node, _EITHER) if match.edits and _may_be_numbers(division) else match
     if file.torch.predates(Change.FLOAT_OPERAND):
         yield from _float_factors(file)
+    yield from _fractions(file)
 
 
 def _may_be_numbers(division: Division) -> bool:
@@ -91,8 +92,14 @@ def _floor(file: File, division: Division) -> Iterator[Match]:
 def _plain(file: File, division: Division) -> Iterator[Match]:
     node, left, right = division.node, division.left, division.right
     tensor = right if left.kind == "int" else left
+    change = Change.NUMBER_BY_INTEGERS if left.kind == "int" else Change.INTEGER_DIVISION
+    if right.kind == "float":
+        change = Change.FLOAT_OPERAND
+    truncated = file.torch.predates(change)
+    if truncated is False:
+        return
     if not tensor.is_integer_tensor:
-        if _is_doubtful(file, division):
+        if (truncated or file.torch.is_old) and _is_doubtful(file, division):
             yield Match(node, _DOUBTFUL)
     elif right.is_tensor and right.is_float:
         return
@@ -102,8 +109,8 @@ def _plain(file: File, division: Division) -> Iterator[Match]:
             yield Match(node, _TRUNCATED, _truncating(file, division))
         elif right.kind != "float":
             yield Match(node, _COUNT)
-    elif file.torch.predates(Change.INTEGER_DIVISION) is None:
-        yield Match(node, f"{Change.INTEGER_DIVISION.description} {ASK_FOR_VERSION}")
+    elif truncated is None:
+        yield Match(node, f"{change.description} {ASK_FOR_VERSION}")
     elif right.kind != "float":
         yield Match(node, _TRUNCATED, _truncating(file, division))
     elif isinstance(number := literal(division.divisor), float) and number >= 1:
@@ -171,3 +178,27 @@ def _float_factors(file: File) -> Iterator[Match]:
             was_tensor = value.rank != 0 or file.torch.predates(Change.PYTHON_NUMBERS) is False
             if value.is_tensor and value.dtype == "int" and was_tensor:
                 yield Match(node, _CAST)
+
+
+def _fractions(file: File) -> Iterator[Match]:
+    """A literal such as 1.5 in a comparison, a power or a remainder."""
+    pairs: list[tuple[ast.expr, ast.expr, ast.expr, Change]] = [
+        (node, node.left, node.comparators[0], Change.FLOAT_COMPARISON)
+        for node in file.module.nodes(ast.Compare)
+    ]
+    for node in file.module.nodes(ast.BinOp):
+        if isinstance(node.op, ast.Pow | ast.Mod):
+            change = Change.FLOAT_POWER if isinstance(node.op, ast.Pow) else Change.FLOAT_REMAINDER
+            pairs.append((node, node.left, node.right, change))
+    for place, tensor, other, change in pairs:
+        number = literal(other)
+        if isinstance(number, float) and not number.is_integer() and file.torch.predates(change):
+            value = file.value(tensor)
+            was_tensor = value.rank != 0 or file.torch.predates(Change.PYTHON_NUMBERS) is False
+            # `x > 0.5` means the same as `x > 0`.
+            is_same_test = isinstance(place, ast.Compare) and (
+                number > 0 and isinstance(place.ops[0], ast.Gt | ast.LtE)
+            )
+            if value.is_tensor and value.dtype == "int" and was_tensor and not is_same_test:
+                advice = "Use `.float()` or an integer to say which you want."
+                yield Match(place, f"{change.description} {advice}")

@@ -57,7 +57,7 @@ def _is_iterator(file: File, node: ast.expr) -> bool:
 
 
 def _is_named_iterator(file: File, node: ast.expr) -> bool:
-    is_old = file.torch.is_old or file.python is Python.TWO
+    is_old = file.torch.is_past or file.python is Python.TWO
     return (
         is_old
         and bool(re.search("iter|gen|cycle|reader", ast.unparse(node), re.IGNORECASE))

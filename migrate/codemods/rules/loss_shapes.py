@@ -8,7 +8,7 @@ from migrate.codemods.context import File
 from migrate.codemods.editing.editor import is_plain
 from migrate.codemods.findings import Match
 from migrate.codemods.index.module import last_name
-from migrate.codemods.registry import Example, if_old, rule
+from migrate.codemods.registry import Example, if_before, rule
 
 # Today the first raises, and the others broadcast.
 _BCE = {"torch.nn.BCELoss", "torch.nn.functional.binary_cross_entropy"}
@@ -34,7 +34,7 @@ _FITTED = ("reshape_as", "view_as", "expand_as", "ones_like", "zeros_like")
         loss = F.mse_loss(guess, torch.ones(4).reshape_as(guess))
         """,
     ),
-    when=if_old,
+    when=if_before(Change.BCE_SHAPES),
     prefilter=("torch", "loss", "Loss", "crit"),
 )
 def check(file: File) -> Iterator[Match]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.findings import Match
+from migrate.codemods.index.flow import origins
 from migrate.codemods.index.module import last_name, literal
 from migrate.codemods.index.tensors import TORCH_ONLY
 from migrate.codemods.registry import Example, rule, unless_current
@@ -44,9 +45,11 @@ def check(file: File) -> Iterator[Match]:
     """Byte masks, and arithmetic on the result of a comparison.
 
     `1 - mask` becomes `~mask`, masks that are added or subtracted become uint8 again, and a uint8
-    tensor that serves as a mask gets `.bool()`. One that goes to NumPy becomes uint8 again. Only
-    values known to be masks are changed; one that is merely named like a mask is reported.
+    tensor that serves as a mask gets `.bool()`. One that goes to NumPy, or is given other values
+    than 0 and 1, becomes uint8 again. Only values known to be masks are changed; one that is merely
+    named like a mask is reported.
     """
+    yield from _bytes_as_masks(file)
     was_byte = file.torch.predates(Change.BYTE_MASKS)
     if was_byte is False:
         return
@@ -54,14 +57,14 @@ def check(file: File) -> Iterator[Match]:
     for node in module.nodes(ast.BinOp):
         if isinstance(node.op, ast.Add | ast.Sub):
             yield from _sum(file, node, node.left, node.right)
-    if not file.torch.is_old:
-        return
     for operation in file.operations("add"):
         if len(operation.arguments) == 1:
             yield from _sum(file, operation.call, operation.tensor, operation.arguments[0])
     for update in module.nodes(ast.AugAssign):
         yield from _update(file, update)
-    yield from _bytes_as_masks(file)
+    yield from _masks_given_values(file)
+    if not file.torch.is_old:
+        return
     for call, method in file.method_calls("numpy"):
         if file.value(method.value).dtype == "mask" and file.module.attribute_of(call) not in _ASK:
             message = "A mask became a uint8 array, which counts when added; now it is a bool one."
@@ -119,7 +122,7 @@ def _sum(file: File, node: ast.expr, left: ast.expr, right: ast.expr) -> Iterato
         yield Match(node, "Masks are bool now, which cannot be subtracted.", edits)
     elif masks and file.torch.predates(Change.BYTE_MASKS):
         yield Match(node, _COUNTED, edits)
-    elif masks and file.torch.is_old:
+    elif masks:
         yield Match(node, f"{_COUNTED} {ASK_FOR_VERSION}")
     elif file.torch.is_old and _may_be_mask(file, left) and _may_be_mask(file, right):
         yield Match(node, f"{_COUNTED} If these come from comparisons, call `.byte()` on them.")
@@ -130,7 +133,7 @@ def _update(file: File, node: ast.AugAssign) -> Iterator[Match]:
         return
     before = file.inference.before(file.module, node)
     if before.dtype not in _MASKS or not before.is_tensor:
-        if before.dtype is None and _may_be_mask(file, node.target):
+        if before.dtype is None and file.torch.is_old and _may_be_mask(file, node.target):
             yield Match(node, f"{_COUNTED} If this starts as a comparison, call `.byte()` on it.")
         return
     if not file.torch.predates(Change.BYTE_MASKS) or not isinstance(node.target, ast.Name):
@@ -141,27 +144,83 @@ def _update(file: File, node: ast.AugAssign) -> Iterator[Match]:
     yield Match(node, _COUNTED, [file.replace(node, code)])
 
 
-def _bytes_as_masks(file: File) -> Iterator[Match]:
+def _masks_given_values(file: File) -> Iterator[Match]:
+    """As in `kind = overlap > 0.3`, and then `kind[best] = 2`."""
     module = file.module
-    makes_bytes = any(map(file.project.mentions, ("ByteTensor", "byte")))
+    writes: list[tuple[ast.expr, ast.expr]] = [
+        (target.value, statement.value)
+        for statement in module.nodes(ast.Assign)
+        for target in statement.targets
+        if isinstance(target, ast.Subscript)
+    ]
+    fills = file.operations("fill_", "masked_fill_", "index_fill_", "mul_")
+    writes += [(fill.tensor, fill.arguments[-1]) for fill in fills if fill.arguments]
+    sources = {
+        source: None
+        for tensor, value in writes
+        if isinstance(number := literal(value), int | float) and number not in (0, 1)
+        if _is_mask(file, tensor, tensor)
+        for source in origins(module, tensor)
+        if file.value(source).dtype == "mask"
+    }
+    message = "This mask is given values other than 0 and 1, which a bool tensor cannot hold."
+    for source in sources:
+        # `.byte()` copies, so it goes only on a mask that is made right here.
+        is_new = isinstance(source, ast.Compare | ast.BinOp) or (
+            last_name(getattr(source, "func", None)) in ("eq", "ne", "lt", "le", "gt", "ge")
+        )
+        if is_new and file.torch.predates(Change.BYTE_MASKS):
+            yield Match(source, message, file.append(source, ".byte()"))
+        else:
+            yield Match(source, f"{message} If they should stay, make it with `.byte()`.")
+
+
+def _bytes_as_masks(file: File) -> Iterator[Match]:
+    message = "A mask has to be bool now."
     required = [operation.argument(0, "mask") for operation in file.operations(*_TAKE_A_MASK)]
     required += [call.args[0] for call, _ in file.calls("torch.where") if len(call.args) == 3]
-    places = [(mask, makes_bytes) for mask in required if mask]
-    for node in (
-        module.nodes(ast.Subscript) if makes_bytes or file.project.mentions("uint8") else ()
-    ):
-        indices = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
-        places += [
-            (index, False) for index in indices if not isinstance(index, ast.Slice | ast.Constant)
-        ]
-    places += [
-        (n.operand, False) for n in module.nodes(ast.UnaryOp) if isinstance(n.op, ast.Invert)
-    ]
-    for mask, if_unknown in places:
-        value = file.value(mask)
-        is_inverted = isinstance(mask, ast.UnaryOp) or _is_inversion(file, mask)
-        is_byte = (
-            value.is_always_tensor and value.dtype in ("byte", "mask or byte") and value.rank != 0
-        )
-        if not is_inverted and (is_byte or (if_unknown and value.dtype is None)):
-            yield Match(mask, "A mask has to be bool now.", file.append(mask, ".bool()"))
+    makes_bytes = any(map(file.project.mentions, ("ByteTensor", "byte")))
+    # Where nothing shows the code's age, a mask of unknown type needs a sign in the same file.
+    is_suspect = makes_bytes if file.torch.is_past else _makes_byte_masks(file)
+    for mask in filter(None, required):
+        if isinstance(mask, ast.UnaryOp) or _is_inversion(file, mask):
+            continue
+        if _is_byte(file, mask):
+            yield Match(mask, message, file.append(mask, ".bool()"))
+        elif is_suspect and file.value(mask).dtype is None:
+            yield Match(mask, message, file.append(mask, ".bool()"), unsafe=not file.torch.is_past)
+    if file.torch.is_past and (makes_bytes or file.project.mentions("uint8")):
+        for node in file.module.nodes(ast.Subscript):
+            for index in node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]:
+                is_other = isinstance(index, ast.Slice | ast.Constant | ast.UnaryOp)
+                if not is_other and not _is_inversion(file, index) and _is_byte(file, index):
+                    yield Match(index, message, file.append(index, ".bool()"))
+    yield from _inverted_bytes(file, required)
+
+
+def _inverted_bytes(file: File, masks: list[ast.expr | None]) -> Iterator[Match]:
+    was_logical = file.torch.predates(Change.BYTE_INVERSION)
+    for node in file.module.nodes(ast.UnaryOp):
+        if not isinstance(node.op, ast.Invert) or not _is_byte(file, node.operand):
+            continue
+        message = Change.BYTE_INVERSION.description
+        if was_logical or (was_logical is None and file.torch.is_old):
+            yield Match(node.operand, message, file.append(node.operand, ".bool()"))
+        elif was_logical is None or node in masks:
+            yield Match(node, f"{message} If this is a mask, call `.bool()` before `~`.")
+
+
+def _is_byte(file: File, node: ast.expr) -> bool:
+    value = file.value(node)
+    return value.is_always_tensor and value.dtype in ("byte", "mask or byte") and value.rank != 0
+
+
+def _makes_byte_masks(file: File) -> bool:
+    """Whether the file has a statement such as `mask = torch.triu(ones).byte()`."""
+    module = file.module
+    statements = map(module.statement, [*module.named("byte"), *module.named("ByteTensor")])
+    return any(
+        _NAMED_MASK.search(last_name(target))
+        for statement in statements
+        for target in getattr(statement, "targets", ())
+    )

@@ -41,7 +41,7 @@ def check(file: File) -> Iterator[Match]:
             continue
         if advice:
             yield Match(node, f"`{name}` was private and is gone. {advice}")
-        elif file.torch.is_old and _PRIVATE_MODULE.match(name):
+        elif file.torch.is_past and _PRIVATE_MODULE.match(name):
             yield Match(node, f"`{name}` is private to torch. Check that it still exists.")
     for node in file.module.named("_backend"):
         if isinstance(node, ast.Attribute) and file.is_about_torch and not _is_own(file):

@@ -8,6 +8,7 @@ from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import is_argument_of
+from migrate.codemods.index.flow import definitions, is_changed_in_place
 from migrate.codemods.index.module import last_name
 from migrate.codemods.index.tensors import REDUCTIONS
 from migrate.codemods.registry import Example, if_old, rule
@@ -37,7 +38,8 @@ def check(file: File) -> Iterator[Match]:
     """Sums that were Python numbers, and elements that serve as keys.
 
     Both get `.item()`. A sum counts if it comes from `.data` and can have no gradient. A tensor is
-    hashed by identity, so as the key of a dict or set it is never found.
+    hashed by identity, so as the key of a dict or set it is never found. An element that is kept in
+    a list gets it too, if its tensor changes in place.
     """
     if file.torch.predates(Change.PYTHON_NUMBERS) is False:
         return
@@ -45,6 +47,8 @@ def check(file: File) -> Iterator[Match]:
         if file.value(operation.call).is_number:
             edits = file.append(operation.call, ".item()")
             yield Match(operation.call, "This was a Python number.", edits, retypes=True)
+    if file.torch.predates(Change.PYTHON_NUMBERS):
+        yield from _kept_elements(file)
     for table, key in _lookups(file) if file.is_about_torch else ():
         if not isinstance(key, ast.Name | ast.Subscript | ast.Call) or not _is_table(file, table):
             continue
@@ -60,6 +64,26 @@ def check(file: File) -> Iterator[Match]:
                 kind = file.builtin("int" if value.is_integer_tensor else "float", key)
                 edits = file.wrap(key, f"{kind}(", ")")
             yield Match(key, message, edits, unsafe=value.rank is None, retypes=True)
+
+
+def _kept_elements(file: File) -> Iterator[Match]:
+    """An element that is put into a list, while its tensor goes on changing in place."""
+    module = file.module
+    for call, _ in file.method_calls("append"):
+        element = call.args[0] if len(call.args) == 1 else None
+        if not isinstance(element, ast.Subscript) or not isinstance(element.value, ast.Name):
+            continue
+        value = file.value(element)
+        if not value.is_always_tensor or value.rank != 0 or value.needs_grad:
+            continue
+        bindings = [b for b in definitions(module, element.value) if isinstance(b, ast.Name)]
+        if any(is_changed_in_place(module, binding) for binding in bindings):
+            message = (
+                "An element was a Python number. Now it is a view, which changes with its tensor."
+            )
+            # The element of a Variable was a view then too, and `Variable` may be gone by now.
+            edits = file.append(element, ".item()")
+            yield Match(element, message, edits, unsafe=not value.is_data, retypes=True)
 
 
 def _lookups(file: File) -> Iterator[tuple[ast.expr, ast.expr]]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.functions.classes import function_classes, is_old_style
 from migrate.codemods.functions.plan import CLONED, returned_views
 from migrate.codemods.functions.uses import changes_results_in_place, find_uses
-from migrate.codemods.registry import Example, if_old, rule
+from migrate.codemods.registry import Example, rule, unless_after
 
 _EXAMPLE = """
         class Tap(Function):
@@ -22,7 +23,7 @@ _EXAMPLE = """
 @rule(
     "FN009",
     Example(_EXAMPLE.format(""), _EXAMPLE.format(".clone()")),
-    when=if_old,
+    when=unless_after(Change.RETURNED_INPUT),
     prefilter=("Function",),
 )
 def check(file: File) -> Iterator[Match]:

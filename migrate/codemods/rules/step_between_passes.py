@@ -4,11 +4,12 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File, keyword
 from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import definitions
 from migrate.codemods.index.module import last_name, literal
-from migrate.codemods.registry import Example, if_old, rule
+from migrate.codemods.registry import Example, rule, unless_after
 
 _MESSAGE = (
     "This goes back through weights that `{}.step()` has changed since the forward pass, which is "
@@ -27,7 +28,7 @@ _MESSAGE = (
         (-score).backward()
         """
     ),
-    when=if_old,
+    when=unless_after(Change.STEP_BETWEEN_PASSES),
     prefilter=("retain_",),
 )
 def check(file: File) -> Iterator[Match]:

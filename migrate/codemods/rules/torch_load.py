@@ -49,7 +49,7 @@ def check(file: File) -> Iterator[Match]:
         if (
             is_settled
             or _is_state_dict(file, call)
-            or not (file.torch.is_old or _saves_objects(file))
+            or not (file.torch.is_past or _saves_objects(file))
         ):
             continue
         message = (
@@ -57,7 +57,7 @@ def check(file: File) -> Iterator[Match]:
             "`weights_only=False` loads them, and runs any code in the file."
         )
         edits = [file.add_argument(call, "weights_only=False")]
-        if file.torch.is_old and _may_be_module(file, call):
+        if file.torch.is_past and _may_be_module(file, call):
             message += " An old module also needs `migrate.load_upgraded` in its place."
             edits += file.respell(call.func, "migrate.load_upgraded")
         if len(call.args) == 1 and not keyword(call, "map_location"):

@@ -3,20 +3,21 @@
 import ast
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import is_changed_in_place
 from migrate.codemods.index.inference import Inference
 from migrate.codemods.index.module import is_name, last_name
 from migrate.codemods.index.project import Definition, Project
-from migrate.codemods.registry import Example, if_old, rule
+from migrate.codemods.registry import Example, rule, unless_after
 from migrate.codemods.versions import TorchVersion
 
 
 @rule(
     "API009",
     Example("hits = (ranked.t() == labels).view(-1)", "hits = (ranked.t() == labels).reshape(-1)"),
-    when=if_old,
+    when=unless_after(Change.CONTIGUOUS_RESULTS),
     prefilter=("view",),
 )
 def check(file: File) -> Iterator[Match]:
@@ -30,7 +31,8 @@ def check(file: File) -> Iterator[Match]:
     for call, method in file.method_calls("view", "view_as"):
         if not call.args or any(_is_dtype(file, node) for node in call.args):
             continue
-        if inference is file.inference and file.project.remembered(_layers_transpose):
+        is_wider = inference is file.inference and file.torch.is_past
+        if is_wider and file.project.remembered(_layers_transpose):
             inference = Inference(file.project, file.torch, lambda _: None, transposed_inputs=True)
         value = inference.value(file.module, method.value)
         if not (value.transposed and value.may_be_tensor):
