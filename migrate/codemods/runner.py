@@ -103,7 +103,8 @@ def _rewrite(
     _keep_one_finding([rule for rule in rules if rule.once], targets)
     report.add(targets, [ages[source.path] for source in targets])
     report.files += len(tree.targets.difference(tree.native))
-    _rewrite_extensions(tree, rules, project, ages, version, report)
+    by_folder = _versions_by_folder(tree, ages, version)
+    fix_extensions(tree, rules, project.texts, by_folder, unsafe_fixes, report)
     ports_python = all(rule in rules for rule in registry.matching(["PY"]))
     for group in groups:
         report.records += version_records(
@@ -111,23 +112,14 @@ def _rewrite(
         )
 
 
-def _rewrite_extensions(
-    tree: Tree,
-    rules: list[Rule],
-    project: Project,
-    ages: dict[Path, versions.Age],
-    version: versions.TorchVersion | None,
-    report: CodemodReport,
-) -> None:
+def _versions_by_folder(
+    tree: Tree, ages: dict[Path, versions.Age], version: versions.TorchVersion | None
+) -> dict[Path, versions.TorchVersion]:
     """C++ is taken to be as old as the Python in its folder, or in the nearest one above it."""
     stated = version or settings.read(tree.root).torch() or versions.from_pin(tree.root)
     by_folder = {path.parent: age.torch for path, age in ages.items()}
     by_folder.setdefault(tree.root, stated or versions.TorchVersion())
-    sources, skipped = fix_extensions(tree, rules, project.texts, by_folder)
-    if UNREADABLE in rules:
-        report.findings += [finding for finding in skipped if finding.path in tree.targets]
-    report.add(sources, [])
-    report.files += len(sources)
+    return by_folder
 
 
 def _whole(source: Source) -> Source:

@@ -24,9 +24,9 @@ ALLOCATOR = "#include <c10/cuda/CUDACachingAllocator.h>\n"
 BUILDER = "from torch.utils.cpp_extension import load\n"
 
 
-def port(files, *, torch="1.0", select="CPP"):
+def port(files, *, torch="1.0", select="CPP", unsafe=False):
     """The files after a run, and its open findings. A second run has to change nothing."""
-    options = {"select": [select], "from_torch": torch}
+    options = {"select": [select], "from_torch": torch, "unsafe_fixes": unsafe}
     with project(files) as folder:
         report = codemods.run(write=True, **options)
         assert not codemods.run(**options).changed
@@ -115,6 +115,10 @@ STATEMENTS = {
             "x.type().toScalarType(at::kInt).tensor({n});",
             "at::empty({n}, x.type().toScalarType(at::kInt));",
         ),
+        (
+            "at::Type& t = g();\nt.zeros({n});",
+            "at::DeprecatedTypeProperties& t = g();\nat::zeros({n}, t);",
+        ),
         ("auto& t = x.type();\nat::zeros(t, {n});", "auto& t = x.type();\nat::zeros({n}, t);"),
     ],
     "CPP008": [
@@ -150,6 +154,14 @@ STATEMENTS = {
             ]
         ),
         ("y = std::get<1>(x.max(0)) / n;", 'y = at::div(std::get<1>(x.max(0)), n, "trunc");'),
+        *(
+            (f"{before}\ny = i / n;", f'{before}\ny = at::div(i, n, "trunc");')
+            for before in [
+                "at::Tensor v, i;\nstd::tie(v, i) = x.sort(0);",
+                "using namespace at;\nauto i = zeros({n}, kInt).sum({0}, true).clamp(0, n);",
+                "#define WIDTH 4\nauto i = x.argmin() * WIDTH;",
+            ]
+        ),
         ("y = x.to(torch::kInt32) / n;", 'y = at::div(x.to(torch::kInt32), n, "trunc");'),
         ("g(x.data<long>());\ny = x / n;", 'g(x.data<long>());\ny = at::div(x, n, "trunc");'),
     ],
@@ -182,6 +194,9 @@ def test_a_statement_is_rewritten(code, case):
         "#define AT_CHECK(x) assert(x)\nAT_CHECK(n);",
         "#ifndef AT_CHECK\n#define AT_CHECK AT_ASSERT\n#endif\nAT_CHECK(n);",
         "struct ScalarConvert {};\nScalarConvert<int, float>::to(n);",
+        "#ifndef TORCH_CHECK\n#define TORCH_CHECK AT_CHECK\n#endif",
+        "#ifdef OLD\n#include <ATen/Half.h>\n#else\n#include <c10/util/Half.h>\n#endif",
+        "if (layer.type().empty()) return;",
         "#define RUN(T) switch (T.scalarType())\nRUN(x.type());",
         "#if CUDA_VERSION < 9000\n__shfl_down(n, 1);\n#endif",
         BYTES + "g(m.data<uint8_t>());",
@@ -207,6 +222,10 @@ def test_it_stays(code):
         LONG + "y = i / 2.0;  // here\ny = 10 / i;  // here\ny = i / unknown;  // here",
         LONG + "i = i.to(at::kFloat);\ny = i / n;  // here",
         LONG + "auto j = i;\nwhile (n) {\ny = j / n;  // here\nj = j * x;\n}",
+        LONG + "std::tie(i, y) = x.max(0);\ny = i / n;  // here",
+        "std::vector<at::Tensor> v;\ny = v[0] / n;  // here",
+        "at::Tensor own(int);\ny = own(n) / n;  // here",
+        "#if CUDA_VERSION >= 8000\nTHCudaBlas_Hgemm(state);  // here\n#endif",
         "if (n) g(x.data<long>());\ny = x / n;  // here",
         "auto m = x > 0;\ng(m.data<uint8_t>());  // here",
         "THArgCheck(n, 1, format, n);  // here",
@@ -289,6 +308,8 @@ def test_division_goes_by_the_version_or_else_by_the_code():
     assert_becomes(code, code, torch="1.8")
     assert_becomes(code, code, torch=None)
     assert_becomes(code + "AT_CHECK(1);", fixed + "TORCH_CHECK(1);", torch=None)
+    assert_becomes(code + "x.data<T>();", fixed + "x.data<T>();", torch=None, unsafe=True)
+    assert port({"op.cu": code, "checks.h": "AT_CHECK(1);"}, torch=None)[0]["op.cu"] == fixed
     assert_stays_with_findings(body("y = x.argmax() / n;  // here\nx.data<T>();"), torch=None)
     assert (
         port({"a/op.cu": code, "requirements.txt": "torch==1.2"}, torch=None)[0]["a/op.cu"] == fixed
@@ -355,6 +376,18 @@ def test_a_library_that_knows_nothing_of_torch_is_not_split_into_tokens(monkeypa
     monkeypatch.delattr(lexer, "_Lexer")
     with project({"vendor/a.cpp": '#include "a.h"\nCHECK_EQ(a / b, 1);', "vendor/a.h": "int a;"}):
         assert codemods.run().findings == []
+
+
+def test_an_included_library_and_a_copy_of_torch_are_passed_over():
+    files = {
+        "op.cpp": "#include <ATen/ATen.h>\n#include <cub/warp.cuh>\nAT_CHECK(1);\n",
+        "kernel.cu": "int n = __shfl(a, 0);\n",
+        "vendor/cub/warp.cuh": "int n = __any(a);\n",
+        "vendor/libtorch/ATen/ATen.h": "#include <TH/TH.h>\n#define AT_CHECK(x)\n",
+    }
+    after, findings = port(files, torch=None)
+    assert after == files | {"op.cpp": files["op.cpp"].replace("AT_CHECK", "TORCH_CHECK")}
+    assert [finding.path.name for finding in findings] == ["kernel.cu"]
 
 
 def test_code_that_is_cut_off_anywhere_raises_nothing():

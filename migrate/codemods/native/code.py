@@ -132,6 +132,11 @@ class Code:
             return self.word(self.directives[index].start + 1)
         return ""
 
+    def is_under(self, place: int, *macros: str) -> bool:
+        """Whether an `#if` around a token tests a macro whose name holds one of some words."""
+        lines = (line for group in self.conditions[place] for line in group)
+        return any(macro in line for line in lines for macro in macros)
+
     def qualified_start(self, name: int) -> int:
         """Where `a::b::name` starts."""
         while self.word(name - 1) == "::":
@@ -182,6 +187,10 @@ class Code:
         closing = self.partner[opening]
         arguments = self.split(range(opening + 1, closing))
         return Call(name, opening, closing, arguments) if all(arguments) else None
+
+    def calls(self, *names: str) -> Iterator[Call]:
+        """Every call of a function, a method or a macro of one of the names."""
+        return filter(None, map(self.call, self.named(*names)))
 
     def call_ending(self, closing: int) -> Call | None:
         """The call whose `)` is at a place."""

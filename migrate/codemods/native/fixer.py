@@ -2,16 +2,20 @@
 
 import codecs
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from migrate.codemods.discovery import Tree
 from migrate.codemods.editing.spans import Claims, Edit, with_line_ends_of
 from migrate.codemods.findings import Finding
+from migrate.codemods.fixer import UNSAFE_HINT
+from migrate.codemods.native.age import Signs
 from migrate.codemods.native.code import Code
 from migrate.codemods.native.includes import Need, supply
 from migrate.codemods.native.project import NativeProject
 from migrate.codemods.native.rule import NATIVE_RULES, NativeFile, NativeMatch, NativeRule
 from migrate.codemods.registry import Rule
+from migrate.codemods.report import CodemodReport
 from migrate.codemods.rules.unreadable import UNREADABLE
 from migrate.codemods.source import Source
 from migrate.codemods.versions import TorchVersion
@@ -30,30 +34,37 @@ def fix_extensions(
     rules: Sequence[Rule],
     scripts: Mapping[Path, str],
     versions: Mapping[Path, TorchVersion],
-) -> tuple[list[Source], list[Finding]]:
-    """The sources of extensions, rewritten, and a finding for each file that cannot be read.
+    unsafe_fixes: bool,
+    report: CodemodReport,
+) -> None:
+    """Add the sources of extensions, rewritten, to a report.
 
     `versions` has the torch of some folders, the root among them. It holds for all below them.
     """
     chosen = [NATIVE_RULES[rule.code] for rule in rules if rule.code in NATIVE_RULES]
     if not chosen or tree.targets.isdisjoint(tree.native):
-        return [], []
-    contents, skipped = {}, []
+        return
+    contents = {}
     for path in tree.native:
         try:
             contents[path] = _decoded(path.read_bytes())
         except OSError as error:
-            message = f"Skipped, since it cannot be read: {error.strerror}. Check its mode."
-            skipped.append(Finding(path, 1, 1, UNREADABLE.code, message, fixed=False))
+            if UNREADABLE in rules and path in tree.targets:
+                message = f"Skipped, since it cannot be read: {error.strerror}. Check its mode."
+                report.findings.append(Finding(path, 1, 1, UNREADABLE.code, message, fixed=False))
     project = NativeProject({path: text for path, (text, _) in contents.items()}, scripts)
-    sources = []
-    for path in sorted(project.extension_files & tree.targets):
+    signs, sources = Signs(project), []
+    for path in (path for path in project.extension_files if path in tree.targets):
         text, encoding = contents[path]
         source = Source(path, text.encode(encoding), encoding, text, is_target=True)
         torch = next(versions[folder] for folder in path.parents if folder in versions)
-        _fix(source, project, torch, chosen)
+        if needed := [rule for rule in chosen if any(word in text for word in rule.prefilter)]:
+            file = NativeFile(project, path, project.code(path), torch, signs)
+            _fix(source, file, needed, unsafe_fixes)
         sources.append(source)
-    return sources, skipped
+        report.torch[torch] += 1
+    report.add(sources, [])
+    report.files += len(sources)
 
 
 def _decoded(data: bytes) -> tuple[str, str]:
@@ -65,29 +76,23 @@ def _decoded(data: bytes) -> tuple[str, str]:
         return data.decode("latin-1"), "latin-1"
 
 
-def _fix(
-    source: Source, project: NativeProject, torch: TorchVersion, rules: list[NativeRule]
-) -> None:
-    rules = [rule for rule in rules if any(word in source.text for word in rule.prefilter)]
-    if not rules:
-        return
-    code = project.code(source.path)
+def _fix(source: Source, file: NativeFile, rules: list[NativeRule], unsafe_fixes: bool) -> None:
     needs: set[Need] = set()
     for passes_left in reversed(range(_MOST_PASSES)):
-        found = _check(source, NativeFile(project, source.path, code, torch), rules)
+        found = _check(source, file, rules)
         claims, edits = Claims(), list[Edit]()
         for rule, match in found if passes_left else ():
-            if match.edits and claims.take(match.edits):
-                _record(source, code, rule, match, fixed=True)
-                edits += map(code.keeping_comments, match.edits)
+            if match.edits and (unsafe_fixes or not match.unsafe) and claims.take(match.edits):
+                _record(source, file.code, rule, match, fixed=True)
+                edits += map(file.code.keeping_comments, match.edits)
                 needs.update(match.needs)
         if not edits:
             break
         source.change(with_line_ends_of(source.text, edits))
-        code = Code(source.text)
+        file = replace(file, code=Code(source.text))
     for rule, match in found:
-        _record(source, code, rule, match, fixed=False)
-    source.change(with_line_ends_of(source.text, supply(code, needs)))
+        _record(source, file.code, rule, match, fixed=False)
+    source.change(with_line_ends_of(source.text, supply(file.code, needs)))
 
 
 def _check(
@@ -111,4 +116,6 @@ def _record(
     source: Source, code: Code, rule: NativeRule, match: NativeMatch, *, fixed: bool
 ) -> None:
     offset = code.tokens[match.place].start
-    source.findings.append(source.finding(offset, rule.code, match.message, fixed=fixed))
+    message = match.message + (UNSAFE_HINT if match.unsafe and not fixed else "")
+    finding = source.finding(offset, rule.code, message, fixed=fixed, notable=match.unsafe)
+    source.findings.append(finding)

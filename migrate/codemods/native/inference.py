@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 from enum import Enum
-from functools import reduce
+from functools import cached_property, reduce
 
 from migrate.codemods.native.code import Call, Code
-from migrate.codemods.native.lexer import Kind
+from migrate.codemods.native.lexer import END_OF_DIRECTIVE, Kind
 from migrate.codemods.native.variables import Variable, Variables
 
 
@@ -90,6 +90,11 @@ _OPERATORS = [
     _names("+ -"),
     _names("* / %"),
 ]
+_DECLARED = {
+    "auto": UNKNOWN,
+    **dict.fromkeys(["Tensor", "Variable"], Value(Sort.TENSOR)),
+    **dict.fromkeys(["TensorOptions", "DeprecatedTypeProperties"], Value(Sort.OPTIONS)),
+}
 _DEEPEST = 100
 
 
@@ -145,6 +150,8 @@ class Inference:
             if code.word(closing - 1) in _C_TYPES:  # a cast
                 return Value(Sort.NUMBER, _C_TYPES[code.word(closing - 1)])
         if code.word(last) == "]" and last in code.partner:
+            if code.partner[last] == first + 1 and self._type_at(first) == "Tensor[]":
+                return Value(Sort.TENSOR)
             indexed = self.value(range(first, code.partner[last]))
             return indexed if indexed.is_tensor else UNKNOWN
         if call := code.call_ending(last):
@@ -157,9 +164,39 @@ class Inference:
             return Value(Sort.NUMBER, Dtype.FLOAT if is_float else Dtype.INTEGER)
         if len(span) == 1 and (variable := self._variables.at(first)):
             return self._variable(variable)
+        if code.word(first) in ("true", "false", "{"):  # as arguments, these choose no dtype
+            return Value(Sort.NUMBER)
         if code.word(last) in _DTYPES and code.qualified_start(last) == first:
             return Value(Sort.OPTIONS, _DTYPES[code.word(last)])
-        return UNKNOWN
+        return self._constant(code.word(first)) if len(span) == 1 else UNKNOWN
+
+    def _type_at(self, place: int) -> str:
+        variable = self._variables.at(place)
+        return variable.type if variable else ""
+
+    def _constant(self, name: str) -> Value:
+        """Of a macro that the file defines once, as one token."""
+        places = self._macros.get(name, [])
+        if len(places) != 1 or self._code.word(places[0] + 2) != END_OF_DIRECTIVE:
+            return UNKNOWN
+        return self.value(range(places[0] + 1, places[0] + 2))
+
+    @cached_property
+    def _macros(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for place in self._code.named("define"):
+            found.setdefault(self._code.word(place + 1), []).append(place + 1)
+        return found
+
+    @cached_property
+    def _namespaces(self) -> tuple[str, ...]:
+        """The qualifiers of torch's functions. After `using namespace at`, they need none."""
+        code = self._code
+        is_open = any(
+            code.word(place - 1) == "using" and code.word(place + 1) in NAMESPACES
+            for place in code.named("namespace")
+        )
+        return (*NAMESPACES, "") if is_open else NAMESPACES
 
     def _function(self, call: Call) -> Value:
         code, name = self._code, self._code.word(call.name)
@@ -167,8 +204,10 @@ class Inference:
             dtype = _C_TYPES.get(name) or _C_TYPES.get(code.word(call.opening - 2))
             return Value(Sort.NUMBER, dtype) if dtype else UNKNOWN
         if name == "get" and call.arguments:
-            return self._of_a_pair(call)
-        if code.qualifier(call.name) not in NAMESPACES and name not in ("CPU", "CUDA"):
+            return self._of_a_pair(call.closing - 1, code.word(call.opening - 2) == "1")
+        if declared := self._type_at(call.name):  # a function of this file
+            return Value(Sort.TENSOR) if declared == "Tensor" else UNKNOWN
+        if code.qualifier(call.name) not in self._namespaces and name not in ("CPU", "CUDA"):
             return UNKNOWN
         values = [self.value(argument) for argument in call.arguments]
         if name in ("CPU", "CUDA", "dtype", "device", "TensorOptions"):
@@ -178,17 +217,18 @@ class Inference:
             return Value(Sort.TENSOR, Dtype.FLOAT if is_plain else _chosen(values))
         if values and values[0].is_tensor:
             return _result(name, values[0], values[1:])
-        if name in _RESULTS or any(value.is_tensor for value in values):
+        is_torchs = code.qualifier(call.name) in NAMESPACES  # a plain `sqrt` takes numbers too
+        if (name in _RESULTS and is_torchs) or any(value.is_tensor for value in values):
             return Value(Sort.TENSOR, _RESULTS.get(name))
         return UNKNOWN
 
-    def _of_a_pair(self, get: Call) -> Value:
-        """`std::get<1>(x.max(0))`."""
+    def _of_a_pair(self, end: int, is_second: bool) -> Value:
+        """Of the values or the indices of a call such as `x.max(0)`, which ends at a place."""
         code = self._code
-        call = code.call_ending(get.closing - 1)
+        call = code.call_ending(end)
         if not call or code.word(call.name) not in _GIVE_INDICES:
             return UNKNOWN
-        if code.word(get.opening - 2) == "1":
+        if is_second:
             return Value(Sort.TENSOR, Dtype.INTEGER)
         inputs = [code.receiver(call.name)] if code.is_member(call.name) else call.arguments
         return Value(Sort.TENSOR, self.value(inputs[0]).dtype if inputs else None)
@@ -216,7 +256,7 @@ class Inference:
     def _variable(self, variable: Variable) -> Value:
         if variable.type in _C_TYPES:
             return Value(Sort.NUMBER, _C_TYPES[variable.type])
-        if variable.type not in ("auto", "Tensor", "Variable", "TensorOptions", "Type"):
+        if variable.type not in _DECLARED:
             return UNKNOWN
         if variable not in self._known:
             self._known[variable] = self._agreed(variable)
@@ -224,25 +264,37 @@ class Inference:
 
     def _agreed(self, variable: Variable) -> Value:
         """What all the assignments to a variable agree on."""
-        code, assigned = self._code, self._variables.assigned
-        declared = Value(Sort.TENSOR) if variable.type in ("Tensor", "Variable") else UNKNOWN
-        spans = [span for place in (variable.name, *variable.uses) if (span := assigned(place))]
+        code, declared = self._code, _DECLARED[variable.type]
+        writes = [place for place in (variable.name, *variable.uses) if self._is_written(place)]
         self._known[variable] = declared
-        starts_empty = code.word(variable.name + 1) == ";"
+        starts_empty = code.word(variable.name + 1) in (";", ",")
         is_given = code.word(code.parent[variable.name]) == "("  # by a caller, default or not
         first = declared
-        if spans and not is_given and (starts_empty or assigned(variable.name)):
-            first = self.value(spans.pop(0))
+        if writes and not is_given and (starts_empty or writes[0] == variable.name):
+            first = self._written(writes.pop(0))
         first = Value(declared.sort or first.sort, first.dtype)
-        if first == Value(Sort.TENSOR) and not spans:
+        if first == Value(Sort.TENSOR) and not writes:
             return Value(Sort.TENSOR, self._dtype_by_use(variable))
         # Assume that the first value holds, as in `x = x.contiguous()`, and see if it does.
         self._known[variable], count = first, len(self._known)
-        if all(self.value(span).dtype == first.dtype for span in spans):
+        if all(self._written(place).dtype == first.dtype for place in writes):
             return first
         while len(self._known) > count:
             self._known.popitem()
         return Value(first.sort)
+
+    def _is_written(self, place: int) -> bool:
+        code = self._code
+        return code.word(place + 1) == "=" or code.word(code.parent[place] - 1) == "tie"
+
+    def _written(self, place: int) -> Value:
+        """What `name = ...` or `std::tie(..., name) = ...` assigns."""
+        code, assigned = self._code, self._variables.assigned
+        if value := assigned(place):
+            return self.value(value)
+        tie = code.call(code.parent[place] - 1)
+        pair = assigned(tie.closing) if tie else None
+        return self._of_a_pair(pair[-1], code.word(place - 1) == ",") if pair else UNKNOWN
 
     def _dtype_by_use(self, variable: Variable) -> Dtype | None:
         """`x.data<long>()` raises on any other dtype, and so does a dispatch on floats."""
@@ -280,6 +332,8 @@ def _result(name: str, tensor: Value, others: list[Value]) -> Value:
         dtype = others[0].dtype if name == "type_as" and others else _chosen(others)
     elif name in _ARITHMETIC:
         dtype = reduce(_combined, others[:1], tensor).dtype
+    elif name in ("clamp", "clamp_min", "clamp_max", "max", "min"):
+        dtype = reduce(_combined, others, tensor).dtype
     elif name in ("sum", "cumsum", "prod") and all(v.sort is Sort.NUMBER for v in others):
         dtype = Dtype.INTEGER if tensor.is_integral else tensor.dtype
     return Value(Sort.TENSOR, dtype)

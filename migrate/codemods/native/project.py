@@ -15,14 +15,18 @@ Graph = Mapping[Path, list[Path]]
 _INCLUDE = re.compile(r'#[ \t]*include[ \t]*[<"]([^>"\r\n]+)')
 _ATEN_WORDS = ("at::Tensor", "torch::Tensor", "AT_CHECK", "AT_DISPATCH_")
 _TH_TENSOR = re.compile(r"TH(?:C|Cuda)?(?:[A-Z][a-z]+)?Tensor")
+_OF_INTEREST = re.compile(
+    r"\b(?:(?:at|torch|c10|ATen)[:/;]|AT_|TH(?:[C_/.]|NN_|[A-Z][a-z])|D?CHECK_[EGLN]|masked_)"
+    r"|ScalarConvert|ATenCeilDiv|\.type\(\)"
+)
 _WORD = re.compile(r"\w+")
 
 
 class NativeProject:
     def __init__(self, texts: Mapping[Path, str], scripts: Mapping[Path, str]) -> None:
         """`scripts` are the project's Python files, some of which build the others."""
-        self._texts, self._scripts = texts, scripts
-        self._headers = {path: _INCLUDE.findall(text) for path, text in texts.items()}
+        self._texts, self._scripts = _without_torch(texts), scripts
+        self._headers = {path: _INCLUDE.findall(text) for path, text in self._texts.items()}
         self._codes: dict[Path, Code] = {}
         self._defining: dict[str, set[Path]] = {}
         self._including: dict[tuple[str, ...], set[Path]] = {}
@@ -34,13 +38,24 @@ class NativeProject:
         return self._codes[path]
 
     @cached_property
-    def extension_files(self) -> set[Path]:
-        """The files that use torch's C++ interface, and those that they include."""
+    def extension_files(self) -> list[Path]:
+        """The files for the rules. A library that is only included, such as Eigen, has none."""
+        return [
+            path
+            for path in sorted(self._compiled_with_torch)
+            if path.suffix == ".cu" or _OF_INTEREST.search(self._texts[path])
+        ]
+
+    @cached_property
+    def _compiled_with_torch(self) -> set[Path]:
+        """The files that use torch's C++ interface, the kernels beside them, and their headers."""
         with_aten = self._with_a_header(("ATen/", "torch/", "c10/")) | {
             path for path, text in self._texts.items() if any(w in text for w in _ATEN_WORDS)
         }
         with_th = self._with_a_header(("TH/", "THC/", "THC.h", "TH.h")) - with_aten
         seeds = with_aten | {path for path in with_th if not self._is_for_ffi(path.parent)}
+        homes = {path.parent for path in with_aten}
+        seeds |= {path for path in self._texts if path.suffix == ".cu" and path.parent in homes}
         return self._units_of(seeds) if seeds else set()
 
     def includes(self, path: Path, headers: tuple[str, ...]) -> bool:
@@ -104,7 +119,7 @@ class NativeProject:
     @cached_property
     def _files_by_word(self) -> Mapping[str, list[Path]]:
         found = defaultdict(list)
-        for path in sorted(self.extension_files):
+        for path in sorted(self._compiled_with_torch):
             for word in set(_WORD.findall(self._texts[path])):
                 found[word].append(path)
         return found
@@ -135,6 +150,13 @@ class NativeProject:
     @cached_property
     def _folders_with_th_tensors(self) -> set[Path]:
         return {path.parent for path, text in self._texts.items() if _TH_TENSOR.search(text)}
+
+
+def _without_torch(texts: Mapping[Path, str]) -> dict[Path, str]:
+    """Leave out a copy of torch's headers or of its repo, which would seem to define every name."""
+    folders = [path.parents[1] for path in texts if path.parts[-2:] == ("ATen", "ATen.h")]
+    copies = {f.parents[1] if f.parts[-2:] == ("aten", "src") else f for f in folders}
+    return {path: text for path, text in texts.items() if copies.isdisjoint(path.parents)}
 
 
 def _reached(files: Iterable[Path], graph: Graph) -> set[Path]:

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from migrate.codemods.editing.spans import Edit
+from migrate.codemods.native.age import Signs
 from migrate.codemods.native.code import Call, Code
 from migrate.codemods.native.includes import Need
 from migrate.codemods.native.inference import Inference, Value
@@ -28,6 +29,7 @@ class NativeMatch:
     message: str
     edits: Sequence[Edit] = ()
     needs: Sequence[Need] = ()
+    unsafe: bool = False  # the edits may change behaviour
 
 
 @dataclass
@@ -36,6 +38,7 @@ class NativeFile:
     path: Path
     code: Code
     torch: TorchVersion
+    signs: Signs
 
     @cached_property
     def variables(self) -> Variables:
@@ -44,10 +47,6 @@ class NativeFile:
     @cached_property
     def _inference(self) -> Inference:
         return Inference(self.code, self.variables)
-
-    @cached_property
-    def as_read(self) -> "NativeFile":
-        return replace(self, code=self.project.code(self.path))
 
     def value(self, span: range) -> Value:
         return self._inference.value(span)
@@ -63,24 +62,9 @@ class NativeFile:
 
     def calls(self, *names: str) -> Iterator[tuple[Call, str]]:
         """Every call of torch's function or macro of one of the names."""
-        for place in self.code.named(*names):
-            call = self.code.call(place)
-            if call and not self.code.is_member(place) and self.means_torch(place):
-                yield call, self.code.word(place)
-
-    def has_any(self, names: re.Pattern[str]) -> bool:
-        """Whether the file, before any rewrite, used one of some names of torch."""
-        return any(map(self.as_read.means_torch, self.as_read.code.matching(names)))
-
-    @cached_property
-    def is_dated(self) -> bool:
-        """Whether the file has the habits of torch 1.x, most of which outlast a rewrite."""
-        code = self.as_read.code
-        return (
-            any(code.is_member(p) and code.word(p + 1) == "<" for p in code.named("data"))
-            or any(code.is_member(p) and code.word(p + 2) == ")" for p in code.named("type"))
-            or bool(code.matching(re.compile(r"AT_(CHECK|ASSERTM?|ERROR)|THC?|kByte|kUInt8")))
-        )
+        for call in self.code.calls(*names):
+            if not self.code.is_member(call.name) and self.means_torch(call.name):
+                yield call, self.code.word(call.name)
 
 
 NativeCheck = Callable[[NativeFile], Iterator[NativeMatch]]

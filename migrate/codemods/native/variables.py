@@ -7,14 +7,23 @@ from migrate.codemods.native.code import TOP, Code
 _QUALIFIERS = ("const", "*", "&", "&&", "__restrict__")
 # `a * b` declares `b` only if `a` is known to be a type.
 _TYPES = frozenset(("auto", "char", "double", "float", "int", "long", "short", "unsigned", "void"))
-_TYPES |= {"bool", "T", "Tensor", "Variable", "THCState", "Type", "TensorOptions"}
+_TYPES |= {
+    "bool",
+    "T",
+    "Tensor",
+    "Variable",
+    "THCState",
+    "TensorOptions",
+    "DeprecatedTypeProperties",
+}
 _AFTER_A_DECLARED_NAME = ("=", ";", ",", ")", "(", "{", "[", ":")
 
 
 @dataclass(eq=False)
 class Variable:
     name: int
-    type: str  # its last word, as `Tensor` for `const at::Tensor&`. Pointers and arrays end in `*`
+    # `Tensor` for `const at::Tensor&`, `Tensor[]` for a template of it, `float*` for a pointer.
+    type: str
     scope_end: int
     uses: list[int] = field(default_factory=list)
 
@@ -68,7 +77,8 @@ class Variables:
             first = self._first_declared(name)
             return first and first.rstrip("*") + star
         if word == ">":
-            return "template" if self._closes_a_type(place) else ""
+            element = f"{code.word(place - 1)}[]"
+            return element if self._closes_a_type(place) else ""
         is_known = word in _TYPES or word.endswith("_t") or "const" in between
         return word + star if code.is_name(place) and (is_known or not between) else ""
 

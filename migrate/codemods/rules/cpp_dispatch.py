@@ -41,7 +41,7 @@ def _as_dtype(file: NativeFile, argument: range) -> Edit | None:
         return code.rename(argument[-3], "scalar_type")
     if len(argument) == 1 and (variable := file.variables.at(argument[0])):
         value = file.variables.assigned(variable.name)
-        is_declared = variable.type in ("Type", "DeprecatedTypeProperties")
+        is_declared = variable.type == "DeprecatedTypeProperties"
         if is_declared or (variable.type == "auto" and value and _is_type_call(file, value)):
             return code.after(argument[0], ".scalarType()")
     return None

@@ -1,21 +1,17 @@
 """Integer tensors divided as C's integers do until PyTorch 1.5. Since 1.7 they give fractions."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from migrate.codemods.changes import Change
 from migrate.codemods.editing.spans import Edit
 from migrate.codemods.native.code import Code
-from migrate.codemods.native.inference import NAMESPACES, Dtype, Sort
+from migrate.codemods.native.inference import NAMESPACES, Dtype
 from migrate.codemods.native.lexer import Kind
 from migrate.codemods.native.rule import NativeFile, NativeMatch, native_rule
 from migrate.codemods.native.variables import expression_from
 from migrate.codemods.registry import Example
-from migrate.codemods.versions import ASK_FOR_VERSION
 
-_GONE_BY_THEN = re.compile(
-    r"AT_CHECK|THCState_getCurrentStream|TH(Float|Double)Blas_gem[mv]|tensorFromBlob|toC[A-Z]\w+"
-)
 _PRODUCT = ("*", "/", "%")
 _MESSAGE = "Integer tensors divided to integers before PyTorch 1.6, and give fractions now."
 
@@ -39,40 +35,30 @@ class _Division(NamedTuple):
 def check(file: NativeFile) -> Iterator[NativeMatch]:
     """`/` and `div` of integer tensors in C++, which still compile and now give fractions.
 
-    It is rewritten where the function shows that both sides are integers, and the code is for 1.6
-    or older, by its version or by a name such as `AT_CHECK`. Float tensors stay. In old code, a
-    tensor of unknown dtype is reported.
+    It is rewritten where the function shows that both sides are integers, and the code is for 1.5
+    or older, by its version or by a name such as `AT_CHECK`. If the code only looks old, that needs
+    `--unsafe-fixes`. Float tensors stay. In old code, a tensor of unknown dtype is reported.
     """
-    truncated = file.torch.before("1.7")
+    truncated = file.torch.predates(Change.INTEGER_DIVISION)
     if truncated is False:
         return
-    if truncated is None and (file.has_any(_GONE_BY_THEN) or _has_type_first(file)):
-        truncated = True
     for place, dividend, divisor, edits in _divisions(file.code):
         left, right = file.value(dividend), file.value(divisor)
         tensors = [value for value in (left, right) if value.is_tensor]
         if not tensors or any(value.dtype is Dtype.FLOAT for value in tensors):
             continue
-        if left.is_tensor and left.is_integral and right.is_integral:
-            if truncated:
-                yield NativeMatch(place, _MESSAGE, edits)
-            elif file.is_dated:
-                yield NativeMatch(place, f"{_MESSAGE} {ASK_FOR_VERSION}")
-        elif Dtype.FLOAT in (left.dtype, right.dtype) and not tensors[0].is_integral:
+        if Dtype.FLOAT in (left.dtype, right.dtype) and not tensors[0].is_integral:
             continue  # whoever divides by a float expects floats
-        elif truncated or file.is_dated:
+        if not (truncated or file.signs.is_dated):
+            return
+        if not (left.is_tensor and left.is_integral and right.is_integral):
             advice = 'If these are integers, write `at::div(a, b, "trunc")`.'
             yield NativeMatch(place, f"{_MESSAGE} {advice}")
-
-
-def _has_type_first(file: NativeFile) -> bool:
-    """Whether the file had `zeros(type, sizes)`, which 1.0 removed."""
-    as_read = file.as_read
-    calls = filter(None, map(as_read.code.call, as_read.code.named("zeros", "ones", "empty")))
-    return any(
-        len(call.arguments) == 2 and as_read.value(call.arguments[0]).sort is Sort.OPTIONS
-        for call in calls
-    )
+        elif truncated or file.signs.is_early:
+            yield NativeMatch(place, _MESSAGE, edits)
+        else:
+            message = f"{_MESSAGE} The version is open: pass --from-torch."
+            yield NativeMatch(place, message, edits, unsafe=True)
 
 
 def _divisions(code: Code) -> Iterator[_Division]:
@@ -87,7 +73,7 @@ def _divisions(code: Code) -> Iterator[_Division]:
         if code.word(place) == "/=":
             edits = [Edit(*gap, ".div_(")]
         yield _Division(place, dividend, divisor, [*edits, code.after(divisor[-1], ', "trunc")')])
-    for call in filter(None, map(code.call, code.named("div", "div_", "div_out"))):
+    for call in code.calls("div", "div_", "div_out"):
         operands = call.arguments[1:] if code.word(call.name) == "div_out" else call.arguments
         if code.is_member(call.name):
             operands = [code.receiver(call.name), *operands]

@@ -41,7 +41,7 @@ def check(file: NativeFile) -> Iterator[NativeMatch]:
     The new tensor keeps both its device and its dtype.
     """
     code = file.code
-    for call in filter(None, map(code.call, code.named(*_METHODS))):
+    for call in code.calls(*_METHODS):
         name = code.word(call.name)
         if code.is_member(call.name):
             yield from _method(file, call)
@@ -57,7 +57,7 @@ def check(file: NativeFile) -> Iterator[NativeMatch]:
 def _method(file: NativeFile, call: Call) -> Iterator[NativeMatch]:
     code, name = file.code, file.code.word(call.name)
     owner = code.receiver(call.name)
-    if file.value(owner).sort is not Sort.OPTIONS:
+    if file.value(owner).sort is not Sort.OPTIONS or not (call.arguments or name == "tensor"):
         return
     if name == "tensor" and len(call.arguments) > 1:
         yield NativeMatch(call.name, "`Type::tensor` is gone. Use `at::empty_strided`.")

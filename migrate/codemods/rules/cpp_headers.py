@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from migrate.codemods.native.code import Code
 from migrate.codemods.native.includes import (
     ATEN,
     CUDA_CONTEXT,
@@ -67,6 +68,8 @@ def check(file: NativeFile) -> Iterator[NativeMatch]:
             above.setdefault(include.header, []).append(include)
             continue
         conditions = code.conditions[include.name.start]
+        if any(i.header in successors and _is_other_branch(code, i, include) for i in includes):
+            continue
         lines = []
         for header in successors:
             if not any(
@@ -87,6 +90,12 @@ def check(file: NativeFile) -> Iterator[NativeMatch]:
         if edits := supply(code, lost):
             message = f"`{include.header}` no longer brings in the other headers that this needs."
             yield NativeMatch(include.directive.start, message, edits)
+
+
+def _is_other_branch(code: Code, one: Include, other: Include) -> bool:
+    """Whether one `#if` chooses between two includes, as in a file for both old and new torch."""
+    a, b = (code.conditions[include.name.start] for include in (one, other))
+    return bool(a and b) and a != b and a[:-1] == b[:-1] and a[-1][0] == b[-1][0]
 
 
 def _successors(header: str) -> list[str]:

@@ -27,12 +27,14 @@ def check(file: NativeFile) -> Iterator[NativeMatch]:
     that its model may not be contiguous: it transposes it, or takes a `contiguous()` copy of it.
     """
     was_contiguous = file.torch.before("1.5")
-    if was_contiguous is False or (was_contiguous is None and not file.is_dated):
+    if was_contiguous is False:
         return
     code = file.code
-    for call in filter(None, map(code.call, code.named(*_COPY_THE_STRIDES))):
+    for call in code.calls(*_COPY_THE_STRIDES):
         models = [code.receiver(call.name)] if code.is_member(call.name) else call.arguments
-        if models and _needs_no_gaps(file, call) and _may_be_permuted(file, models[0]):
+        if not (models and _needs_no_gaps(file, call) and _may_be_permuted(file, models[0])):
+            continue
+        if was_contiguous or file.signs.is_dated:
             message = f"`{code.word(call.name)}` was contiguous before 1.5, and keeps strides now."
             yield NativeMatch(call.name, message, [code.after(call.closing, ".contiguous()")])
 

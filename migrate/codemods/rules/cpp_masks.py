@@ -1,7 +1,8 @@
-"""Masks were bytes before PyTorch 1.2. Since 2.0 the masked operations take only bools."""
+"""Masks were bytes before PyTorch 1.2. Since 2.1 the masked operations take only bools."""
 
 from collections.abc import Iterator
 
+from migrate.codemods.changes import Change
 from migrate.codemods.editing.spans import Edit
 from migrate.codemods.native.code import Call, Code
 from migrate.codemods.native.inference import COMPARISONS, NAMESPACES, POINTER_READS, Dtype
@@ -47,22 +48,18 @@ def check(file: NativeFile) -> Iterator[NativeMatch]:
     old code. A comparison that is read through a byte pointer is reported.
     """
     code = file.code
-    masks = [
-        mask
-        for call in filter(None, map(code.call, code.named(*_MASK_POSITION)))
-        if (mask := _mask_of(code, call))
-    ]
+    masks = [mask for call in code.calls(*_MASK_POSITION) if (mask := _mask_of(code, call))]
     plain = {mask.start for mask in masks if len(mask) == 1}
-    was_old = file.torch.before("2.0")
+    was_old = file.torch.predates(Change.BYTE_AS_MASK)
     for mask in masks:
         dtype = file.value(mask).dtype
         if dtype is Dtype.BYTE and (made := _made_as_bytes(file, mask, plain)):
             yield NativeMatch(made, _MESSAGE, [code.rename(made, _BYTE[code.word(made)])])
         elif dtype is Dtype.BYTE or (
-            dtype is not Dtype.BOOL and (was_old or (was_old is None and file.is_dated))
+            dtype is not Dtype.BOOL and (was_old or (was_old is None and file.signs.is_dated))
         ):
             yield NativeMatch(mask.start, _MESSAGE, _converted(code, mask))
-    for call in filter(None, map(code.call, code.named(*POINTER_READS))):
+    for call in code.calls(*POINTER_READS):
         element = code.words(range(call.name + 2, call.opening))
         is_byte = element[:1] == ["uint8_t"] or element[:2] == ["unsigned", "char"]
         if is_byte and file.value(code.receiver(call.name)).dtype is Dtype.BOOL:

@@ -41,7 +41,8 @@ _QUALIFIED = {
     ),
 }
 _WARP = ("__shfl", "__shfl_up", "__shfl_down", "__shfl_xor", "__ballot", "__any", "__all")
-_ASKS_FOR_A_VERSION = re.compile(r"VERSION|__CUDACC_VER|__CUDA_ARCH__|HIP|ROCM")
+_TORCH_VERSIONS = ("TORCH_VERSION", "TORCH_MAJOR", "TORCH_MINOR", "VERSION_GE_", "TORCH_CHECK")
+_CUDA_VERSIONS = ("CUDA_VERSION", "CUDART_VERSION", "__CUDACC_VER", "__CUDA_ARCH__", "HIP", "ROCM")
 
 
 @native_rule(
@@ -61,8 +62,8 @@ def check(file: NativeFile) -> Iterator[NativeMatch]:
     """
     code = file.code
     for place, advice in _removed(code):
-        lines = (line for group in code.conditions[place] for line in group)
-        is_fallback = any(map(_ASKS_FOR_A_VERSION.search, lines))
+        is_cudas = code.word(place) in (*_WARP, "texture")
+        is_fallback = code.is_under(place, *(_CUDA_VERSIONS if is_cudas else _TORCH_VERSIONS))
         if not is_fallback and file.means_torch(place) and not file.variables.at(place):
             yield NativeMatch(place, f"`{code.word(place)}` no longer builds. {advice}")
 

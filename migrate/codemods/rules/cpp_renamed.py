@@ -73,6 +73,8 @@ def check(file: NativeFile) -> Iterator[NativeMatch]:
             span = range(start, start + len(words))
             is_whole = words[0] == "." or not (code.is_member(start) or code.qualifier(start))
             is_torchs = "::" in words or file.means_torch(place)
+            if code.is_under(place, new):
+                continue  # `#ifndef TORCH_CHECK`: a fallback for an old torch
             if code.words(span) == words and is_whole and is_torchs:
                 needs = [Need(_last_name(new), header)] if header else []
                 message = f"`{old.strip('.(')}` is now `{new.strip('.').partition('(')[0]}`."
