@@ -10,6 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from migrate.codemods import registry, settings, version_detection, versions, workers
+from migrate.codemods.dating.pins import from_pin
+from migrate.codemods.dating.readme import from_readme
 from migrate.codemods.discovery import NATIVE, Tree, discover, exclude_from
 from migrate.codemods.findings import Finding
 from migrate.codemods.fixer import Fixer
@@ -116,7 +118,9 @@ def _versions_by_folder(
     tree: Tree, ages: dict[Path, versions.Age], version: versions.TorchVersion | None
 ) -> dict[Path, versions.TorchVersion]:
     """C++ is taken to be as old as the Python in its folder, or in the nearest one above it."""
-    stated = version or settings.read(tree.root).torch() or versions.from_pin(tree.root)
+    stated = (
+        version or settings.read(tree.root).torch() or from_pin(tree.root) or from_readme(tree.root)
+    )
     by_folder = {path.parent: age.torch for path, age in ages.items()}
     by_folder.setdefault(tree.root, stated or versions.TorchVersion())
     return by_folder
