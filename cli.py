@@ -380,12 +380,31 @@ def codemod(explain: str | None, **options: Any) -> "Report":
 @click.argument("script", type=PATH)
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 @click.option("--from-torch", metavar="VERSION", help="The PyTorch that the code was written for.")
+@click.option("--write", is_flag=True, help="Change the files instead of printing a diff.")
+@click.option("--unsafe-fixes", is_flag=True, help="Let torch.load run the code in a file.")
+@click.option(
+    "--steps", type=click.IntRange(min=1), metavar="N", help="Stop after N optimizer steps."
+)
 @reporting
-def audit(script: Path, arguments: tuple[str, ...], from_torch: str | None) -> "Report":
-    """Run a ported script, and report each line whose calls mean something else now.
+def audit(
+    script: Path,
+    arguments: tuple[str, ...],
+    from_torch: str | None,
+    write: bool,
+    unsafe_fixes: bool,
+    steps: int | None,
+) -> "Report":
+    """Run a ported script with the old meaning put back, and mend the lines that need it.
 
     This runs your code. Everything after SCRIPT is passed to it, and its output goes to stderr.
     """
     from migrate.audit.command import audit
 
-    return audit(script, arguments, from_torch)
+    return audit(
+        script,
+        arguments,
+        from_torch=from_torch,
+        write=write,
+        unsafe_fixes=unsafe_fixes,
+        steps=steps,
+    )

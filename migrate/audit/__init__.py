@@ -1,1 +1,1 @@
-"""`migrate audit`: runs a ported script, and reports the calls that mean something else now."""
+"""`migrate audit`: runs a script with the old meaning put back, and mends the sites that need it."""

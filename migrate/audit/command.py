@@ -1,146 +1,165 @@
-"""Starts the script under the watcher, in a process of its own, and reports what came back."""
+"""The steps of an audit: read the project, run the script, judge each site, edit and write."""
 
-import json
-import linecache
 import os
-import re
+import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from rich.console import Console
-from rich.text import Text
-
-from migrate.audit.habits import habit_behind
-from migrate.codemods import settings, versions
-from migrate.codemods.dating.pins import from_pin
-from migrate.codemods.dating.readme import from_readme
-from migrate.codemods.source import SUPPRESSION, suppressed_by
-from migrate.codemods.versions import TorchVersion
+from migrate import codemods
+from migrate.audit import records, verdicts
+from migrate.audit.mending import mend
+from migrate.audit.records import Crash, LastStep, Plan, Record
+from migrate.audit.report import AuditReport, Note, Stop
+from migrate.audit.verdicts import Verdict
+from migrate.codemods import registry, runner, settings, version_detection, versions
+from migrate.codemods.discovery import discover, exclude_from, project_root
+from migrate.codemods.fixer import Fixer
+from migrate.codemods.index.project import Project
+from migrate.codemods.report import CodemodReport, Mode
+from migrate.codemods.versions import Age, TorchVersion
 from migrate.errors import MigrateError
 from migrate.support.terminal import one_line, plain_console
-from migrate.support.text import counted
 
-FORMAT_VERSION = 1
 # `-c` puts the working directory first, where the user's modules would hide ours.
 _START = (
     "import sys; sys.path[:] = filter(None, sys.path); "
-    "from migrate.audit.watcher import main; main(*sys.argv[1:])"
+    "from migrate.audit.running.main import main; main(*sys.argv[1:])"
 )
 _STDERR = 2
 
 
-@dataclass(frozen=True, order=True)
-class Note:
-    path: str
-    line: int
-    code: str | None  # None for an error that is no known habit
-    message: str
-
-
-@dataclass(frozen=True)
-class AuditReport:
-    version: TorchVersion
-    findings: list[Note]
-    stopped_at: Note | None
-    error: str | None
-    script_status: int
-
-    @property
-    def exit_status(self) -> int:
-        return int(bool(self.findings or self.script_status))
-
-    @property
-    def _assumed(self) -> str:
-        return f"Assumed PyTorch {self.version}: {self.version.reason}."
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "version": FORMAT_VERSION,
-            "ok": self.exit_status == 0,
-            "assumed": self._assumed,
-            "script_status": self.script_status,
-            "findings": list(map(asdict, self.findings)),
-            "stopped": self.stopped_at and {**asdict(self.stopped_at), "error": self.error},
-        }
-
-    def show(self, console: Console) -> None:
-        for note in [*self.findings, *filter(None, [self.stopped_at])]:
-            console.print(
-                Text.assemble(
-                    (f"{one_line(note.path)}:{note.line}: ", "bold"),
-                    (f"{note.code} " if note.code else "", "red"),
-                    "The script stopped here. " if note is self.stopped_at else "",
-                    one_line(note.message),
-                )
-            )
-        console.print(one_line(self._assumed))
-        lines = counted(len({(note.path, note.line) for note in self.findings}), "line")
-        ending = f"failed with status {self.script_status}" if self.script_status else "finished"
-        console.print(
-            f"The script {ending}. {lines} showed a known change of meaning. "
-            "Code that did not run was not checked."
-        )
-
-
-def audit(script: Path, arguments: Sequence[str], from_torch: str | None = None) -> AuditReport:
+def audit(
+    script: Path,
+    arguments: Sequence[str],
+    *,
+    from_torch: str | None = None,
+    write: bool = False,
+    unsafe_fixes: bool = False,
+    steps: int | None = None,
+) -> AuditReport:
+    """Run a script, and mend what the run shows. Only with `write` is the project changed."""
     if not script.is_file() or script.suffix == ".ipynb":
         raise MigrateError(f"{script}: not a Python script. Give the .py file that you would run.")
-    version = versions.from_option(from_torch) if from_torch else _version_near(script)
+    given = versions.from_option(from_torch) if from_torch else None
+    path, here = script.resolve(), Path.cwd().resolve()
+    (tree,) = discover([project_root(path if path.is_relative_to(here) else here)], ())
+    own = settings.read(tree.root).values
+    exclude_from(tree, own.get("exclude", ()))
+    sources, _ = runner.read_sources(tree, registry.all_rules())
+    project = Project(tree.root, {path: source.text for path, source in sources.items()})
+    groups = version_detection.groups(project, list(sources.values()), given)
+    ages = {path: age for group in groups for path, age in group.ages.items()}
+    version = _version_of(path, ages, given, tree.root)
+    # A file whose syntax had to be mended does not run as it is.
+    editable = {
+        p: age for p, age in ages.items() if sources[p].is_target and not sources[p].history
+    }
+    plan = partial(
+        Plan,
+        ages=editable,
+        other_age=Age(version),
+        ignored=_ignored(own.get("select", ["ALL"]), own.get("ignore", ())),
+        unsafe_fixes=unsafe_fixes or own.get("unsafe-fixes", False),
+        steps=steps,
+    )
+    status, seen = _run(script, arguments, plan)
+
+    decided, by_path = [], defaultdict(list)
+    for verdict in verdicts.decide(seen, editable):
+        if verdict.obstacle is None:
+            by_path[verdict.site.path].append(verdict)
+        else:
+            decided.append(verdict)
+    fixer = Fixer(project, ages, (), unsafe_fixes)
+    for file, mendable in by_path.items():
+        decided += mend(fixer, sources[file], mendable)
+    changes = CodemodReport(Mode.WRITE if write else Mode.DIFF)
+    changes.changed = [sources[file] for file in sorted(by_path) if sources[file].is_changed]
+    for source in sources.values():
+        source.is_target &= source.path in editable
+    for group in groups:
+        changes.records += runner.version_records(group, sources, [], ports=False)
+
+    stop = _stop(seen, decided, write, from_torch)
+    if write:
+        runner.write_files(changes)
+    ended_after = next((record.steps for record in seen if isinstance(record, LastStep)), None)
+    return AuditReport(
+        version, changes, sorted(set(map(_note, decided))), stop, status, ended_after
+    )
+
+
+def _version_of(
+    script: Path, ages: dict[Path, Age], given: TorchVersion | None, root: Path
+) -> TorchVersion:
+    """The script's version, or for a script from elsewhere that of the project's top files."""
+    if given:
+        return given
+    nearest = script if script in ages else min(ages, key=lambda p: len(p.parts), default=None)
+    version = ages[nearest].torch if nearest else TorchVersion()
+    if version.is_current and version.is_given:
+        raise MigrateError(
+            f"{os.path.relpath(root)}: {version.reason} is PyTorch {version}, so no call would "
+            "differ. Give the old version with --from-torch."
+        )
+    if version.is_current:
+        advice = f"{version.reason}. If the code is older, pass --from-torch"
+        return replace(version, reason=advice)
+    return version
+
+
+def _ignored(select: Sequence[str], ignore: Sequence[str]) -> frozenset[str]:
+    chosen, ignored = registry.matching(select), registry.matching(ignore)
+    return frozenset(r.code for r in registry.all_rules() if r not in chosen or r in ignored)
+
+
+def _run(
+    script: Path, arguments: Sequence[str], plan: Callable[[Path], Plan]
+) -> tuple[int, list[Record]]:
     plain_console(stderr=True).print(
         f"Running {one_line(script)}. This executes your code, with all of its effects."
     )
     with tempfile.TemporaryDirectory() as scratch:
-        log = Path(scratch, "log")
+        log, orders = Path(scratch, "log"), Path(scratch, "plan")
         log.touch()
-        command = [
-            sys.executable,
-            "-c",
-            _START,
-            str(log),
-            versions.spell_range(version),
-            str(script),
-        ]
+        orders.write_bytes(pickle.dumps(plan(log)))
+        command = [sys.executable, "-c", _START, str(orders), str(script), *arguments]
         # The report has stdout to itself.
-        status = subprocess.run([*command, *arguments], stdout=_STDERR).returncode
-        entries = [json.loads(line) for line in log.read_text("utf-8").splitlines()]
-    findings: dict[tuple[str, int, str], Note] = {}
-    stopped_at = error = None
-    for entry in entries:
-        place = os.path.relpath(entry["path"]), entry["line"]
-        if "error" in entry:
-            error = entry["error"]
-            stopped_at = Note(*place, *(habit_behind(error) or (None, error.partition("\n")[0])))
-        elif not _is_settled(entry["path"], entry["line"], entry["code"]):
-            findings[(*place, entry["code"])] = Note(*place, entry["code"], entry["message"])
-    return AuditReport(version, sorted(findings.values()), stopped_at, error, status)
+        status = subprocess.run(command, stdout=_STDERR).returncode
+        return status, list(dict.fromkeys(records.read(log)))
 
 
-def _version_near(script: Path) -> TorchVersion:
-    """From the nearest settings or pin. The ported code no longer shows its age."""
-    for start in (script.resolve().parent, Path.cwd()):
-        for folder in (start, *start.parents):
-            if version := settings.read(folder).torch() or from_pin(folder) or from_readme(folder):
-                if version.is_current:
-                    raise MigrateError(
-                        f"{os.path.relpath(folder)}: {version.reason} is PyTorch {version}, so no "
-                        "call would differ. Give the old version with --from-torch."
-                    )
-                return version
-            if (folder / ".git").exists() or folder == Path.cwd():
-                break
-    return TorchVersion(reason="nothing records it, so every change counts. Pass --from-torch")
+def _note(verdict: Verdict) -> Note:
+    site, sighting = verdict.site, verdict.sighting
+    message = f"{sighting.message} {verdict.obstacle or ''}".rstrip()
+    return Note(site.path, site.line, sighting.code, message, fixed=verdict.obstacle is None)
 
 
-def _is_settled(path: str, number: int, code: str) -> bool:
-    """Whether a comment turns the rule off, or the line casts the integers that it makes."""
-    linecache.checkcache(path)
-    line = linecache.getline(path, number)
-    if code == "NUM009" and re.search(r"\)\s*\.(long|int|float|double|type|type_as)\(", line):
-        return True
-    comments = [c for c in SUPPRESSION.finditer("".join(linecache.getlines(path))) if c[1]]
-    return any(code.startswith(suppressed_by(c)) for c in [*comments, *SUPPRESSION.finditer(line)])
+def _stop(
+    seen: list[Record], decided: list[Verdict], write: bool, from_torch: str | None
+) -> Stop | None:
+    """Where the run ended with an error, or else a line at which the files still raise."""
+    for crash in seen:
+        if isinstance(crash, Crash):
+            return Stop(_explained(crash, from_torch), crash.error, ended_the_run=True)
+    raising = [v for v in decided if v.sighting.error and not (write and v.obstacle is None)]
+    first = min(raising, key=lambda verdict: verdict.order, default=None)
+    return first and Stop(_note(first), first.sighting.error or "", ended_the_run=False)
+
+
+def _explained(crash: Crash, from_torch: str | None) -> Note:
+    """The habit that the run saw there, or else what the codemod's rules say of the line."""
+    if crash.sighting:
+        return Note(crash.path, crash.line, crash.sighting.code, crash.sighting.message)
+    if crash.path.suffix == ".py" and crash.path.is_file():
+        for finding in codemods.run([crash.path], from_torch=from_torch).findings:
+            if (finding.path, finding.line) == (crash.path, crash.line):
+                advice = " Run `migrate codemod --write`." if finding.fixed else ""
+                return Note(crash.path, crash.line, finding.code, finding.message + advice)
+    return Note(crash.path, crash.line, None, crash.error.partition("\n")[0])

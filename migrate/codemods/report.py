@@ -103,7 +103,7 @@ class CodemodReport:
 
     def show(self, console: Console) -> None:
         if self.mode is Mode.DIFF:
-            self._show_diff(console)
+            self.show_diff(console)
         errors = plain_console(stderr=True)
         for finding in self.findings:
             if not finding.fixed or finding.notable or self.mode is Mode.CHECK:
@@ -111,7 +111,7 @@ class CodemodReport:
         for line in [*self._assumptions(), *self._summary()]:
             errors.print(one_line(line))
 
-    def _show_diff(self, console: Console) -> None:
+    def show_diff(self, console: Console) -> None:
         stream = getattr(console.file, "buffer", None)
         if stream and not console.file.isatty():
             console.file.flush()

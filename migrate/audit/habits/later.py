@@ -1,0 +1,51 @@
+"""Habits that show only after their site has run. `running/graphs.py` tells them."""
+
+import inspect
+
+from torch import nn
+
+from migrate.audit.habits.registry import later_habit
+from migrate.audit.remedies import Helper, Option
+from migrate.codemods.changes import Change
+
+STEP_BETWEEN_PASSES = later_habit(
+    "step",
+    Change.STEP_BETWEEN_PASSES,
+    "Step through `.data` for the old numbers, which mix new weights with old activations.",
+)
+DATA_SWAP = later_habit(
+    "swap", Change.DATA_SWAP, "Give the forward pass a `.clone()` of the tensor."
+)
+SAVED_VALUES = later_habit(
+    "saved", Change.SAVED_VALUES, "Let the pass and the change work on different tensors."
+)
+UNSEEN_WRITE = later_habit("unseen", Change.PLAIN_TENSORS, "Change its `.data`.")
+SPLIT_VIEWS = later_habit(
+    "split", Change.SPLIT_VIEWS, "`unsafe_chunk` and `unsafe_split` work as they did."
+)
+RETURNED_INPUT = later_habit("returned", Change.RETURNED_INPUT, "`.clone()` the result.")
+
+STEP_THROUGH_DATA = Helper(
+    "step_through_data",
+    '''
+    def step_through_data(optimizer):
+        """Step as before PyTorch 1.5: a later backward pass uses the new weights, and no error."""
+        originals = [group['params'] for group in optimizer.param_groups]
+        for group in optimizer.param_groups:
+            aliases = [weight.data for weight in group['params']]
+            for weight, alias in zip(group['params'], aliases):
+                alias.grad = weight.grad
+                optimizer.state[alias] = optimizer.state[weight]
+            group['params'] = aliases
+        optimizer.step()
+        for group, weights in zip(optimizer.param_groups, originals):
+            for alias in group['params']:
+                del optimizer.state[alias]
+            group['params'] = weights
+    ''',
+)
+
+
+def out_of_place(layer: nn.Module) -> Option:
+    parameters = list(inspect.signature(type(layer)).parameters)
+    return Option("inplace", "False", parameters.index("inplace"))

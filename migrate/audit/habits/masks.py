@@ -1,0 +1,147 @@
+"""Comparisons gave uint8, and uint8 served as a mask.
+
+A comparison stays bool in the run. It becomes uint8 again only where that matters.
+"""
+
+import ast
+
+import numpy as np
+import torch
+
+from migrate.audit.calls import Call
+from migrate.audit.habits.registry import ANY_TENSOR_FUNCTION, Remedies, always, habit
+from migrate.audit.habits.shapes import is_mask
+from migrate.audit.remedies import Convert, Rebind, Replace, Report
+from migrate.codemods.changes import Change
+from migrate.codemods.index.module import literal
+
+_SAME_FOR_EITHER = ("astype", "sum", "any", "all", "mean", "nonzero")
+
+
+def _is_bool(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.dtype == torch.bool
+
+
+def _is_byte(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.dtype == torch.uint8
+
+
+def _has_only_masks(call: Call) -> bool:
+    return all(is_mask(tensor) for _, tensor in call.tensors())
+
+
+def _as_bytes(call: Call) -> Remedies:
+    for key, tensor in call.tensors():
+        if _is_bool(tensor):
+            is_target = call.is_in_place and key == (0,)
+            yield Rebind(key, "{x}.byte()") if is_target else Convert(key, "{x}.byte()")
+
+
+def _is_inversion(call: Call) -> bool:
+    return isinstance(call.place.node, ast.BinOp) and literal(call.node((0,))) == 1
+
+
+@habit(Change.BYTE_MASKS, "sub", fails=True)
+def one_minus_mask(call: Call) -> Remedies:
+    """Write `~mask`."""
+    if _is_inversion(call) and _is_bool(call.get(1)):
+        yield Replace("~{0}", ((1,),))
+
+
+@habit(Change.BYTE_MASKS, "add", harmless=_has_only_masks)
+def added_masks(call: Call) -> Remedies:
+    """Call `.byte()` on both."""
+    if _is_bool(call.get(0)) and _is_bool(call.get(1)):
+        yield from _as_bytes(call)
+
+
+@habit(Change.BYTE_MASKS, ANY_TENSOR_FUNCTION, fails=True, harmless=_has_only_masks)
+def mask_as_number(call: Call) -> Remedies:
+    """Call `.byte()` on it."""
+    if call.name not in ("getitem", "setitem") and not call.name.startswith("masked_"):
+        yield from _as_bytes(call)
+
+
+def _is_no_truth_value(value: object) -> bool:
+    if isinstance(value, torch.Tensor):
+        return not _is_bool(value) and bool(((value != 0) & (value != 1)).any())
+    return isinstance(value, int | float) and value not in (0, 1)
+
+
+@habit(
+    Change.BYTE_MASKS,
+    "setitem fill masked_fill index_fill copy",
+    harmless=lambda call: is_mask(call.get(0)),
+)
+def number_in_mask(call: Call) -> Remedies:
+    """Call `.byte()` on it, or it will hold only 0 and 1."""
+    if _is_bool(call.get(0)) and _is_no_truth_value(call.arguments[-1]):
+        is_named = isinstance(call.node((0,)), ast.Name | ast.Attribute)
+        if call.is_in_place and is_named:
+            yield Rebind((0,), "{x}.byte()")
+        elif call.is_in_place and isinstance(call.place.parent, ast.stmt) and not _is_kept(call):
+            yield Report()
+        else:
+            yield Convert((0,), "{x}.byte()")
+
+
+def _is_kept(call: Call) -> bool:
+    return call.name != "setitem" and not isinstance(call.place.parent, ast.Expr)
+
+
+@habit(Change.BYTE_MASKS, "type_as", harmless=lambda call: is_mask(call.get(1)))
+def cast_like_mask(call: Call) -> Remedies:
+    """Call `.byte()` on it, or the result will hold only 0 and 1."""
+    if _is_bool(call.get(1)) and _is_no_truth_value(call.get(0)):
+        yield Convert((1,), "{x}.byte()")
+
+
+@habit(Change.BYTE_MASKS, "numpy", harmless=_has_only_masks)
+def mask_in_numpy(call: Call) -> Remedies:
+    """Call `.byte()` first, or NumPy will take it for a mask and not for numbers."""
+    if call.next_step not in _SAME_FOR_EITHER:
+        yield from _as_bytes(call)
+
+
+@habit(Change.BYTE_INVERSION, "bitwise_not", harmless=_has_only_masks)
+def inverted_bytes(call: Call) -> Remedies:
+    """Call `.bool()` on it."""
+    if _is_byte(call.get(0)):
+        yield Convert((0,), "{x}.bool()")
+
+
+@habit(Change.BYTE_AS_MASK, "masked_fill masked_select masked_scatter", fails=True, harmless=always)
+def bytes_as_mask(call: Call) -> Remedies:
+    """Call `.bool()` on it."""
+    if _is_byte(call.get(1, "mask")):
+        yield Convert(call.key(1, "mask"), "{x}.bool()")
+
+
+def _is_indexed_by_masks(call: Call) -> bool:
+    indices = [value for _, value in call.parts(1) if isinstance(value, torch.Tensor)]
+    return call.tensor(0) is not None and bool(indices) and all(map(is_mask, indices))
+
+
+@habit(Change.BYTE_AS_MASK, "getitem setitem", harmless=_is_indexed_by_masks, if_open=False)
+def bytes_as_index(call: Call) -> Remedies:
+    """As an index it warns: call `.bool()` on it."""
+    for key, value in call.parts(1) if call.tensor(0) is not None else ():
+        if isinstance(value, torch.Tensor) and _is_byte(value) and value.dim():
+            yield Convert(key, "{x}.bool()")
+
+
+@habit(Change.BOOL_LIST_INDEX, "getitem")
+def booleans_as_index(call: Call) -> Remedies:
+    """Make them integers to keep that; a mask was probably meant."""
+    index = call.get(1)
+    if call.tensor(0) is not None and isinstance(index, list) and index:
+        if all(isinstance(item, bool) for item in index):
+            yield Convert((1,), "list(map(int, {x}))")
+
+
+@habit(Change.BYTE_ARRAY_INDEX, "getitem")
+def byte_array_as_index(call: Call) -> Remedies:
+    """Cast it to `int` to keep that."""
+    index = call.get(1)
+    if call.tensor(0) is not None and isinstance(index, np.ndarray) and index.dtype == np.uint8:
+        yield Convert((1,), "{x}.astype(int)")
