@@ -1,1 +1,1 @@
-"""`migrate audit`: runs a script with the old meaning put back, and mends the sites that need it."""
+"""`migrate audit`: runs a script with the old meaning put back, and mends it."""

@@ -56,6 +56,7 @@ class Call:
     has_receiver: bool = False  # the first argument is the `a` of `a.add(b)`
     is_in_place: bool = False
     layer: torch.nn.Module | None = None  # the module that is called
+    owner: object = None  # the `x` of `x.data.method_(...)`
 
     def run(self) -> object:
         return self.function(*self.arguments, **self.keywords)

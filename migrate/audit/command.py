@@ -150,7 +150,7 @@ def _stop(
             return Stop(_explained(crash, from_torch), crash.error, ended_the_run=True)
     raising = [v for v in decided if v.sighting.error and not (write and v.obstacle is None)]
     first = min(raising, key=lambda verdict: verdict.order, default=None)
-    return first and Stop(_note(first), first.sighting.error or "", ended_the_run=False)
+    return Stop(_note(first), first.sighting.error or "", ended_the_run=False) if first else None
 
 
 def _explained(crash: Crash, from_torch: str | None) -> Note:

@@ -1,4 +1,4 @@
-"""Turns a remedy into edits of the codemod's editor. There are none if the code does not allow it."""
+"""Turns a remedy into edits of the codemod's editor, or none if the code does not allow it."""
 
 import ast
 import re
@@ -40,6 +40,8 @@ class SiteEditor:
                 return self._around(self.node, remedy.code, remedy.others)
             case remedies.Replace():
                 return self._replace(remedy)
+            case remedies.AssignData() if syntax.is_repeatable(data := self._operand((0,))):
+                return self.file.wrap(self.node, f"{self.file.code(data or self.node)} = ", "")[:1]
             case remedies.FloorDivide():
                 at = self.file.operator_start(self._operand((0,)) or self.node)
                 return [Edit(at, at, "/")]
@@ -94,10 +96,11 @@ class SiteEditor:
 
     def _bool_for_byte(self, node: ast.expr) -> list[Edit]:
         """`(a > b).byte().bool()` would say nothing."""
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-            if node.func.attr == "byte" and self.file.value(node.func.value).dtype == "mask":
-                return [self.file.rename(node.func, "bool")]
-        return []
+        method = getattr(node, "func", None)
+        if not isinstance(method, ast.Attribute) or method.attr != "byte":
+            return []
+        is_mask = self.file.value(method.value).dtype == "mask"
+        return [self.file.rename(method, "bool")] if is_mask else []
 
     def _rebind(self, remedy: remedies.Rebind) -> list[Edit]:
         node, module = self._operand(remedy.key), self.file.module
@@ -145,13 +148,18 @@ class SiteEditor:
             return []
         if not self.has_receiver and not file.name(call.func).startswith("torch."):
             return []
-        top = file.module.tree.body[-1]
-        code = _TORCH_NAME.sub(lambda name: file.imports.spell(name[0], top), remedy.code)
-        name = file.imports.helper(remedy.name, code)
+        name = self._offer(remedy)
         if receiver := self._operand((0,)) if self.has_receiver else None:
             arguments = [file.code(part) for part in [receiver, *file.arguments(call)]]
             return [file.replace(call, f"{name}({', '.join(arguments)})")]
         return [file.replace(call.func, name)]
+
+    def _offer(self, helper: remedies.Helper) -> str:
+        if helper.needs:
+            self._offer(helper.needs)
+        imports, top = self.file.imports, self.file.module.tree.body[-1]
+        code = _TORCH_NAME.sub(lambda name: imports.spell(name[0], top), helper.code)
+        return imports.helper(helper.name, code)
 
     def _replace(self, remedy: remedies.Replace) -> list[Edit]:
         fields, used = self._fields(remedy.others), _FIELD.findall(remedy.code)

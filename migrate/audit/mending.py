@@ -16,7 +16,7 @@ from migrate.codemods.index.module import ParsedModule, syntax_error
 from migrate.codemods.source import Source
 
 # After one of these the site is another node, so they come last.
-_FINAL = (remedies.Result, remedies.Replace, remedies.Helper)
+_FINAL = (remedies.Result, remedies.Replace, remedies.Helper, remedies.AssignData)
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def mend(fixer: Fixer, source: Source, verdicts: Sequence[Verdict]) -> list[Verd
     """Edit the source, inner sites first. Return the verdicts, with an obstacle where none fits."""
     module = fixer.project.module(source.path)
     nodes, once_used = list(ast.walk(module.tree)), used_imports(module)
-    addresses = {v.site: _Address.of(module, nodes[v.site.index]) for v in verdicts}
+    addresses = {v.site: _Address.of(module, nodes[v.site.node]) for v in verdicts}
 
     def is_final(verdict: Verdict) -> bool:
         return any(isinstance(remedy, _FINAL) for remedy in verdict.remedies)

@@ -24,7 +24,7 @@ class Plan:
 class Site(NamedTuple):
     path: Path
     line: int
-    index: int  # of its node, in the order of `ast.walk`
+    node: int  # its index in the order of `ast.walk`
 
 
 class Sighting(NamedTuple):

@@ -49,6 +49,7 @@ class Helper:
 
     name: str
     code: str
+    needs: "Helper | None" = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,11 @@ class Replace:
 
 
 @dataclass(frozen=True)
+class AssignData:
+    """Turn the statement `x.data.method_(...)` into `x.data = x.data.method_(...)`."""
+
+
+@dataclass(frozen=True)
 class FloorDivide:
     """Write `//` for `/`."""
 
@@ -82,7 +88,10 @@ class FitGradient:
 
 @dataclass(frozen=True)
 class Report:
-    """No edit keeps the old meaning, so the site is only named."""
+    """No edit is sure to keep the old meaning, so the site is only named.
+
+    Other remedies beside it only keep the run going.
+    """
 
 
 Remedy = (
@@ -93,6 +102,7 @@ Remedy = (
     | Helper
     | Result
     | Replace
+    | AssignData
     | FloorDivide
     | FitGradient
     | Report

@@ -3,37 +3,16 @@
 import ast
 
 from migrate.codemods.index.flow import assigned_value
-from migrate.codemods.index.module import ParsedModule, last_name
+from migrate.codemods.index.module import ParsedModule
+from migrate.codemods.index.tensors import words
 
 # A position or a keyword, and then the way into a tuple, a list or a slice.
 Key = tuple[int | str, ...]
 
 SLICE_PARTS = {"start": "lower", "stop": "upper", "step": "step"}
-_PURE_METHODS = frozenset(
-    [
-        "view",
-        "view_as",
-        "reshape",
-        "reshape_as",
-        "squeeze",
-        "unsqueeze",
-        "contiguous",
-        "flatten",
-        "t",
-        "transpose",
-        "permute",
-        "size",
-        "float",
-        "double",
-        "long",
-        "bool",
-        "byte",
-        "detach",
-        "cpu",
-        "cuda",
-        "to",
-        "type_as",
-    ]
+_PURE_METHODS = words(
+    "view view_as reshape reshape_as squeeze unsqueeze contiguous flatten t transpose permute "
+    "size float double long bool byte detach cpu cuda to type_as"
 )
 
 
@@ -80,7 +59,7 @@ def _positional(module: ParsedModule, node: ast.AST, has_receiver: bool) -> list
             return [node.test]
         case ast.For():
             return [node.iter]
-        case ast.Return():
+        case ast.Return() | ast.Assign():
             return [node.value]
     return []
 
@@ -97,12 +76,8 @@ def is_repeatable(node: ast.AST | None) -> bool:
     for part in ast.walk(node):
         if isinstance(part, ast.NamedExpr | ast.Yield | ast.Await | ast.comprehension):
             return False
-        if isinstance(part, ast.Call):
-            if (
-                not isinstance(part.func, ast.Attribute)
-                or last_name(part.func) not in _PURE_METHODS
-            ):
-                return False
+        if isinstance(part, ast.Call) and getattr(part.func, "attr", "") not in _PURE_METHODS:
+            return False
     return True
 
 

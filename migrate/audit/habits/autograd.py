@@ -112,3 +112,19 @@ def written_leaf(call: Call) -> Remedies:
     has_history = any(tensor.requires_grad for key, tensor in call.tensors() if key != (0,))
     if base.is_leaf and not has_history and not isinstance(call.place.node, ast.AugAssign):
         yield Convert((0,), "{x}.data")
+
+
+@habit(Change.COPIED_GRADIENT, "copy.deepcopy", if_open=False)
+def copied_gradient(call: Call) -> Remedies:
+    """Set the copy's `.grad` to `None`."""
+    tensor = call.tensor(0)
+    if type(tensor) is torch.Tensor and tensor.is_leaf and tensor.grad is not None:
+        yield Report()
+
+
+@habit(Change.CHOLESKY_GRADIENT, "cholesky", if_open=False)
+def cholesky_gradient(call: Call) -> Remedies:
+    """This matters if the matrix is a parameter, and not built to be symmetric."""
+    matrix = call.tensor(0)
+    if matrix is not None and matrix.requires_grad and torch.is_grad_enabled():
+        yield Report()

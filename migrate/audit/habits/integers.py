@@ -46,22 +46,38 @@ def _all_whole(call: Call) -> bool:
     return all(map(_is_whole, call.arguments))
 
 
-@habit(Change.FLOAT_OPERAND, "add sub mul div floor_divide clamp", harmless=_all_whole)
+@habit(Change.FLOAT_OPERAND, "add sub mul div floor_divide", harmless=_all_whole)
 def float_operand(call: Call) -> Remedies:
     """Cast the float to keep that, or call `.float()` on the tensor if it was a mistake."""
     return _cast_floats(call, of_scalars=False)
 
 
-@habit(Change.FLOAT_OPERAND, "add sub mul div", harmless=_all_whole, since=Change.PYTHON_NUMBERS)
+@habit(
+    Change.FLOAT_OPERAND, "add sub mul div pow", harmless=_all_whole, since=Change.PYTHON_NUMBERS
+)
 def float_with_count(call: Call) -> Remedies:
     """Cast the float to keep that, or call `.item()` on the tensor if it was a mistake."""
     return _cast_floats(call, of_scalars=True)
 
 
+@habit(Change.FLOAT_BOUNDS, "clamp", harmless=_all_whole)
+def float_bounds(call: Call) -> Remedies:
+    """Cast the float to keep that, or call `.float()` on the tensor if it was a mistake."""
+    return _cast_floats(call, of_scalars=False)
+
+
 @habit(Change.FLOAT_POWER, "pow", harmless=_all_whole)
 def float_power(call: Call) -> Remedies:
     """Cast the float to keep that, or call `.float()` on the tensor if it was a mistake."""
-    return _cast_floats(call, of_scalars=False)
+    if call.tensor(0) is not None:
+        yield from _cast_floats(call, of_scalars=False)
+
+
+@habit(Change.FLOAT_BASE, "pow", harmless=_all_whole)
+def float_base(call: Call) -> Remedies:
+    """Cast the float to keep that, or call `.float()` on the tensor if it was a mistake."""
+    if call.tensor(0) is None:
+        yield from _cast_floats(call, of_scalars=False)
 
 
 @habit(Change.FLOAT_REMAINDER, "remainder fmod", harmless=_all_whole)
@@ -102,7 +118,14 @@ def _divides_integers(call: Call) -> bool:
 @habit(Change.INTEGER_DIVISION, "div")
 def divided_integers(call: Call) -> Remedies:
     """Pass `rounding_mode='trunc'` to `torch.div`."""
-    if _divides_integers(call) and _has_axes(call):
+    if _divides_integers(call) and _has_axes(call) and call.tensor(0, "input") is not None:
+        yield from _truncating(call)
+
+
+@habit(Change.NUMBER_BY_INTEGERS, "div")
+def divided_number(call: Call) -> Remedies:
+    """Pass `rounding_mode='trunc'` to `torch.div`."""
+    if _divides_integers(call) and _has_axes(call) and call.tensor(0, "input") is None:
         yield from _truncating(call)
 
 
@@ -182,3 +205,22 @@ def assigned_dtype(call: Call) -> Remedies:
     target, value = call.tensor(0), call.tensor(2)
     if target is not None and value is not None and target.dtype != value.dtype:
         yield Convert((2,), "{x}.type_as({0})", ((0,),))
+
+
+@habit(Change.FLOAT_SHIFT, "bitwise_left_shift bitwise_right_shift", fails=True)
+def shifted_floats(call: Call) -> Remedies:
+    """Multiply or divide by that power."""
+    tensor = call.tensor(0)
+    if tensor is not None and tensor.is_floating_point() and isinstance(call.place.node, ast.BinOp):
+        yield Replace("{0} * 2 ** {1}" if "left" in call.name else "{0} / 2 ** {1}")
+
+
+@habit(Change.NUMPY_FLOAT_LIST, "tensor")
+def list_of_numpy_floats(call: Call) -> Remedies:
+    """Pass `dtype`."""
+    first = call.get(0, "data")
+    is_list = isinstance(first, list | tuple)
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if is_list and getattr(first, "dtype", None) == np.float64 and _is_untyped(call):
+        yield Option("dtype", "torch.float")

@@ -23,7 +23,11 @@ UNSEEN_WRITE = later_habit("unseen", Change.PLAIN_TENSORS, "Change its `.data`."
 SPLIT_VIEWS = later_habit(
     "split", Change.SPLIT_VIEWS, "`unsafe_chunk` and `unsafe_split` work as they did."
 )
-RETURNED_INPUT = later_habit("returned", Change.RETURNED_INPUT, "`.clone()` the result.")
+RETURNED_INPUT = later_habit(
+    "returned",
+    Change.RETURNED_INPUT,
+    "`.clone()` the result. From 0.4 on, the change kept its backward from running.",
+)
 
 STEP_THROUGH_DATA = Helper(
     "step_through_data",

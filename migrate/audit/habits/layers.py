@@ -39,9 +39,7 @@ def fractional_size(call: Call) -> Remedies:
     is_given = call.setting(5, "recompute_scale_factor") is not None
     if image is None or scale is None or is_given or call.setting(4, "align_corners"):
         return
-    scales = scale if isinstance(scale, list | tuple) else [scale] * (image.dim() - 2)
-    sizes = [size * float(factor) for size, factor in zip(image.shape[2:], scales, strict=False)]
-    if any(size != math.floor(size) for size in sizes):
+    if np.any(np.array(image.shape[2:]) * np.asarray(scale) % 1):
         takes_it = call.name in ("interpolate", "Upsample.forward")
         yield Option("recompute_scale_factor", "True") if takes_it else Report()
 
@@ -93,9 +91,7 @@ def window_outside(call: Call) -> Remedies:
             return
 
 
-@habit(
-    Change.MODULE_DICT_ORDER, "ModuleDict ParameterDict", harmless=lambda c: type(c.get(0)) is dict
-)
+@habit(Change.MODULE_DICT_ORDER, "ModuleDict", harmless=lambda c: type(c.get(0)) is dict)
 def unsorted_modules(call: Call) -> Remedies:
     """Sort the items."""
     modules = call.get(0)
@@ -105,12 +101,19 @@ def unsorted_modules(call: Call) -> Remedies:
 
 @habit(
     Change.DISTRIBUTION_CHECKS,
-    "Normal Bernoulli Categorical Beta Uniform MultivariateNormal",
+    "Normal Categorical Beta MultivariateNormal",
     error=ValueError,
     harmless=always,
 )
 def unchecked_parameters(call: Call) -> Remedies:
     """Pass `validate_args=False`."""
+    if "validate_args" not in call.keywords:
+        yield Option("validate_args", "False")
+
+
+@habit(Change.DISTRIBUTION_CHECKS, "Bernoulli Uniform", harmless=always, if_open=False)
+def unchecked_values(call: Call) -> Remedies:
+    """Pass `validate_args=False`, for `log_prob` of values outside its support."""
     if "validate_args" not in call.keywords:
         yield Option("validate_args", "False")
 
@@ -128,5 +131,98 @@ def default_steps(call: Call) -> Remedies:
 def loaded_objects(call: Call) -> Remedies:
     """For a file that you trust, pass `weights_only=False`, which runs any code in it.
     --unsafe-fixes makes this change."""
-    if "weights_only" not in call.keywords and not hasattr(call.get(0, "f"), "read"):
-        yield Option("weights_only", "False")
+    if "weights_only" not in call.keywords:
+        is_used_up = hasattr(call.get(0, "f"), "read")
+        yield Report() if is_used_up else Option("weights_only", "False")
+
+
+@habit(Change.SINGLE_PIXEL, "interpolate upsample Upsample.forward")
+def single_pixel(call: Call) -> Remedies:
+    """For the old numbers, take the first element along that axis."""
+    image, size = call.tensor(0, "input"), call.setting(1, "size")
+    is_linear = "linear" in str(call.setting(3, "mode")) and not call.setting(4, "align_corners")
+    if image is None or size is None or not is_linear:
+        return
+    if any(_at(size, axis) == 1 < length for axis, length in enumerate(image.shape[2:])):
+        yield Report()
+
+
+@habit(Change.SMALL_POOLING_INPUT, _POOLS, fails=True)
+@habit(Change.SMALL_POOLING_INPUT, _POOL_LAYERS, of_layer=True, fails=True)
+def small_pooling_input(call: Call) -> Remedies:
+    """Pass `ceil_mode=True`, which keeps a window that is not full."""
+    image, is_max = call.tensor(0, "input"), call.name.lower().startswith("max")
+    if image is None:
+        return
+    sizes = image.shape[-int(call.name.removesuffix(".forward")[-2]) :]
+    if all(size < _at(call.setting(1, "kernel_size"), axis) for axis, size in enumerate(sizes)):
+        yield Option(
+            "ceil_mode", "True", (5 if is_max else 4) - (call.layer is not None and not is_max)
+        )
+
+
+@habit(Change.PADDING_MODES, "Conv1d Conv2d Conv3d")
+def padding_mode(call: Call) -> Remedies:
+    """Pad by hand for the old numbers."""
+    mode = call.get(8, "padding_mode")
+    if mode == "circular":
+        yield Report()
+    elif mode in ("reflect", "replicate"):
+        yield Option("padding_mode", "'zeros'", 8)
+
+
+@habit(Change.UNBATCHED_DROPOUT, "dropout3d Dropout3d.forward")
+def dropout3d_of_four_axes(call: Call) -> Remedies:
+    """Use the dropout for two spatial axes."""
+    tensor = call.tensor(0, "input")
+    if tensor is not None and tensor.dim() == 4 and call.setting(2, "training") is not False:
+        yield Rename("dropout2d") if call.layer is None else Report()
+
+
+@habit(Change.UNTRACKED_STATISTICS, _BATCH_NORMS, of_layer=True)
+def untracked_statistics(call: Call) -> Remedies:
+    """Set its `running_mean` and `running_var` to `None` too."""
+    layer = call.layer
+    is_off = layer is not None and not layer.training and not layer.track_running_stats
+    if is_off and getattr(layer, "running_mean", None) is not None:
+        yield Report()
+
+
+@habit(
+    Change.SINGLE_ELEMENT_INSTANCE,
+    "instance_norm InstanceNorm1d.forward InstanceNorm2d.forward InstanceNorm3d.forward",
+    fails=True,
+)
+def instance_of_one_element(call: Call) -> Remedies:
+    """Leave the layer out here, or give it a larger input."""
+    tensor = call.tensor(0, "input")
+    if tensor is not None and tensor.shape[2:].numel() == 1:
+        yield Report()
+
+
+@habit(Change.CONVOLUTION_RANK, "Conv1d Conv2d", raises_later=True)
+def kernel_of_another_rank(call: Call) -> Remedies:
+    """Use the class for the kernel's rank."""
+    kernel = call.get(2, "kernel_size")
+    if isinstance(kernel, tuple | list) and int(call.name[-2]) < len(kernel) <= 3:
+        yield Rename(f"Conv{len(kernel)}d")
+
+
+@habit(Change.ATTENTION_SCALE, "MultiheadAttention", if_open=False)
+def attention_weights(call: Call) -> Remedies:
+    """This matters only for training from scratch."""
+    yield Report()
+
+
+@habit(Change.TRAINING_FLAG, "Module.train", fails=True, harmless=always)
+def training_flag(call: Call) -> Remedies:
+    """Write `bool(...)`."""
+    if len(call.arguments) + len(call.keywords) == 2 and not isinstance(call.get(1, "mode"), bool):
+        yield Convert(call.key(1, "mode"), "bool({x})")
+
+
+@habit(Change.REAL_STFT, "stft", fails=True)
+def real_spectrum(call: Call) -> Remedies:
+    """Pass `return_complex=False`."""
+    if "return_complex" not in call.keywords:
+        yield Option("return_complex", "False")

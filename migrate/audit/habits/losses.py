@@ -15,34 +15,31 @@ _BROADCASTING = (
 _BCE = "binary_cross_entropy BCELoss.forward"
 _WITH_LOGITS = "binary_cross_entropy_with_logits BCEWithLogitsLoss.forward"
 _OF_CLASSES = "cross_entropy nll_loss CrossEntropyLoss.forward NLLLoss.forward NLLLoss2d.forward"
-_SATURATED = 1e-8  # above this, 1e-12 more changes the logarithm by less than 1e-4
+_SATURATED = 1e-8  # above this, 1e-12 more changes the gradient by less than 1e-4
 
-_BCE_BODY = """
-loss = -target * torch.log(input + 1e-12) - (1 - target) * torch.log(1 - input + 1e-12)
-if {weight} is not None:
-    loss = loss * {weight}
-if {reduction} == 'none':
-    return loss
-return loss.sum() if {reduction} == 'sum' else loss.mean()
-"""
+_OLD_BCE = '''
+def old_binary_cross_entropy(input, target, weight=None, reduction='mean'):
+    """As before PyTorch 1.5: 1e-12 stands in for 0, and softens the gradient near it."""
+    def log(chance):
+        soft = torch.log(chance + 1e-12)
+        return soft + (torch.log(chance.masked_fill(chance == 0, 1e-12)) - soft).detach()
 
-
-def _body(indent: int, **names: str) -> str:
-    return _BCE_BODY.format(**names).rstrip().replace("\n", "\n" + " " * indent)
-
-
-_SMOOTHED_FUNCTION = Helper(
-    "smoothed_binary_cross_entropy",
-    "def smoothed_binary_cross_entropy(input, target, weight=None, reduction='mean'):\n"
-    '    """As before PyTorch 1.5, with 1e-12 inside the logarithms."""'
-    + _body(4, weight="weight", reduction="reduction"),
-)
-_SMOOTHED_LAYER = Helper(
-    "SmoothedBCELoss",
-    "class SmoothedBCELoss(torch.nn.BCELoss):\n"
-    '    """As before PyTorch 1.5, with 1e-12 inside the logarithms."""\n\n'
-    "    def forward(self, input, target):"
-    + _body(8, weight="self.weight", reduction="self.reduction"),
+    loss = -target * log(input) - (1 - target) * log(1 - input)
+    if weight is not None:
+        loss = loss * weight
+    if reduction == 'none':
+        return loss
+    return loss.sum() if reduction == 'sum' else loss.mean()
+'''
+_OLD_BCE_FUNCTION = Helper("old_binary_cross_entropy", _OLD_BCE)
+_OLD_BCE_LAYER = Helper(
+    "OldBCELoss",
+    """
+    class OldBCELoss(torch.nn.BCELoss):
+        def forward(self, input, target):
+            return old_binary_cross_entropy(input, target, self.weight, self.reduction)
+    """,
+    needs=_OLD_BCE_FUNCTION,
 )
 
 
@@ -62,9 +59,9 @@ def _fitted_target(call: Call) -> Convert:
 )
 def paired_loss(call: Call) -> Remedies:
     """Give the target the shape of the input."""
-    if (pair := _pair(call)) and have_equal_counts(*pair):
-        if broadcast_count(*pair) != pair[0].numel():
-            yield _fitted_target(call)
+    pair = _pair(call)
+    if pair and have_equal_counts(*pair) and broadcast_count(*pair) != pair[0].numel():
+        yield _fitted_target(call)
 
 
 @habit(Change.LOSS_SHAPES, _WITH_LOGITS, fails=True, harmless=are_alike)
@@ -129,7 +126,8 @@ def ignored_batch(call: Call) -> Remedies:
     pair, ignored = _pair(call), call.setting(4, "ignore_index")
     if not pair or not _is_mean(call) or call.next_step == "where" or not pair[1].numel():
         return
-    if (pair[1] == (-100 if ignored is None else ignored)).all():
+    counted = pair[1][pair[1] != (ignored if isinstance(ignored, int) else -100)]
+    if not counted.numel():
         target, code = call.key(1, "target"), "{{x}}.where({{0}}.ne({}).any(), 0)"
         if call.layer is not None:
             yield Result(code.format("{callee}.ignore_index"), (target,))
@@ -137,6 +135,9 @@ def ignored_batch(call: Call) -> Remedies:
             yield Result(code.format(-100), (target,))
         else:
             yield Result(code.format("{1}"), (target, call.key(4, "ignore_index")))
+    elif isinstance(weight := call.setting(2, "weight"), torch.Tensor):
+        if not counted.is_floating_point() and not weight[counted].any():
+            yield Report()
 
 
 def _is_saturated(call: Call) -> bool:
@@ -153,11 +154,11 @@ def _is_out_of_range(call: Call) -> bool:
     return bool(pair and ((pair[1] < 0) | (pair[1] > 1)).any())
 
 
-def _smoothed(call: Call) -> Helper | Report:
+def _old_formula(call: Call) -> Helper | Report:
     if call.layer is not None:
-        return _SMOOTHED_LAYER
+        return _OLD_BCE_LAYER
     is_plain = len(call.arguments) <= 3 and not {"size_average", "reduce"} & call.keywords.keys()
-    return _SMOOTHED_FUNCTION if is_plain else Report()
+    return _OLD_BCE_FUNCTION if is_plain else Report()
 
 
 @habit(Change.SATURATED_BCE, "binary_cross_entropy", harmless=always)
@@ -165,7 +166,7 @@ def _smoothed(call: Call) -> Helper | Report:
 def saturated_bce(call: Call) -> Remedies:
     """Compute it by the old formula."""
     if _is_saturated(call):
-        yield _smoothed(call)
+        yield _old_formula(call)
 
 
 @habit(Change.BCE_TARGET_RANGE, "binary_cross_entropy", harmless=always, fails=True)
@@ -173,15 +174,20 @@ def saturated_bce(call: Call) -> Remedies:
 def bce_target_out_of_range(call: Call) -> Remedies:
     """Compute it by the old formula."""
     if _is_out_of_range(call):
-        yield _smoothed(call)
+        yield _old_formula(call)
 
 
 @habit(Change.KL_NEGATIVE_TARGET, "kl_div KLDivLoss.forward", harmless=always)
 def negative_target(call: Call) -> Remedies:
     """Clamp the target at 0."""
     pair = _pair(call)
-    if pair and not call.setting(5, "log_target") and (pair[1] < 0).any():
+    if not pair or call.setting(5, "log_target"):
+        return
+    guess, target = pair
+    if (target < 0).any():
         yield Convert(call.key(1, "target"), "{x}.clamp(min=0)")
+    if (target <= 0).any() and (target.requires_grad or guess.isinf().any()):
+        yield Report()  # a target of 0 gives NaN too
 
 
 _DISTANCES = (
@@ -222,3 +228,30 @@ def softmax_without_axis(call: Call) -> Remedies:
         yield Option(
             "dim", "0" if tensor.dim() in (0, 1, 3) else "1", 1 if call.layer is None else 0
         )
+
+
+@habit(Change.COSINE_EPSILON, "cosine_similarity CosineSimilarity.forward")
+def cosine_of_tiny_vectors(call: Call) -> Remedies:
+    """A vector is near zero here, so the result or the gradient differs."""
+    a, b, axis, eps = call.tensor(0), call.tensor(1), call.setting(2, "dim"), call.setting(3, "eps")
+    if a is not None and b is not None:
+        norms = [t.detach().norm(dim=1 if axis is None else axis) for t in (a, b)]
+        limit = eps if isinstance(eps, float) else 1e-8
+        if any((norm < limit).any() for norm in [*norms, norms[0] * norms[1]]):
+            yield Report()
+
+
+@habit(Change.COSINE_BROADCAST, "cosine_similarity CosineSimilarity.forward")
+def cosine_with_broadcast(call: Call) -> Remedies:
+    """The two differ in length along `dim`, so the result differs."""
+    a, b, axis = call.tensor(0), call.tensor(1), call.setting(2, "dim")
+    axis = axis if isinstance(axis, int) else 1
+    if a is not None and b is not None and a.size(axis) != b.size(axis):
+        yield Report()
+
+
+@habit(Change.SIZE_AVERAGE_ATTRIBUTE, f"{_OF_CLASSES} {_BROADCASTING} {_BCE}")
+def size_average_set_later(call: Call) -> Remedies:
+    """Set `reduction = 'sum'` where `size_average` is set."""
+    if getattr(call.layer, "size_average", None) is False and _is_mean(call):
+        yield Report()

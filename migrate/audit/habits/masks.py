@@ -75,7 +75,7 @@ def _is_no_truth_value(value: object) -> bool:
 )
 def number_in_mask(call: Call) -> Remedies:
     """Call `.byte()` on it, or it will hold only 0 and 1."""
-    if _is_bool(call.get(0)) and _is_no_truth_value(call.arguments[-1]):
+    if _is_bool(call.get(0)) and _is_no_truth_value(call.get(len(call.arguments) - 1, "value")):
         is_named = isinstance(call.node((0,)), ast.Name | ast.Attribute)
         if call.is_in_place and is_named:
             yield Rebind((0,), "{x}.byte()")
@@ -134,9 +134,8 @@ def bytes_as_index(call: Call) -> Remedies:
 def booleans_as_index(call: Call) -> Remedies:
     """Make them integers to keep that; a mask was probably meant."""
     index = call.get(1)
-    if call.tensor(0) is not None and isinstance(index, list) and index:
-        if all(isinstance(item, bool) for item in index):
-            yield Convert((1,), "list(map(int, {x}))")
+    if call.tensor(0) is not None and isinstance(index, list) and set(map(type, index)) == {bool}:
+        yield Convert((1,), "list(map(int, {x}))")
 
 
 @habit(Change.BYTE_ARRAY_INDEX, "getitem")
@@ -145,3 +144,18 @@ def byte_array_as_index(call: Call) -> Remedies:
     index = call.get(1)
     if call.tensor(0) is not None and isinstance(index, np.ndarray) and index.dtype == np.uint8:
         yield Convert((1,), "{x}.astype(int)")
+
+
+@habit(Change.BYTE_MASKS, "getitem", harmless=lambda call: is_mask(call.get(1)))
+def mask_as_index_of_array(call: Call) -> Remedies:
+    """NumPy took it for positions: call `.byte()` to keep that. A mask was probably meant."""
+    if isinstance(call.get(0), np.ndarray) and _is_bool(call.get(1)):
+        yield Report()
+
+
+@habit(Change.SCALED_MASK, "mul add", harmless=_has_only_masks)
+def scaled_mask(call: Call) -> Remedies:
+    """Call `.byte()` on it."""
+    is_index = getattr(call.place.parent, "slice", None) is call.place.node
+    if is_index and any(type(value) is int for value in call.arguments):
+        yield from _as_bytes(call)

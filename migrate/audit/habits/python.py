@@ -12,6 +12,7 @@ from migrate.audit.syntax import Key
 from migrate.codemods.changes import Change
 from migrate.codemods.index.flow import lineage
 from migrate.codemods.index.module import last_name
+from migrate.codemods.index.tensors import words
 
 _VIEWS = (range, KeysView, ValuesView, ItemsView)
 _ITERATORS = (map, filter, zip)
@@ -38,24 +39,9 @@ _SIZES_OF_LAYERS = {
         for rank in (1, 2, 3)
     },
 }
-_SIZE_KEYWORDS = frozenset(
-    [
-        "in_features",
-        "out_features",
-        "in_channels",
-        "out_channels",
-        "kernel_size",
-        "stride",
-        "padding",
-        "output_padding",
-        "dilation",
-        "groups",
-        "num_features",
-        "num_embeddings",
-        "embedding_dim",
-        "input_size",
-        "hidden_size",
-    ]
+_SIZE_KEYWORDS = words(
+    "in_features out_features in_channels out_channels kernel_size stride padding output_padding "
+    "dilation groups num_features num_embeddings embedding_dim input_size hidden_size"
 )
 
 
@@ -72,7 +58,9 @@ def divided_integers(call: Call) -> Remedies:
     if isinstance(node, ast.Call) or not all(map(_is_integer, call.arguments)):
         return
     is_cast = last_name(getattr(call.place.parent, "func", None)) == "int"
-    if script.floors is None and (is_cast or not np.any(np.mod(call.get(0), call.get(1) or 1))):
+    if script.floors is None and (
+        is_cast or not np.any(np.asarray(call.get(0)) % np.asarray(call.get(1)))
+    ):
         return
     sides = filter(None, (call.node((0,)), call.node((1,))))
     parts = (part for side in sides for part in lineage(script.module, side))
@@ -135,8 +123,9 @@ def _as_lists(call: Call, keys: list[Key]) -> Remedies:
         if isinstance(value, _VIEWS):
             yield Convert(key, "list({x})")
         elif isinstance(value, _ITERATORS):
-            # Another use of the same iterator would find it empty.
-            yield Convert(key, "list({x})") if isinstance(call.node(key), ast.Call) else Report()
+            yield Convert(key, "list({x})")
+            if not isinstance(call.node(key), ast.Call):
+                yield Report()  # another use of the same iterator would find it empty
 
 
 @python_habit(

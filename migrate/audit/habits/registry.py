@@ -15,7 +15,7 @@ Tell = Callable[[Call], Iterable[Remedy]]
 HABITS: list["Habit"] = []
 ANY_TENSOR_FUNCTION = ""
 # These have effects before they raise, so only a habit that names them runs them again.
-_NOT_REPEATED = frozenset(("backward", "return", "set_data"))
+_NOT_REPEATED = frozenset(("backward", "return", "set_data", "unpack"))
 
 
 def always(_: Call) -> bool:
@@ -154,5 +154,4 @@ def for_name(name: str, is_of_layer: bool) -> list[Habit]:
 
 
 def listed_names() -> frozenset[str]:
-    followed = ("Optimizer.step", "copy.deepcopy")  # by the watcher itself
-    return frozenset(followed).union(*(known.names for known in HABITS))
+    return frozenset(["Optimizer.step"]).union(*(known.names for known in HABITS))

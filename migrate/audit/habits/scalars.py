@@ -106,9 +106,10 @@ def element_as_key(call: Call) -> Remedies:
     """A tensor is no key, since it is told apart by identity: call `.item()`."""
     owner, position = (1, 0) if call.name == "in" else (0, 1)
     table, key = call.get(owner), call.tensor(position)
-    if isinstance(table, dict | set) and key is not None and key.dim() == 0:
-        if not key.requires_grad:
-            yield Convert((position,), "{x}.item()")
+    if key is None or key.dim() or key.requires_grad:
+        return
+    if isinstance(table, dict | set):
+        yield Convert((position,), "{x}.item()")
 
 
 @habit(Change.PYTHON_NUMBERS, "builtins.round", fails=True)

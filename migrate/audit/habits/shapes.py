@@ -2,17 +2,19 @@
 
 import ast
 
+import numpy as np
 import torch
 
 from migrate.audit.calls import Call
 from migrate.audit.habits.registry import Remedies, always, habit
-from migrate.audit.remedies import Convert, Option, Rename, Report
+from migrate.audit.remedies import AssignData, Convert, Option, Rename, Report
 from migrate.audit.syntax import Key
 from migrate.codemods.changes import Change
 
 POINTWISE = (
     "add sub mul div pow remainder fmod eq ne lt le gt ge max min atan2 bitwise_and bitwise_or"
 )
+_MOST_INDEX_ROWS = 32
 _REDUCTIONS = "sum mean prod std var max min median mode norm"
 
 
@@ -23,7 +25,7 @@ def have_equal_counts(a: torch.Tensor, b: torch.Tensor) -> bool:
 def broadcast_count(a: torch.Tensor, b: torch.Tensor) -> int | None:
     """None if the shapes do not broadcast."""
     try:
-        return torch.broadcast_shapes(a.shape, b.shape).numel()
+        return int(torch.broadcast_shapes(a.shape, b.shape).numel())
     except RuntimeError:
         return None
 
@@ -84,9 +86,10 @@ def is_mask(value: object) -> bool:
 def mask_of_another_shape(call: Call) -> Remedies:
     """Give the mask the tensor's shape."""
     tensor, mask = call.tensor(0), call.tensor(1)
-    if tensor is not None and mask is not None and is_mask(mask):
-        if have_equal_counts(tensor, mask):
-            yield fitted(call, (1,), (0,))
+    if tensor is None or mask is None:
+        return
+    if is_mask(mask) and have_equal_counts(tensor, mask):
+        yield fitted(call, (1,), (0,))
 
 
 @habit(Change.EQUAL_COUNTS_FALLBACK, "setitem", fails=True)
@@ -158,23 +161,64 @@ def view_of_another_layout(call: Call) -> Remedies:
         yield Rename(call.name.replace("view", "reshape"))
 
 
-@habit(Change.OVERLAPPING_WRITE, "setitem copy add sub mul index_copy", fails=True, harmless=always)
+@habit(
+    Change.OVERLAPPING_WRITE,
+    "setitem copy add sub mul div clamp index_copy",
+    fails=True,
+    harmless=always,
+)
 def assigned_to_itself(call: Call) -> Remedies:
-    """Assign a `.clone()`."""
+    """Work on a `.clone()`. The old result could depend on the order of the elements."""
     tensors = [(key, t) for key, t in call.tensors() if t.layout is torch.strided]
-    if call.is_in_place and len(tensors) > 1:
-        memory = tensors[0][1].untyped_storage().data_ptr()
-        for key, tensor in tensors[1:]:
-            if tensor.untyped_storage().data_ptr() == memory:
-                yield Convert(key, "{x}.clone()")
+    if not call.is_in_place or not tensors:
+        return
+    target = tensors[0][1]
+    if any(
+        step == 0 and size > 1 for step, size in zip(target.stride(), target.shape, strict=True)
+    ):
+        yield Report()
+        return
+    written = target[call.get(1)] if call.name == "setitem" else target  # type: ignore[index]
+    for key, source in tensors[1:]:
+        if source.untyped_storage().data_ptr() == target.untyped_storage().data_ptr():
+            yield Convert(key, "{x}.clone()")
+            # Unless it moved towards the start, an element was overwritten before it was read.
+            if written._base is None or source.data_ptr() <= written.data_ptr():
+                yield Report()
 
 
-@habit(Change.DATA_RESIZE, "resize resize_as")
+@habit(Change.DATA_RESIZE, "resize resize_as squeeze unsqueeze t transpose set", harmless=always)
 def resized_data(call: Call) -> Remedies:
-    """Resize `x` itself; `migrate codemod` makes this change."""
-    receiver, tensor = call.node((0,)), call.tensor(0)
-    if isinstance(receiver, ast.Attribute) and receiver.attr == "data" and tensor is not None:
-        like = call.tensor(1)
-        sizes = like.shape if like is not None else [size for _, size in call.parts()][1:]
-        if list(sizes) != list(tensor.shape):
-            yield Report()
+    """Assign the result to `x.data`."""
+    if call.is_in_place and getattr(call.node((0,)), "attr", "") == "data":
+        parent = call.place.parent
+        is_assigned = (
+            getattr(call.place.script.module.target_of(call.place.node), "attr", "") == "data"
+        )
+        if not is_assigned:
+            yield AssignData() if isinstance(parent, ast.Expr) else Report()
+
+
+@habit(Change.ARRAY_INDEX_ROWS, "getitem setitem")
+def array_of_index_rows(call: Call) -> Remedies:
+    """Pass its rows as a tuple."""
+    index = call.get(1)
+    if call.tensor(0) is None or not isinstance(index, np.ndarray) or index.dtype.kind != "i":
+        return
+    if index.ndim > 1 and len(index) < _MOST_INDEX_ROWS:
+        yield Convert((1,), "tuple({x})")
+
+
+@habit(Change.SCALAR_SOURCE, "scatter", fails=True)
+def scalar_source(call: Call) -> Remedies:
+    """Call `.item()`."""
+    source = call.tensor(3)
+    if source is not None and source.dim() == 0 and not source.requires_grad:
+        yield Convert((3,), "{x}.item()")
+
+
+@habit(Change.PACKED_PAIR, "unpack", raises_later=True)
+def packed_pair(call: Call) -> Remedies:
+    """Take its first two."""
+    if isinstance(call.get(0), torch.nn.utils.rnn.PackedSequence):
+        yield Convert((0,), "{x}[:2]")

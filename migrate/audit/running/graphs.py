@@ -145,7 +145,8 @@ class Graphs:
         if torch.is_grad_enabled():
             for tensor in (target, target._base):
                 if tensor is not None and tensor in self._views:
-                    self._judge.log_aftermath(*self._views[tensor], error=_VIEW)
+                    blame: Blame = self._views[tensor]
+                    self._judge.log_aftermath(*blame, error=_VIEW)
         for saved in self._holding(target):
             if saved.tensor._version != saved.version:
                 continue
@@ -165,10 +166,12 @@ class Graphs:
             return Blame(later.UNSEEN_WRITE, place, remedy, call.has_receiver)
         if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
             is_own = target._base is None and syntax.is_only_name(module, node.target)
-            is_last = saved.is_result and saved.copying and saved.copying.place.parent
-            if is_own and is_last and module.scope(is_last) is module.scope(node):
-                if sign := _OPERATORS.get(type(node.op)):
-                    return Blame(habit, place, remedies.Replace(f"{{0}} = {{0}} {sign} {{1}}"))
+            # A tensor that a call further in has made may be kept there too.
+            is_made_here = saved.copying and module.scope(saved.copying.place.node) is module.scope(
+                node
+            )
+            if is_own and is_made_here and (sign := _OPERATORS.get(type(node.op))):
+                return Blame(habit, place, remedies.Replace(f"{{0}} = {{0}} {sign} {{1}}"))
         if saved.copying:
             return saved.copying
         if is_of_layer and call.layer is not None:
@@ -193,7 +196,10 @@ class Graphs:
             is_view = result._base is not None and result.requires_grad
             if is_view and self._judge.may_mend(habit, call.place):
                 result = result.clone()
-                self._views[result] = Blame(habit, call.place, remedies.Result("{x}.clone()"))
+                # From 0.4 on, such a change made autograd pass the Function's backward over.
+                was_skipped = call.place.script.torch.predates(Change.PLAIN_TENSORS) is False
+                remedy = remedies.Report() if was_skipped else remedies.Result("{x}.clone()")
+                self._views[result] = Blame(habit, call.place, remedy)
         return result
 
 

@@ -1,6 +1,7 @@
 """What the instrumented code calls. It turns each operation into a `Call` for the watcher."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,6 +17,8 @@ from migrate.audit.running.watcher import Watcher
 _PLAIN = frozenset(
     (int, float, bool, str, bytes, slice, range, type(None), list, tuple, dict, set, np.ndarray)
 ) | {np.float64, np.float32, np.int64, np.int32, torch.Size}
+# Where the functions that take `inplace` have it.
+_INPLACE_AT = {"relu": 1, "relu6": 1, "leaky_relu": 2, "elu": 2, "dropout": 3, "dropout2d": 3}
 
 
 class Hooks:
@@ -56,17 +59,20 @@ class Hooks:
             return function
         if name.startswith("builtins."):
             return partial(self._call_builtin, place, name, function)
-        return partial(self._call, place, name, function, ())
+        return partial(self._call, place, name, function, (), None)
 
-    def method(self, site: int, owner: object, method: str) -> Function:
-        name = naming.method_name(owner, method, self._listed)
+    def method_of_data(self, site: int, owner: object, method: str) -> Function:
+        return self.method(site, getattr(owner, "data"), method, owner)  # noqa: B009
+
+    def method(self, site: int, receiver: object, method: str, owner: object = None) -> Function:
+        name = naming.method_name(receiver, method, self._listed)
         if name is None:
-            return self.callee(site, getattr(owner, method))
+            return self.callee(site, getattr(receiver, method))
 
         def function(receiver: object, /, *arguments: object, **keywords: object) -> object:
             return getattr(receiver, method)(*arguments, **keywords)
 
-        return partial(self._call, self._places[site], name, function, (owner,))
+        return partial(self._call, self._places[site], name, function, (receiver,), owner)
 
     def _call(
         self,
@@ -74,18 +80,21 @@ class Hooks:
         name: str,
         function: Function,
         receiver: tuple[object, ...],
+        owner: object,
         /,
         *arguments: object,
         **keywords: object,
     ) -> object:
         layer = function if isinstance(function, torch.nn.Module) else None
-        is_in_place = name.endswith("_") and not name.endswith("__")
+        is_in_place = name.endswith("_") and not name.endswith("__") and "." not in name
         name = name[:-1] if is_in_place else name
         is_in_place |= keywords.get("inplace") is True
-        arguments = (*receiver, *arguments)
-        return self._watcher.visit(
-            Call(place, name, function, arguments, keywords, bool(receiver), is_in_place, layer)
+        is_in_place |= any(
+            flag is True for flag in arguments[_INPLACE_AT.get(name, len(arguments)) :]
         )
+        arguments = (*receiver, *arguments)
+        call = Call(place, name, function, arguments, keywords, bool(receiver), is_in_place)
+        return self._watcher.visit(replace(call, layer=layer, owner=owner))
 
     def _call_builtin(
         self, place: Place, name: str, function: Function, /, *arguments: object, **keywords: object

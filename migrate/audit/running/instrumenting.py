@@ -14,7 +14,7 @@ HOOKS = "__migrate__"  # the name under which the builtins hold them
 
 class Instrumenter(ast.NodeTransformer):
     def __init__(self, tree: ast.Module, register: Callable[[int], int]) -> None:
-        """`register` takes a node's index in the order of `ast.walk`, and gives its site's number."""
+        """`register` takes a node's index in the order of `ast.walk`, and numbers its site."""
         self._indices = {node: index for index, node in enumerate(ast.walk(tree))}
         self._register = register
         self._passes: set[ast.AST] = set()  # the `forward` and `backward` of one class
@@ -72,10 +72,20 @@ class Instrumenter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         callee = node.func
-        if isinstance(callee, ast.Attribute) and not callee.attr.startswith("__"):
-            node.func = self._hook("method", node, callee.value, callee.attr)
-        else:
+        if not isinstance(callee, ast.Attribute) or callee.attr.startswith("__"):
             node.func = self._hook("callee", node, callee)
+        elif isinstance(callee.value, ast.Attribute) and callee.value.attr == "data":
+            node.func = self._hook("method_of_data", node, callee.value.value, callee.attr)
+        else:
+            node.func = self._hook("method", node, callee.value, callee.attr)
+        return node
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        self.generic_visit(node)
+        row = getattr(node.targets[0], "elts", ())
+        is_pair = len(row) == 2 and not any(isinstance(item, ast.Starred) for item in row)
+        if is_pair and not isinstance(node.value, ast.Tuple):
+            node.value = self._hook("operate", node, "Unpack", node.value)
         return node
 
     def visit_If(self, node: ast.If | ast.IfExp) -> ast.AST:

@@ -103,6 +103,7 @@ class Loader:
         tree, limit = ParsedModule(path, source.text).tree, sys.getrecursionlimit()
         sys.setrecursionlimit(10 * limit)  # a long sum is a deep tree
         try:
-            return ast.fix_missing_locations(Instrumenter(tree, register).visit(tree))
+            Instrumenter(tree, register).visit(tree)
+            return ast.fix_missing_locations(tree)
         finally:
             sys.setrecursionlimit(limit)

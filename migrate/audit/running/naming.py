@@ -13,7 +13,6 @@
 import ast
 import operator
 from collections.abc import Container
-from functools import cache
 from types import BuiltinFunctionType, FunctionType, MethodType
 
 import numpy as np
@@ -56,6 +55,7 @@ OPERATORS: dict[str, tuple[str, Function]] = {
     "For": ("builtins.iter", iter),
     "Subscript": ("getitem", operator.getitem),
     "Store": ("setitem", operator.setitem),
+    "Unpack": ("unpack", lambda pair: pair),
     "Return": ("return", lambda gradients, context: gradients),
 }
 _TENSOR_FUNCTIONS = ("torch", "torch.functional", "torch.nn.functional", "torch._C._nn")
@@ -71,11 +71,13 @@ def _is_torchs(value: object) -> bool:
     return str(getattr(value, "__module__", "")).partition(".")[0] == "torch"
 
 
-@cache
 def layer_name(cls: type) -> str:
-    for base in cls.__mro__:
-        if _is_torchs(base) and getattr(base, "forward", None) is getattr(cls, "forward", None):
-            return f"{base.__name__}.forward"
+    """By the class of torch whose `forward` it has."""
+    forward = getattr(cls, "forward", None)
+    if _is_torchs(forward):
+        for base in cls.__mro__:
+            if _is_torchs(base) and getattr(base, "forward", None) is forward:
+                return f"{base.__name__}.forward"
     return "Module.forward"
 
 

@@ -19,14 +19,14 @@ def stay_on_the_cpu() -> None:
     """
     if torch.cuda.is_available():
         return
-    plain_load, plain_default = torch.load, torch.set_default_tensor_type
+    plain_load: Callable[..., object] = torch.load
+    plain_default: Callable[..., None] = torch.set_default_tensor_type
 
     def stay(self: object, *_: object, **__: object) -> object:
         return self
 
     def load(f: str, map_location: object = None, *arguments: object, **options: object) -> object:
-        loader: Callable[..., object] = plain_load
-        return loader(f, "cpu", *arguments, **options)
+        return plain_load(f, "cpu", *arguments, **options)
 
     def data_parallel(module: nn.Module, inputs: object, *_: object, **options: object) -> object:
         named = options.get("module_kwargs")
@@ -51,7 +51,7 @@ def stay_on_the_cpu() -> None:
     ]
     for owner, name, stand_in in stand_ins:
         setattr(owner, name, stand_in)
-    _OnCpu().__enter__()
+    contextlib.ExitStack().enter_context(_OnCpu())  # and never left
 
 
 def _on_cpu(value: object) -> object:

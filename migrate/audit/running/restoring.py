@@ -5,7 +5,7 @@ import copy
 import operator
 import sys
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from textwrap import dedent
 from types import CodeType
 
@@ -37,6 +37,8 @@ def restored(call: Call, remedy: Remedy, *, is_of_layer: bool) -> Call:
             return replace(call, function=_defined(remedy))
         case remedies.Result() | remedies.Replace():
             return replace(call, function=_rewritten(call, remedy))
+        case remedies.AssignData():
+            return replace(call, function=partial(_assigning_data, call))
         case remedies.FloorDivide():
             floor = operator.ifloordiv if call.is_in_place else operator.floordiv
             return replace(call, function=floor)
@@ -70,8 +72,12 @@ def _rewritten(call: Call, remedy: remedies.Result | remedies.Replace) -> Functi
     return function
 
 
+def _assigning_data(call: Call, *arguments: object, **keywords: object) -> None:
+    setattr(call.owner, "data", call.function(*arguments, **keywords))  # noqa: B010
+
+
 def _sibling(call: Call, name: str) -> Function:
-    owner = torch.Tensor if call.has_receiver else sys.modules[call.function.__module__]
+    owner = type(call.get(0)) if call.has_receiver else sys.modules[call.function.__module__]
     function: Function = getattr(owner, name)
     return function
 
@@ -79,6 +85,8 @@ def _sibling(call: Call, name: str) -> Function:
 @cache
 def _defined(helper: remedies.Helper) -> Function:
     names: dict[str, object] = {"torch": torch}
+    if helper.needs:
+        names[helper.needs.name] = _defined(helper.needs)
     exec(dedent(helper.code), names)
     function = names[helper.name]
     assert callable(function)

@@ -2,9 +2,9 @@
 
 import copy
 from collections.abc import Sequence
-from weakref import WeakKeyDictionary
 
 from torch import nn
+from torch.utils.weak import WeakIdKeyDictionary
 
 from migrate.audit import habits
 from migrate.audit.calls import Call, Function, Place
@@ -24,7 +24,7 @@ class Watcher:
     def __init__(self, judge: Judge, graphs: Graphs) -> None:
         self._judge = judge
         self._graphs = graphs
-        self._makers: WeakKeyDictionary[nn.Module, Place] = WeakKeyDictionary()
+        self._makers = WeakIdKeyDictionary()  # the place that made each layer
         self.sightings = 0  # how many there have been
         # The last error that could not be mended, and the habit behind it.
         self.unmended: tuple[BaseException, Sighting] | None = None
@@ -41,7 +41,7 @@ class Watcher:
             def function(*arguments: object, **keywords: object) -> object:
                 return plain_call(layer, *arguments, **keywords)
 
-            place = self._makers.get(layer) if type(layer).__hash__ else None
+            place = self._makers.get(layer)
             if place is None:
                 return plain_call(layer, *arguments, **keywords)
             name, is_in_place = naming.layer_name(type(layer)), vars(layer).get("inplace") is True
@@ -110,7 +110,7 @@ class Watcher:
                 continue
             if remedies := _told(habit, call):
                 told.append((habit, remedies))
-        usable = [(h, r) for h, r in told if judge.may_mend(h, place) and Report() not in r]
+        usable = [(h, r) for h, r in told if judge.may_mend(h, place) and r != [Report()]]
         attempts = [[one] for one in usable]
         for attempt in [*attempts, usable] if len(usable) > 1 else attempts:
             try:
@@ -125,7 +125,7 @@ class Watcher:
         return None
 
     def _note_maker(self, call: Call, result: object) -> None:
-        if not isinstance(result, nn.Module) or not type(result).__hash__:
+        if not isinstance(result, nn.Module):
             return
         if call.function is type(result):
             self._makers[result] = call.place
