@@ -74,10 +74,12 @@ class AuditReport:
         if not self._is_written:
             self.changes.show_diff(console)
         state = "[fixed] " if self._is_written else "[fixable] "
+        last = self.stop.note if self.stop and self.stop.ended_the_run else None
         for note in self.findings:
-            console.print(_line(note, state if note.fixed else ""))
-        if self.stop and self.stop.ended_the_run:
-            console.print(_line(self.stop.note, "The script stopped here. "))
+            if note != last:
+                console.print(_line(note, state if note.fixed else ""))
+        if last:
+            console.print(_line(last, "The script stopped here. "))
         for line in [self._assumed, *self._summary()]:
             console.print(Text(one_line(line)))
 

@@ -3,6 +3,8 @@
 import math
 import pickle
 
+import numpy as np
+
 from migrate.audit.calls import Call
 from migrate.audit.habits.registry import Remedies, always, habit
 from migrate.audit.remedies import Convert, Option, Rename, Report

@@ -126,6 +126,7 @@ def ignored_batch(call: Call) -> Remedies:
     pair, ignored = _pair(call), call.setting(4, "ignore_index")
     if not pair or not _is_mean(call) or call.next_step == "where" or not pair[1].numel():
         return
+    weight = call.setting(2, "weight")
     counted = pair[1][pair[1] != (ignored if isinstance(ignored, int) else -100)]
     if not counted.numel():
         target, code = call.key(1, "target"), "{{x}}.where({{0}}.ne({}).any(), 0)"
@@ -135,9 +136,8 @@ def ignored_batch(call: Call) -> Remedies:
             yield Result(code.format(-100), (target,))
         else:
             yield Result(code.format("{1}"), (target, call.key(4, "ignore_index")))
-    elif isinstance(weight := call.setting(2, "weight"), torch.Tensor):
-        if not counted.is_floating_point() and not weight[counted].any():
-            yield Report()
+    elif isinstance(weight, torch.Tensor) and not weight[counted].any():
+        yield Report()
 
 
 def _is_saturated(call: Call) -> bool:

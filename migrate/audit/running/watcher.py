@@ -18,6 +18,7 @@ from migrate.audit.running.restoring import restored
 from migrate.support.text import describe_error
 
 Told = list[tuple[Habit, list[Remedy]]]
+_REFUSED = "Today's PyTorch refuses this."
 
 
 class Watcher:
@@ -52,10 +53,31 @@ class Watcher:
 
     def visit(self, call: Call, *, is_of_layer: bool = False) -> object:
         known = habits.for_name(call.name, is_of_layer)
-        judge, place = self._judge, call.place
+        harmless = frozenset(habit.name for habit in known if habit.harmless(call))
         tensors = frozenset(key for key, _ in call.tensors())
         seen: dict[str, Sighting] = {}
-        harmless = {habit.name for habit in known if habit.harmless(call)}
+        try:
+            call = self._with_old_meaning(call, known, seen, is_of_layer)
+            result = self._graphs.run(call, is_of_layer)
+        except Exception as error:
+            rescued = self._rescue(call, known, seen, error, is_of_layer)
+            if not rescued:
+                raise
+            (result,) = rescued
+        finally:
+            self.sightings += len(seen)
+            site, sightings = call.place.site, tuple(seen.values())
+            self._judge.log(
+                Visit(site, sightings, harmless, tensors, call.has_receiver, is_of_layer)
+            )
+        self._note_maker(call, result)
+        return result
+
+    def _with_old_meaning(
+        self, call: Call, known: Sequence[Habit], seen: dict[str, Sighting], is_of_layer: bool
+    ) -> Call:
+        """Ask the habits with which the call would run today, and mean something else."""
+        judge, place = self._judge, call.place
         for habit in known:
             holds = False if habit.fails else judge.holds(habit, place)
             if holds is False or (holds is None and not habit.if_open):
@@ -63,66 +85,61 @@ class Watcher:
             remedies = _told(habit, call)
             if not remedies or judge.is_settled(habit, place):
                 continue
-            later = "Today's PyTorch refuses this." if habit.raises_later else None
-            seen[habit.name] = judge.sighting(habit, place, remedies, later)
+            error = _REFUSED if habit.raises_later else None
+            seen[habit.name] = judge.sighting(habit, place, remedies, error)
             if habit.raises_later:
                 judge.learn_from(habit, place)
+            # What will not be edited keeps today's meaning, as it will after the audit.
             if habit.raises_later or (holds and place.script.is_editable):
                 call = _restored(call, [(habit, remedies)], is_of_layer)
-        try:
-            try:
-                result = self._graphs.run(call, is_of_layer)
-            except Exception as error:
-                rescue = self._rescue(call, known, error, is_of_layer)
-                if rescue is None:
-                    raise
-                told, result = rescue
-                for habit, remedies in told:
-                    seen[habit.name] = judge.sighting(habit, place, remedies, describe_error(error))
-                    judge.learn_from(habit, place)
-        finally:
-            self.sightings += len(seen)
-            sightings = tuple(seen.values())
-            judge.log(
-                Visit(
-                    place.site,
-                    sightings,
-                    frozenset(harmless),
-                    tensors,
-                    call.has_receiver,
-                    is_of_layer,
-                )
-            )
-        self._note_maker(call, result)
-        return result
+        return call
 
     def _rescue(
-        self, call: Call, known: Sequence[Habit], error: Exception, is_of_layer: bool
-    ) -> tuple[Told, object] | None:
-        """Try the call again with each habit that its arguments show, and then with all of them."""
-        judge, place = self._judge, call.place
+        self,
+        call: Call,
+        known: Sequence[Habit],
+        seen: dict[str, Sighting],
+        error: Exception,
+        is_of_layer: bool,
+    ) -> list[object]:
+        """Try a call again with each habit that its arguments show, and then with all of them.
+
+        Return its result in a list, which is empty if nothing helped.
+        """
+        judge, place, text = self._judge, call.place, describe_error(error)
         told: Told = []
         for habit in known:
-            was_restored = judge.holds(habit, place) and place.script.is_editable
-            if not habit.fails and was_restored:
-                continue
-            if habit.error and not isinstance(error, habit.error):
-                continue
-            if remedies := _told(habit, call):
+            was_restored = habit.raises_later or (
+                judge.holds(habit, place) and place.script.is_editable
+            )
+            is_asked = isinstance(error, habit.error or Exception) and (
+                habit.fails or not was_restored
+            )
+            if is_asked and (remedies := _told(habit, call)):
                 told.append((habit, remedies))
         usable = [(h, r) for h, r in told if judge.may_mend(h, place) and r != [Report()]]
         attempts = [[one] for one in usable]
         for attempt in [*attempts, usable] if len(usable) > 1 else attempts:
             try:
-                again = _restored(call, attempt, is_of_layer)
-                return attempt, self._graphs.run(again, is_of_layer)
+                result = self._graphs.run(_restored(call, attempt, is_of_layer), is_of_layer)
             except Exception:
                 continue
+            for habit, remedies in attempt:
+                seen[habit.name] = judge.sighting(habit, place, remedies, text)
+                judge.learn_from(habit, place)
+            return [result]
+        # A habit for any function is only a guess, until a second try confirms it.
         for habit, remedies in told:
-            is_named = self.unmended and self.unmended[0] is error
-            if not is_named and (habit, remedies) not in usable and habit.names:
-                self.unmended = error, judge.sighting(habit, place, remedies, describe_error(error))
-        return None
+            if habit.fails and habit.names and (habit, remedies) not in usable:
+                sighting = judge.sighting(habit, place, [Report()], text)
+                self.unmended = error, sighting
+                if judge.holds(habit, place) is not False and not judge.is_settled(habit, place):
+                    seen[habit.name] = sighting
+                break
+        else:
+            if refused := next((s for s in seen.values() if s.error), None):
+                self.unmended = error, refused
+        return []
 
     def _note_maker(self, call: Call, result: object) -> None:
         if not isinstance(result, nn.Module):
