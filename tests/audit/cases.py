@@ -190,7 +190,8 @@ CASES = {
     ),
     "returned-input": Case(
         FUNCTION.format("x", "2 * grad")
-        + "nn.Sequential(nn.ReLU(True))(Twice.apply(x * 1)).sum().backward()\nr = x.grad[0].tolist()",
+        + "nn.Sequential(nn.ReLU(True))(Twice.apply(x * 1)).sum().backward()\n"
+        "r = x.grad[0].tolist()",
         {"(x * 1)": "(x * 1).clone()"},
         [2, 2],
         "0.3",
@@ -244,7 +245,8 @@ CASES = {
         "import collections\n"
         "class A:\n"
         "    __hidden = n = 1\n    n += 1\n"
-        "    def f(self):\n        self.__hidden += 1\n        return self.__g(), sorted(locals())\n"
+        "    def f(self):\n        self.__hidden += 1\n"
+        "        return self.__g(), sorted(locals())\n"
         "    def __g(self):\n        return self.__hidden\n"
         "class B(A):\n    def f(self):\n        return super().f()\n"
         "order, table = [], collections.Counter()\n"
