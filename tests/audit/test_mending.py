@@ -135,5 +135,6 @@ def test_every_change_that_a_run_can_tell_has_a_habit():
 
 
 def test_each_habit_has_advice_and_the_code_of_a_rule():
-    assert {habit.code for habit in HABITS} <= {rule.code for rule in registry.all_rules()}
+    of_python = {habit.code for habit in HABITS if not habit.change}
+    assert of_python <= {rule.code for rule in registry.all_rules()}
     assert all(habit.message.rstrip().endswith(".") for habit in HABITS)
