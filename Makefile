@@ -4,7 +4,7 @@ READY := .venv/.ready
 LOWEST := build/lowest
 SITE := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
 
-.PHONY: demo test pytest test-lowest coverage test-gpu lint generated benchmarks
+.PHONY: demo quick test pytest test-lowest coverage test-gpu lint generated benchmarks
 
 demo: $(READY)
 	$(BIN)/migrate convert fixtures/golden/models/resnet-basic.t7 -o build/demo --force
@@ -12,6 +12,9 @@ demo: $(READY)
 # Side by side, since mypy uses one core.
 test: $(READY)
 	$(MAKE) -j2 lint pytest
+
+quick: $(READY)
+	$(BIN)/pytest -q -n auto --dist worksteal -m "not slow"
 
 pytest: $(READY)
 	$(BIN)/pytest -q -n auto --dist worksteal
@@ -23,7 +26,7 @@ coverage: $(READY)
 	$(BIN)/pytest -q -n auto --dist worksteal --cov
 
 test-gpu: $(READY)
-	$(BIN)/pytest -q -m cuda --require-gpu
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m cuda --require-gpu
 
 lint: $(READY)
 	$(BIN)/ruff check .

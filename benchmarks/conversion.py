@@ -13,9 +13,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
+from torch import nn
 
 import migrate
 from benchmarks import networks
@@ -26,6 +28,13 @@ from migrate.conversion.output.verify import imported
 INFERENCE_REPEATS = 60
 IMAGES = (2, 3, 224, 224)
 MIGRATE = [sys.executable, "-m", "migrate"]
+NETWORKS = {
+    "ResNet-50": lambda: (
+        networks.lua_resnet(networks.RESNET50),
+        networks.resnet(networks.RESNET50),
+    ),
+    "VGG-19": lambda: (networks.lua_vgg19(), networks.vgg19()),
+}
 
 
 def command(*words: object) -> Callable[[], object]:
@@ -68,17 +77,20 @@ def depth(folder: Path) -> Iterator[Row]:
     yield Row("convert a 1,000-layer graph, in process", "a 100-layer one", deep, shallow, 12)
 
 
+@contextmanager
+def networks_to_time(name: str, folder: Path) -> Iterator[list[nn.Module]]:
+    """One of `NETWORKS` three times: written by hand, converted, and on the shims."""
+    source, by_hand = NETWORKS[name]()
+    migrate.save(file := folder / "model.t7", source)
+    migrate.convert(file, folder / "out", force=True, verify=False)
+    with imported(folder / "out") as module:
+        yield [by_hand.eval(), module.load_model(), migrate.load_module(file)]
+
+
 def inference(folder: Path) -> Iterator[Row]:
-    cases = {
-        "ResNet-50": (networks.lua_resnet(networks.RESNET50), networks.resnet(networks.RESNET50)),
-        "VGG-19": (networks.lua_vgg19(), networks.vgg19()),
-    }
     x = torch.randn(IMAGES)
-    for name, (source, by_hand) in cases.items():
-        migrate.save(file := folder / "model.t7", source)
-        migrate.convert(file, folder / "out", force=True, verify=False)
-        with imported(folder / "out") as module, torch.no_grad():
-            models = [by_hand.eval(), module.load_model(), migrate.load_module(file)]
+    for name in NETWORKS:
+        with networks_to_time(name, folder) as models, torch.no_grad():
             runs = [functools.partial(model, x) for model in models]
             hand, converted, shims = best(*runs, repeats=INFERENCE_REPEATS)
         yield Row(f"converted {name}, inference", "a hand-written model", converted, hand, 1.03)

@@ -1,5 +1,6 @@
 import gc
 import itertools
+import os
 from contextlib import nullcontext
 
 import pytest
@@ -21,6 +22,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: needs a GPU")
     if config.getoption("--require-gpu") and not torch.cuda.is_available():
         raise pytest.UsageError("no GPU is available to torch, so the CUDA tests cannot run")
+    if not torch.cuda.is_available():
+        os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it on import
     # TF32 would round far more than Torch7's float32 did.
     torch.backends.cudnn.allow_tf32 = False
 

@@ -4,6 +4,7 @@ Inside `pretend_gpu()`, tensors can be moved to "cuda". They keep real values, r
 and raise as PyTorch would when they meet a CPU tensor or are read as a NumPy array.
 """
 
+import os
 import sys
 from collections import Counter
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -166,5 +167,6 @@ def pretend_gpu():
     with ExitStack() as stack:
         for name, value in patches.items():
             stack.enter_context(mock.patch(name, value))
+        stack.enter_context(mock.patch.dict(os.environ, MIGRATE_KERNELS="torch"))
         with Spreading(log), placing:
             yield log

@@ -1,1 +1,1 @@
-"""Old compiled ops, in plain torch."""
+"""Old compiled ops. Each checks its arguments, and then runs in `plain` or on the `kernels`."""

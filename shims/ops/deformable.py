@@ -1,12 +1,13 @@
 """Convolutions whose taps are moved by learnt offsets. The two differ along the border."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from migrate.shims.ops.sampling import Taps, linear_taps, pair, pixel_table, require, sample, steps
+from migrate.shims.ops import operators
+from migrate.shims.ops.arguments import pair, require
+from migrate.shims.ops.dispatch import takes_kernel
+from migrate.shims.ops.plain import deformable as plain
 
 Sizes = int | Sequence[int]
 
@@ -21,14 +22,8 @@ def deform_conv2d(
     deformable_groups: int = 1,
 ) -> Tensor:
     """The first version. A tap is 0 outside [0, size), and stays on the last pixel past it."""
-
-    def taps(position: Tensor, size: int) -> Taps:
-        counts = (position >= 0) & (position < size)
-        position = torch.where(position >= size - 1, size - 1, position)
-        return linear_taps(position, position.detach().floor(), counts, size)
-
     window = pair(stride), pair(padding), pair(dilation)
-    return _convolve("deform_conv2d", taps, input, offset, None, weight, window, deformable_groups)
+    return _convolve("deform_conv2d", input, offset, None, weight, window, deformable_groups)
 
 
 def modulated_deform_conv2d(
@@ -43,20 +38,15 @@ def modulated_deform_conv2d(
     deformable_groups: int = 1,
 ) -> Tensor:
     """DCNv2. A tap fades to 0 outside the map, and is multiplied by its mask."""
-
-    def taps(position: Tensor, size: int) -> Taps:
-        return linear_taps(position, position.detach().floor(), position > -1, size)
-
     op, window = "modulated_deform_conv2d", (pair(stride), pair(padding), pair(dilation))
     if bias is not None:
         require(op, bias.shape == weight.shape[:1], "a bias for each filter", bias, weight)
-    output = _convolve(op, taps, input, offset, mask, weight, window, deformable_groups)
+    output = _convolve(op, input, offset, mask, weight, window, deformable_groups)
     return output if bias is None else output + bias.to(output.dtype)[:, None, None]
 
 
 def _convolve(
     op: str,
-    taps: Callable[[Tensor, int], Taps],
     maps: Tensor,
     offset: Tensor,
     mask: Tensor | None,
@@ -75,21 +65,7 @@ def _convolve(
         if given is not None:
             require(op, list(given.shape) == shape, f"{name} of {shape}", given)
 
-    def by_tap(channels: Tensor) -> Tensor:
-        """As (N, out rows, out columns, groups, kernel rows, kernel columns, the rest)."""
-        return torch.unflatten(channels.permute(0, 2, 3, 1), 3, (groups, *kernel, -1))
-
-    shifts = by_tap(offset.to(torch.promote_types(offset.dtype, torch.float32)))
-    y, x = (
-        (steps(count, shifts) * step - pad)[:, None] + steps(k, shifts) * gap
-        for count, (_, k, step, pad, gap) in zip(out, axes, strict=True)
-    )
-    rows = taps(y[:, None, None, :, None] + shifts[..., 0], size[0])
-    columns = taps(x[:, None, None, :] + shifts[..., 1], size[1])
-    if mask is not None:
-        rows = Taps(rows.pixels, rows.weights * by_tap(mask))
-    table = pixel_table(maps.unflatten(1, (groups, -1)).flatten(0, 1))
-    planes = torch.arange(batch * groups, device=maps.device).view(batch, 1, 1, groups, 1, 1)
-    patches = sample(table, size, planes, rows, columns).flatten(3)
-    filters = weight.unflatten(1, (groups, -1)).permute(0, 1, 3, 4, 2).flatten(1)
-    return F.linear(patches, filters).permute(0, 3, 1, 2).contiguous()
+    stride, padding, dilation = window
+    tensors = (maps, offset, weight) if mask is None else (maps, offset, mask, weight)
+    form = operators.deform_conv2d if takes_kernel(op, *tensors) else plain.deform_conv2d
+    return form(maps, offset, mask, weight, stride, padding, dilation, groups)

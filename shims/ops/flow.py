@@ -1,21 +1,18 @@
-"""FlowNet2's three CUDA layers in plain torch, under the original argument names and defaults."""
+"""FlowNet2's three CUDA layers, under the original argument names and defaults."""
 
 import warnings
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from migrate.errors import MigrateError, MigrateWarning
-
-# Output columns per matrix product. It bounds the work and memory spent on pairs too far apart.
-TILE_WIDTH = 64
-
-
-def _at_least_float32(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+from migrate.shims.ops import operators
+from migrate.shims.ops.dispatch import takes_kernel
+from migrate.shims.ops.plain.correlation import correlate
+from migrate.shims.ops.plain.sampling import at_least_float32
+from migrate.shims.ops.plain.warp import warp
 
 
 class _ChannelNorm(torch.autograd.Function):
@@ -48,24 +45,8 @@ class ChannelNorm(nn.Module):
     def forward(self, input1: Tensor) -> Tensor:
         if input1.dim() != 4:
             raise ValueError(f"ChannelNorm takes (N, C, H, W), not {list(input1.shape)}")
-        norm: Tensor = _ChannelNorm.apply(_at_least_float32(input1))  # type: ignore[no-untyped-call]
+        norm: Tensor = _ChannelNorm.apply(at_least_float32(input1))  # type: ignore[no-untyped-call]
         return norm.to(input1.dtype)
-
-
-def _pixels(image: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """The image at whole (N, H, W) coordinates, clamped to its border."""
-    height, width = image.shape[2:]
-    index = rows.long().clamp(0, height - 1) * width + columns.long().clamp(0, width - 1)
-    index = index.flatten(1).unsqueeze(1).expand(-1, image.size(1), -1)
-    return torch.unflatten(image.flatten(2).gather(2, index), 2, rows.shape[1:])
-
-
-def _interpolated(image: Tensor, y: Tensor, x: Tensor) -> Tensor:
-    left, top = x.detach().floor(), y.detach().floor()
-    across, down = ((part.unsqueeze(1).to(image.dtype)) for part in (x - left, y - top))
-    upper = _pixels(image, top, left).lerp(_pixels(image, top, left + 1), across)
-    lower = _pixels(image, top + 1, left).lerp(_pixels(image, top + 1, left + 1), across)
-    return upper.lerp(lower, down)
 
 
 class Resample2d(nn.Module):
@@ -97,114 +78,11 @@ class Resample2d(nn.Module):
                 "Resample2d takes an (N, C, H, W) image and an (N, 2, H, W) flow that is no "
                 f"larger, not {list(input1.shape)} and {list(input2.shape)}"
             )
-        whole, flow = _at_least_float32(input1), _at_least_float32(input2)
-        x = flow[:, 0] + torch.arange(flow.size(3), device=flow.device)
-        y = flow[:, 1] + torch.arange(flow.size(2), device=flow.device).unsqueeze(1)
-        if whole.shape[2:] == flow.shape[2:]:
-            image, warped = whole, _interpolated(whole, y, x)
-        else:
-            image = whole.detach()[..., : flow.size(2), : flow.size(3)]
-            for_gradient = _interpolated(whole, y.detach(), x.detach())
-            warped = _interpolated(image, y, x) + (for_gradient - for_gradient.detach())
-        if not self.bilinear:
-            left, top = x.detach().floor(), y.detach().floor()
-            nearest = _pixels(image, top + (y - top >= 0.5), left + (x - left >= 0.5))
-            warped = nearest.detach() + (warped - warped.detach())
-        return warped.to(input1.dtype)
+        form = operators.warp if takes_kernel("Resample2d", input1, input2) else warp
+        return form(input1, input2, bool(self.bilinear))
 
     def extra_repr(self) -> str:
         return f"bilinear={self.bilinear}"
-
-
-class _Search(NamedTuple):
-    """On each axis, position i of `a` meets `first + i * stride + k * step` of `b`, for each k."""
-
-    first: int
-    stride: int
-    step: int
-    displacements: int
-
-
-class _Tile(NamedTuple):
-    """One batched matrix product: some columns of `a`, at one vertical displacement."""
-
-    displacement: int
-    rows: slice
-    columns: slice
-    b_rows: slice
-    b_columns: slice
-    # For each horizontal displacement and column: its place in b_columns, and whether it has none.
-    partner: Tensor
-    outside: Tensor
-
-
-def _tiles(a: Tensor, b: Tensor, search: _Search) -> Iterator[_Tile]:
-    """Tiles of (H, N, C, W) maps. They leave out the padding, which only gives zeros."""
-    first, stride, step, count = search
-    shifts = torch.arange(count, device=a.device).unsqueeze(1) * step + first
-    for left in range(0, a.size(3), TILE_WIDTH):
-        right = min(left + TILE_WIDTH, a.size(3))
-        low = max(first + left * stride, 0)
-        high = min(first + (right - 1) * stride + (count - 1) * step + 1, b.size(3))
-        if low >= high:
-            continue
-        wanted = torch.arange(left, right, device=a.device) * stride + shifts - low
-        partner = wanted.clamp(0, high - low - 1)
-        outside = partner != wanted
-        for k in range(count):
-            shift = first + k * step
-            top = max(-(shift // stride), 0)
-            bottom = min((b.size(0) - 1 - shift) // stride + 1, a.size(0))
-            if top < bottom:
-                rows, columns = slice(top, bottom), slice(left, right)
-                b_rows = slice(shift + top * stride, shift + (bottom - 1) * stride + 1, stride)
-                yield _Tile(k, rows, columns, b_rows, slice(low, high), partner, outside)
-
-
-def _rows_first(maps: Tensor) -> Tensor:
-    return maps.permute(2, 0, 1, 3).contiguous()
-
-
-class _Correlation(torch.autograd.Function):
-    """Multiplies whole rows and keeps the band that is wanted.
-
-    The backward pass is written out because autograd would keep every product.
-    """
-
-    @staticmethod
-    def forward(a: Tensor, b: Tensor, first: int, stride: int, step: int, count: int) -> Tensor:
-        batch, channels, height, width = a.shape
-        a, b = _rows_first(a), _rows_first(b)
-        output = a.new_zeros(batch, count * count, height, width)
-        costs = output.unflatten(1, (count, count)).permute(1, 3, 0, 2, 4)
-        for tile in _tiles(a, b, _Search(first, stride, step, count)):
-            pairs = b[tile.b_rows, ..., tile.b_columns].mT @ a[tile.rows, ..., tile.columns]
-            band = pairs.gather(2, tile.partner.expand(*pairs.shape[:2], -1, -1))
-            band.masked_fill_(tile.outside, 0)
-            costs[tile.displacement, tile.rows, ..., tile.columns] = band
-        return output.div_(channels)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.save_for_backward(*inputs[:2])
-        ctx.search = inputs[2:]
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        a, b = (_rows_first(maps) for maps in ctx.saved_tensors)
-        search = _Search(*ctx.search)
-        grad_costs = grad.unflatten(1, (search.displacements, search.displacements)).permute(
-            1, 3, 0, 2, 4
-        )
-        grad_a, grad_b = grad.new_zeros(a.shape), grad.new_zeros(b.shape)
-        for tile in _tiles(a, b, search):
-            in_a, in_b = (tile.rows, ..., tile.columns), (tile.b_rows, ..., tile.b_columns)
-            band = grad_costs[tile.displacement][in_a].masked_fill(tile.outside, 0) / a.size(2)
-            pairs = band.new_zeros(*band.shape[:2], b[in_b].size(3), band.size(3))
-            pairs.scatter_add_(2, tile.partner.expand_as(band), band)
-            grad_a[in_a].add_(b[in_b] @ pairs)
-            grad_b[in_b].add_(a[in_a] @ pairs.mT)
-        return grad_a.permute(1, 2, 0, 3), grad_b.permute(1, 2, 0, 3), None, None, None, None
 
 
 class Correlation(nn.Module):
@@ -259,7 +137,7 @@ class Correlation(nn.Module):
                 f"Correlation takes two (N, C, H, W) with H and W above {least}, "
                 f"not {list(input1.shape)} and {list(input2.shape)}"
             )
-        a, b = _at_least_float32(input1), _at_least_float32(input2)
+        a, b = at_least_float32(input1), at_least_float32(input2)
         if border:
             a = F.pad(a, [-border] * 4)
         stride = self.stride1 if self.kernel_size == 1 else 1
@@ -267,7 +145,8 @@ class Correlation(nn.Module):
             a = a[..., ::stride, ::stride]
         radius = self.max_displacement // self.stride2
         first, count = border - radius * self.stride2, 2 * radius + 1
-        costs: Tensor = _Correlation.apply(a, b, first, stride, self.stride2, count)  # type: ignore[no-untyped-call]
+        form = operators.correlate if takes_kernel("correlation", a, b) else correlate
+        costs = form(a, b, first, stride, self.stride2, count)
         if self.kernel_size > 1:
             costs = F.avg_pool2d(costs, self.kernel_size, self.stride1)
         return costs.to(input1.dtype)

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from migrate.shims.ops.sampling import require
+from migrate.shims.ops.arguments import require
 
 
 def activated_batch_norm(

@@ -6,7 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from migrate.shims.ops.sampling import STEP_ELEMENTS, require
+from migrate.shims.ops import operators
+from migrate.shims.ops.arguments import require
+from migrate.shims.ops.dispatch import takes_kernel
+from migrate.shims.ops.plain import nearest as plain
+from migrate.shims.ops.plain.sampling import at_least_float32
 
 
 class _IgnoreGradient(torch.autograd.Function):
@@ -53,15 +57,13 @@ def nn_distance(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     fits = a.dim() == b.dim() == 3 and a.size(0) == b.size(0) and a.size(2) == b.size(2) == 3
     wanted = "(N, n, 3) and (N, m, 3) points, with n and m above 0"
     require("nn_distance", fits and a.size(1) > 0 and b.size(1) > 0, wanted, a, b)
-    return _to_nearest(a, b), _to_nearest(b, a)
+    dtype = torch.promote_types(a.dtype, b.dtype)
+    a, b = at_least_float32(a), at_least_float32(b)
+    return _to_nearest(a, b).to(dtype), _to_nearest(b, a).to(dtype)
 
 
 def _to_nearest(points: Tensor, cloud: Tensor) -> Tensor:
-    """Differences come first, since expanding the square loses precision far from the origin."""
-    x, y, z = cloud.detach().permute(2, 0, 1).unsqueeze(2).contiguous()
-    nearest = []
-    for some in points.detach().split(max(STEP_ELEMENTS // max(x.numel(), 1), 1), 1):
-        px, py, pz = some.split(1, 2)
-        squares = (px - x).square_().add_((py - y).square_()).add_((pz - z).square_())
-        nearest.append(squares.argmin(2, keepdim=True))
-    return (points - cloud.gather(1, torch.cat(nearest, 1).expand_as(points))).square().sum(2)
+    """Only the search is costly, so autograd sees the distance to the point that it found."""
+    form = operators.nearest if takes_kernel("nn_distance", points, cloud) else plain.nearest
+    nearest = form(points.detach(), cloud.detach()).unsqueeze(2).expand_as(points)
+    return (points - cloud.gather(1, nearest)).square().sum(2)

@@ -1,33 +1,35 @@
 """Overlaps and suppression of boxes whose sides are `x2 - x1 + 1` long."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
-from migrate.shims.ops.sampling import require
-
-# Boxes that are settled together. A small block keeps its overlaps in the cache.
-_BLOCK = 128
+from migrate.shims.ops import operators
+from migrate.shims.ops.arguments import require
+from migrate.shims.ops.dispatch import takes_kernel
+from migrate.shims.ops.plain import nms as plain
+from migrate.shims.ops.plain.sampling import at_least_float32
 
 
 def bbox_overlaps(boxes: Tensor, query_boxes: Tensor) -> Tensor:
     """The (N, K) intersection over union, which is 0 where two boxes do not meet."""
     a, b = (_rows("bbox_overlaps", given, 4) for given in (boxes, query_boxes))
-    shared, union = _areas(a, b)
-    return torch.where(shared > 0, shared / union, 0)
+    dtype = torch.promote_types(a.dtype, b.dtype)
+    # The area of a box of 256 pixels a side is too large for half precision.
+    shared, union = plain.areas(at_least_float32(a), at_least_float32(b))
+    overlaps = torch.where(shared > 0, shared / union, 0)
+    return overlaps.to(dtype) if dtype.is_floating_point else overlaps
 
 
 def nms(boxes: Tensor, threshold: float) -> Tensor:
     """The rows that stay, taken in their order. One goes if its IoU is above the threshold."""
-    return _greedy(_rows("nms", boxes, 4), lambda overlap: overlap > threshold)
+    return _greedy(_rows("nms", boxes, 4), threshold, at_threshold=False)
 
 
 def nms_by_score(detections: Tensor, threshold: float) -> Tensor:
     """The rows that stay, best score (column 4) first. One goes at the threshold already."""
     rows = _rows("nms_by_score", detections, 5)
     order = rows[:, 4].argsort(descending=True, stable=True)
-    return order[_greedy(rows[order], lambda overlap: overlap >= threshold)]
+    return order[_greedy(rows[order], threshold, at_threshold=True)]
 
 
 def _rows(op: str, boxes: Tensor, columns: int) -> Tensor:
@@ -37,29 +39,7 @@ def _rows(op: str, boxes: Tensor, columns: int) -> Tensor:
     return boxes
 
 
-def _areas(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """Of the intersection and of the union of each pair."""
-    (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = a.T[:4, :, None], b.T[:4].contiguous()
-    shared = torch.minimum(ax2, bx2).sub_(torch.maximum(ax1, bx1)).add_(1).clamp_(min=0)
-    shared *= torch.minimum(ay2, by2).sub_(torch.maximum(ay1, by1)).add_(1).clamp_(min=0)
-    both = (ax2 - ax1 + 1) * (ay2 - ay1 + 1) + (bx2 - bx1 + 1) * (by2 - by1 + 1)
-    return shared, both.sub_(shared)
-
-
-def _greedy(boxes: Tensor, suppresses: Callable[[Tensor], Tensor]) -> Tensor:
-    def hits(some: Tensor, others: Tensor) -> Tensor:
-        return suppresses(torch.div(*_areas(boxes[some], boxes[others])))
-
+def _greedy(boxes: Tensor, threshold: float, at_threshold: bool) -> Tensor:
     boxes = boxes[:, :4].float()
-    pending = torch.arange(boxes.size(0), device=boxes.device)
-    kept = [pending[:0]]
-    while pending.numel():
-        block, pending = pending[:_BLOCK], pending[_BLOCK:]
-        within = hits(block, block).triu(1)
-        # Each round settles at least one more box, and a few rounds usually settle all.
-        stays = ~within.any(0)
-        while not torch.equal(stays, settled := ~(within & stays[:, None]).any(0)):
-            stays = settled
-        kept.append(block[stays])
-        pending = pending[~hits(kept[-1], pending).any(0)]
-    return torch.cat(kept)
+    form = operators.suppress if takes_kernel("nms", boxes) else plain.suppress
+    return form(boxes, float(threshold), at_threshold)

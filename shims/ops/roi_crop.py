@@ -5,17 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from migrate.shims.ops.sampling import (
-    Taps,
-    divided,
-    in_steps,
-    linear_taps,
-    pair,
-    pixel_table,
-    require,
-    sample,
-    steps,
-)
+from migrate.shims.ops import operators
+from migrate.shims.ops.arguments import pair, require
+from migrate.shims.ops.dispatch import takes_kernel
+from migrate.shims.ops.plain import roi_crop as plain
 
 
 def crop_and_resize(
@@ -32,30 +25,10 @@ def crop_and_resize(
     wanted = "an (N, C, H, W) image, (R, 4) boxes and R indices"
     require("crop_and_resize", fits, wanted, image, boxes, box_index)
     require("crop_and_resize", min(bins) > 0, f"an output size of at least 1, not {bins}")
-    table, size = pixel_table(image), image.shape[2:]
-
-    def taps(start: Tensor, end: Tensor, axis: int, exists: Tensor) -> tuple[Taps, Tensor]:
-        last, count = size[axis] - 1, bins[axis]
-        position = 0.5 * (start + end) * last
-        if count > 1:
-            position = start * last + steps(count, start) * divided((end - start) * last, count - 1)
-        is_outside = (position < 0) | (position > last)
-        counts = exists & ~is_outside
-        return linear_taps(position, position.floor(), counts, size[axis]), exists & is_outside
-
-    def crop(some: Tensor, index: Tensor) -> Tensor:
-        y1, x1, y2, x2 = some.split(1, 1)
-        exists = ((index >= 0) & (index < image.size(0))).unsqueeze(1)
-        (rows, above), (columns, beside) = taps(y1, y2, 0, exists), taps(x1, x2, 1, exists)
-        source = (index.unsqueeze(1) * exists).unsqueeze(2)
-        crops = sample(table, size, source, rows.along(2), columns.along(1))
-        if not extrapolation_value:
-            return crops
-        is_outside = above[:, :, None, None] | beside[:, None, :, None]
-        return crops.masked_fill(is_outside, extrapolation_value)
-
     indices = box_index.flatten()[: boxes.size(0)].to(boxes.device, torch.long)
-    return in_steps(crop, bins[0] * bins[1] * table.size(1), boxes, indices)
+    if takes_kernel("crop_and_resize", image, boxes):
+        return operators.crop_and_resize(image, boxes, indices, bins, extrapolation_value)
+    return plain.crop_and_resize(image, boxes, indices, bins, extrapolation_value)
 
 
 def roi_crop(features: Tensor, grid: Tensor) -> Tensor:
@@ -67,17 +40,7 @@ def roi_crop(features: Tensor, grid: Tensor) -> Tensor:
     fits = fits and grid.size(0) % max(features.size(0), 1) == 0
     wanted = "(N, C, H, W) features and an (R, h, w, 2) grid, with R a multiple of N"
     require("roi_crop", fits, wanted, features, grid)
-    table, size = pixel_table(features), features.shape[2:]
-
-    def taps(place: Tensor, length: int) -> Taps:
-        position = (place + 1) * (length - 1) / 2
-        return linear_taps(position, position.floor(), position.isfinite(), length)
-
-    def crop(some: Tensor, index: Tensor) -> Tensor:
-        rows, columns = taps(some[..., 0], size[0]), taps(some[..., 1], size[1])
-        return sample(table, size, index[:, None, None], rows, columns)
-
-    each = max(grid.size(0) // max(features.size(0), 1), 1)
-    indices = torch.arange(grid.size(0), device=grid.device) // each
-    cost = grid.size(1) * grid.size(2) * table.size(1)
-    return in_steps(crop, cost, grid.detach().float(), indices)
+    grid = grid.detach().float()
+    if takes_kernel("roi_crop", features, grid):
+        return operators.roi_crop(features, grid)
+    return plain.roi_crop(features, grid)

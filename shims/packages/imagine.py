@@ -9,7 +9,8 @@ from migrate.shims.fields import Fields, Unsupported
 from migrate.shims.input_hints import InputHint, freed, merged, shaped
 from migrate.shims.layers.containers import Concat, Sequential
 from migrate.shims.layers.windows import counted, per_axis, resized
-from migrate.shims.ops.roi_pool import max_of_bins
+from migrate.shims.ops.arguments import checked_rois
+from migrate.shims.ops.plain.roi_pool import max_of_bins
 from migrate.shims.registry import register
 
 
@@ -34,7 +35,8 @@ class ROIPooling(Shim):
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
         features, rois = inputs
-        return max_of_bins(features, rois - 1, self.output_size, self.spatial_scale, self.v2)
+        rois = checked_rois("roi_pool", features, rois - 1, self.output_size)
+        return max_of_bins(features, rois, self.output_size, self.spatial_scale, self.v2)
 
     def expects(self, after: InputHint) -> InputHint:
         return [merged(shaped(None, None, None, None), freed(after, 0, -2, -1)), shaped(None, 5)]

@@ -1,49 +1,12 @@
-import json
 import math
-from pathlib import Path
 
 import pytest
 import torch
-from safetensors import safe_open
-from safetensors.torch import load_file
 
 from migrate import ops, shims
-from migrate.shims.ops import sampling
+from migrate.shims.ops.plain import sampling
 from tests.pretend_gpu import pretend_gpu
-
-RECORDINGS = sorted((Path(__file__).parents[2] / "fixtures/ops").iterdir())
-each_recording = pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.stem)
-
-
-def replay(path, device):
-    """Pairs of what the op gives and what the kernel gave."""
-    with safe_open(path, "pt") as file:
-        meta = file.metadata()
-    values = load_file(path)
-
-    def named(prefix):
-        return {n[len(prefix) :]: v for n, v in sorted(values.items()) if n.startswith(prefix)}
-
-    on_cpu = ("2", "3") if meta["op"] == "ctc_loss" else ()  # the lengths
-    inputs = {i: v.to("cpu" if i in on_cpu else device) for i, v in named("input/").items()}
-    for i in named("grad_input/"):
-        inputs[i].requires_grad_()
-    outputs = getattr(ops, meta["op"])(*inputs.values(), **json.loads(meta["arguments"]))
-    outputs = outputs if isinstance(outputs, tuple) else (outputs,)
-    pairs = list(zip(outputs, named("output").values(), strict=True))
-    pairs += [(inputs[i], after) for i, after in named("input_after/").items()]
-    if named("grad_input/"):
-        torch.autograd.backward(outputs, [g.to(device) for g in named("grad_output").values()])
-    for i, wanted in named("grad_input/").items():
-        pairs.append(
-            (torch.zeros_like(wanted) if inputs[i].grad is None else inputs[i].grad, wanted)
-        )
-    return pairs
-
-
-def assert_same(pairs):
-    for got, wanted in pairs:
-        torch.testing.assert_close(got.cpu(), wanted, rtol=1e-4, atol=2e-5)
+from tests.recorded_ops import RECORDINGS, assert_same, each_recording, replay
 
 
 @each_recording
@@ -53,17 +16,37 @@ def test_matches_the_original_kernel(path, device):
 
 @each_recording
 def test_the_size_of_a_step_does_not_count(path, monkeypatch):
-    monkeypatch.setattr(sampling, "STEP_ELEMENTS", 1)
-    monkeypatch.setattr("migrate.shims.ops.losses.STEP_ELEMENTS", 1)
-    monkeypatch.setattr("migrate.shims.ops.nms._BLOCK", 3)
+    monkeypatch.setattr(sampling, "CPU_STEP_ELEMENTS", 1)
+    monkeypatch.setattr("migrate.shims.ops.plain.nms._CPU_BLOCK", 3)
     assert_same(replay(path, "cpu"))
 
 
 @each_recording
-def test_only_nms_waits_for_the_device(path):
+def test_only_nms_and_bins_of_any_size_wait_for_the_device(path):
     with pretend_gpu() as log:
         replay(path, "cuda")
-    assert bool(log) == path.stem.startswith("nms")
+    if path.stem.startswith(("roi_pool", "ps_roi_pool", "roi_align.")):
+        assert log.total() <= 1
+    else:
+        assert bool(log) == path.stem.startswith("nms")
+
+
+def test_a_small_box_reads_only_its_own_pixels(gpu):
+    edges = torch.tensor([[0.0, 2]], device=gpu), torch.tensor([[2.0, 5]], device=gpu)
+    assert sampling.windows(edges, edges, (200, 336)).y.numel() == 5 * 5
+
+
+def test_overlaps_of_large_boxes_in_half_precision():
+    boxes = torch.tensor([[0, 0, 400, 400], [10, 10, 410, 410]], dtype=torch.float16)
+    overlap = 391**2 / (2 * 401**2 - 391**2)
+    expected = torch.tensor([[1, overlap], [overlap, 1]], dtype=torch.float16)
+    assert torch.equal(ops.bbox_overlaps(boxes, boxes), expected)
+
+
+def test_the_nearest_point_is_found_in_half_precision():
+    a, b = torch.zeros(1, 1, 3).half(), torch.tensor([[[4e-5, 0, 0], [2e-5, 0, 0]]]).half()
+    ops.nn_distance(a.requires_grad_(), b)[0].backward()
+    assert a.grad[0, 0, 0] == -2 * b[0, 1, 0]
 
 
 def test_every_op_has_a_recording():

@@ -8,18 +8,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 # Elements that one step works on. It bounds the memory, and not the result.
-STEP_ELEMENTS = 1 << 22
+CPU_STEP_ELEMENTS = 1 << 22
+GPU_STEP_ELEMENTS = 1 << 25
 
 
-def require(op: str, holds: bool, wanted: str, *given: Tensor) -> None:
-    if not holds:
-        shapes = " and ".join(str(list(tensor.shape)) for tensor in given)
-        raise ValueError(f"{op} takes {wanted}" + (f", not {shapes}" if given else ""))
+def step_length(cost: int, like: Tensor) -> int:
+    """How many items of that many elements make a step. A GPU needs long steps to stay busy."""
+    elements = CPU_STEP_ELEMENTS if like.device.type == "cpu" else GPU_STEP_ELEMENTS
+    return max(elements // max(cost, 1), 1)
 
 
-def pair(value: int | Sequence[int]) -> tuple[int, int]:
-    first, second = value if isinstance(value, Sequence) else (value, value)
-    return int(first), int(second)
+def at_least_float32(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def divided(x: Tensor, count: int) -> Tensor:
@@ -44,7 +44,7 @@ def pixel_table(maps: Tensor) -> Tensor:
 
 def in_steps(compute: Callable[..., Tensor], cost: int, *boxes: Tensor) -> Tensor:
     """Joins the (R, h, w, C) results for some boxes at a time into (R, C, h, w)."""
-    parts = zip(*(part.split(max(STEP_ELEMENTS // max(cost, 1), 1)) for part in boxes), strict=True)
+    parts = zip(*(part.split(step_length(cost, part)) for part in boxes), strict=True)
     return torch.cat([compute(*part).permute(0, 3, 1, 2).contiguous() for part in parts])
 
 
@@ -77,7 +77,7 @@ def sample(table: Tensor, size: Sequence[int], image: Tensor, rows: Taps, column
 
 
 class Windows(NamedTuple):
-    """Every pixel of every bin of some boxes. Each box ends in a spare bin, which is dropped."""
+    """Every pixel of every bin of some boxes."""
 
     box: Tensor
     bin_row: Tensor
@@ -93,9 +93,7 @@ class Windows(NamedTuple):
         """An empty bin gives 0, and of equal maxima the first takes the gradient."""
         index = (plane * size[0] + self.y) * size[1] + self.x
         bags = F.embedding_bag(index, table, self.offsets, mode=mode, per_sample_weights=weights)
-        boxes, height, width = self.shape
-        bags = bags.view(boxes, height * width + 1, table.size(1))
-        return torch.unflatten(bags[:, :-1], 1, (height, width))
+        return bags.view(*self.shape, table.size(1))
 
 
 def most_pixels(size: Sequence[int], bins: Sequence[int]) -> int:
@@ -104,34 +102,19 @@ def most_pixels(size: Sequence[int], bins: Sequence[int]) -> int:
 
 
 def windows(rows: Sequence[Tensor], columns: Sequence[Tensor], size: Sequence[int]) -> Windows:
-    """`rows` holds where the (R, h) bins start and end, and `columns` the same for (R, w)."""
+    """Lists the pixels of each bin. On a GPU it waits once, to learn how many there are.
+
+    `rows` holds where the (R, h) bins start and end, and `columns` the same for (R, w).
+    """
     top, bottom = (edge.clamp(0, size[0]).long() for edge in rows)
     left, right = (edge.clamp(0, size[1]).long() for edge in columns)
     heights, widths = (bottom - top).clamp(min=0), (right - left).clamp(min=0)
     boxes, height, width = top.size(0), top.size(1), left.size(1)
-    counts = (heights.unsqueeze(2) * widths.unsqueeze(1)).flatten(1)
-    spare, total = torch.zeros_like(counts[:, :1]), None
-    if counts.device.type != "cpu":  # asking for the true total would wait for the device
-        most = most_pixels(size, (height, width))
-        spare, total = most - counts.sum(1, keepdim=True), boxes * most
-    counts = torch.cat((counts, spare), 1).flatten()
+    counts = (heights.unsqueeze(2) * widths.unsqueeze(1)).flatten()
     offsets = counts.cumsum(0) - counts
-    bag = torch.repeat_interleave(counts, output_size=total)
-    box, place = bag // (height * width + 1), bag % (height * width + 1)
-    row, column = (place // width).clamp(max=height - 1), place % width
-    nth, across = steps(bag.size(0), bag) - offsets[bag], widths[box, column].clamp(min=1)
-    y = (top[box, row] + nth // across).clamp(max=size[0] - 1)
-    x = (left[box, column] + nth % across).clamp(max=size[1] - 1)
+    # The meta device has no values to count, and the shape of the result does not depend on them.
+    bag = torch.repeat_interleave(counts, output_size=counts.size(0) if counts.is_meta else None)
+    box, row, column = bag // (height * width), bag // width % height, bag % width
+    nth, across = steps(bag.size(0), bag) - offsets[bag], widths[box, column]
+    y, x = top[box, row] + nth // across, left[box, column] + nth % across
     return Windows(box, row, column, y, x, offsets, (boxes, height, width))
-
-
-def checked_rois(op: str, features: Tensor, rois: Tensor, bins: Sequence[int]) -> Tensor:
-    """The rows of image, x1, y1, x2, y2 in float32, in which the kernels worked out coordinates."""
-    rois = rois.detach().float() if rois.numel() else features.new_zeros(0, 5).float()
-    fits = features.dim() == 4 and rois.dim() == 2 and rois.size(1) == 5
-    require(op, fits, "(N, C, H, W) features and (R, 5) rois", features, rois)
-    require(op, min(bins) > 0, f"an output size of at least 1, not {tuple(bins)}")
-    if rois.device.type == "cpu":
-        is_inside = bool(((rois[:, 0] > -1) & (rois[:, 0] < features.size(0))).all())
-        require(op, is_inside, f"rois that each name one of the {features.size(0)} images")
-    return rois
