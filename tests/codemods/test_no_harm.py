@@ -90,6 +90,7 @@ def test_an_array_from_another_file_gets_no_keepdim():
         "a = Variable(b, volatile=True)\ndef f(x):\n    y = model(x, a)\n    n = 0\n    n += y\n"
         "    n.backward()",
         "a = Variable(b, volatile=True)\ndef f(x):\n    return model(x, a)\nf(x).sum().backward()",
+        "loss = cost(out, Variable(net(Variable(b, volatile=True)).data))\nloss.backward()",
         f"{FROZEN}def f(b):\n    y = net(Variable(b, volatile=True))\n    return y",
         f"{FROZEN}y = net(Variable(b, volatile=frozen))\ny.sum().backward()",
         f"{LAYER}x = Variable(x.data, True)\n        self.f(x).backward()\n        return x.grad\n"
@@ -186,3 +187,12 @@ def test_float_of_an_indexed_loss():
     before = "loss = x.t().sum()\nfirst = loss[0]\nlog(float(loss[0]), float(first))"
     after = "loss = x.t().sum()\nfirst = loss.item()\nlog(float(loss.item()), float(first))"
     assert_changes("API", before, after, unsafe=False)
+
+
+def test_a_result_that_is_cut_off_anyway_is_guarded():
+    before = "z = Variable(b, volatile=True)\nfake = Variable(net(z).data)\nf(fake).backward()"
+    after = (
+        "z = Variable(b)\nwith torch.no_grad():\n    fake = Variable(net(z).data)\n"
+        "f(fake).backward()"
+    )
+    assert_changes("API003", before, after)

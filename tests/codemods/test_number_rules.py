@@ -35,6 +35,7 @@ CHANGES = {
         ("0.4", "y = x.eq(z).sum() / n", f"y = torch.div(x.eq(z).sum(), n, {TRUNC})"),
     ],
     "NUM004": [
+        ("0.4", "m = x.byte()\nm[i] = y.ne(0)", "m = x.byte()\nm[i] = y.ne(0).byte()"),
         ("0.4", "y = (1 - (a > b)).float()", "y = (~(a > b)).float()"),
         ("0.4", "y = 2 - x.gt(0)", "y = 2 - x.gt(0).byte()"),
         ("0.4", "m = x.byte()\ny = z[~m]", "m = x.byte()\ny = z[~m.bool()]"),

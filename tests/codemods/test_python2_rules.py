@@ -80,6 +80,7 @@ NEAR_MISSES = {
         "def half(n):\n    return n / 2\nhalf(7.0)",
     ],
     "PY007": ["member = archive.next()"],
+    "PY009": ["open(p, 'rb').read().decode()", "model.decode(open(p).read())"],
 }
 
 
@@ -281,3 +282,13 @@ def test_a_division_stays_where_a_float_would_do(code):
 def test_in_any_project_integers_that_must_give_one_are_rounded_down():
     before = "a = range(len(rows) / 2), table[len(rows) / 2], range(n / 2)"
     assert_changes("PY006", before, before.replace("/", "//", 1), torch=None)
+
+
+def test_decoding_a_line_of_a_text_file_is_reported():
+    code = """
+        with open(path) as source:
+            for number, line in enumerate(source):
+                word, count = line.split()
+                word.decode('utf-8')  # here
+        """
+    assert_reports("PY009", code, beside=PYTHON_2)

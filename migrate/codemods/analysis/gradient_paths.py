@@ -68,7 +68,9 @@ def _steps(
         case ast.Return() if isinstance(function := module.scope(parent), ast.FunctionDef):
             is_pass = function.name in ("forward", "__call__")
             calls = [] if is_pass else callers_of(project, Definition(module, function))
-            yield from calls or [Fate.OUT_OF_SIGHT]
+            yield from calls
+            if not calls:
+                yield Fate.OUT_OF_SIGHT
         case ast.Yield():
             yield Fate.OUT_OF_SIGHT
         case ast.expr() | ast.keyword() if not isinstance(parent, ast.Compare):

@@ -258,7 +258,7 @@ class ParsedModule:
     @cached_property
     def jumps(self) -> dict[ast.AST, list[ast.stmt]]:
         """The `break` and `continue` statements anywhere inside each loop."""
-        found = defaultdict(list)
+        found: dict[ast.AST, list[ast.stmt]] = defaultdict(list)
         jumps: list[ast.stmt] = [*self.nodes(ast.Break), *self.nodes(ast.Continue)]
         for jump in jumps:
             for around in self.ancestors(jump):

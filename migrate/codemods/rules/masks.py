@@ -63,6 +63,7 @@ def check(file: File) -> Iterator[Match]:
     for update in module.nodes(ast.AugAssign):
         yield from _update(file, update)
     yield from _masks_given_values(file)
+    yield from _masks_stored_in_bytes(file)
     if not file.torch.is_old:
         return
     for call, method in file.method_calls("numpy"):
@@ -72,6 +73,20 @@ def check(file: File) -> Iterator[Match]:
                 yield Match(call, message, file.append(method.value, ".byte()"))
             else:
                 yield Match(call, f"{message} {ASK_FOR_VERSION}")
+
+
+def _masks_stored_in_bytes(file: File) -> Iterator[Match]:
+    """An assignment through a tensor of indices needs equal dtypes."""
+    for node in file.module.nodes(ast.Assign):
+        target = node.targets[0]
+        if len(node.targets) > 1 or not isinstance(target, ast.Subscript):
+            continue
+        if not isinstance(target.slice, ast.Name) or not _is_mask(file, node.value, node):
+            continue
+        owner, index = file.value(target.value), file.value(target.slice)
+        if owner.is_tensor and owner.dtype == "byte" and index.may_be_tensor:
+            edits = file.append(node.value, ".byte()")
+            yield Match(node.value, "A mask is bool now, and what it goes into is uint8.", edits)
 
 
 def _is_mask(file: File, node: ast.expr, whole: ast.AST) -> bool:
