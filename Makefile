@@ -4,7 +4,7 @@ READY := .venv/.ready
 LOWEST := build/lowest
 SITE := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
 
-.PHONY: demo quick test pytest test-lowest coverage test-gpu lint generated benchmarks
+.PHONY: demo quick test pytest test-lowest coverage test-gpu gpu lint generated benchmarks
 
 demo: $(READY)
 	$(BIN)/migrate convert fixtures/golden/models/resnet-basic.t7 -o build/demo --force
@@ -27,6 +27,11 @@ coverage: $(READY)
 
 test-gpu: $(READY)
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m cuda --require-gpu
+
+# All that needs a GPU. The benchmark also needs torchvision.
+gpu: test-gpu demo
+	$(BIN)/migrate check fixtures/golden/models/resnet-basic.safetensors build/demo --device cuda
+	$(BIN)/python -m benchmarks.gpu
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -81,7 +81,8 @@ def _sum_of_bins_backward(
 
 
 def _keep_boxes(ctx: Context, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[1:3])
+    # Copies, since detectors go on to scale or clip their boxes in place.
+    ctx.save_for_backward(*(None if given is None else given.clone() for given in inputs[1:3]))
     ctx.shape, ctx.settings = inputs[0].shape, inputs[4:7]
 
 
@@ -159,7 +160,7 @@ def _max_of_bins_backward(
 
 
 def _keep_places(ctx: Context, inputs: tuple[Tensor, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(inputs[1], output[1])
+    ctx.save_for_backward(inputs[1].clone(), output[1])
     ctx.shape = inputs[0].shape
     ctx.set_materialize_grads(False)  # or autograd would fill in zeros for the places
 

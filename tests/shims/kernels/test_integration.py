@@ -150,6 +150,22 @@ def test_higher_and_forward_derivatives_are_the_plain_forms(layer, device, monke
     torch.testing.assert_close(actual, derivatives(), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["roi_pool-large-bins", "crop_and_resize-one-row"])
+def test_boxes_may_change_before_the_backward_pass(name, device, monkeypatch):
+    call, graded, rest = CASES[name](1)
+
+    def then_changed(x, *given):
+        given = [tensor.clone() for tensor in given]
+        output = call(x, *given)
+        for tensor in given:
+            tensor.zero_()
+        return output
+
+    actual = results(then_changed, graded, rest, device)
+    monkeypatch.setenv("MIGRATE_KERNELS", "torch")
+    torch.testing.assert_close(actual, results(call, graded, rest))
+
+
 def test_a_second_derivative_of_a_region_is_an_error(device):
     x = torch.ones(1, 1, 4, 4, device=device, requires_grad=True)
     pooled = ops.roi_align(x, torch.tensor([[0.0, 0, 0, 3, 3]], device=device), 2, 1, 2)
