@@ -64,7 +64,7 @@ def _bins(
     is_output = (cell < rows * columns) & (first_channel + channel < channels)
     pooled += (box * channels + first_channel) * (rows * columns)
     output = channel * (rows * columns) + cell
-    exists = cell < rows * columns
+    is_bin = cell < rows * columns
     cell = tl.minimum(cell, rows * columns - 1)
     row, column = cell // columns, cell % columns
 
@@ -72,7 +72,7 @@ def _bins(
         image = tl.load(indices + box)
     else:
         image = image_of(boxes, box, images)
-    exists &= (image >= 0) & (image < images)
+    exists = tl.where((image >= 0) & (image < images), is_bin, False)
     plane, origin = height * width, 0
     if OP == "ps_roi_pool":  # `samples` is the group size, and each bin has a plane of its own
         plane, origin = plane * samples * samples, (row * samples + column) * plane

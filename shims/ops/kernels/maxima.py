@@ -38,7 +38,7 @@ def _maxima(
     cell = tl.program_id(0) % parts * BINS + tl.arange(0, BINS)[None, :, None]
     first_channel, channel = tl.program_id(1) * CHANNELS, tl.arange(0, CHANNELS)[:, None, None]
     image = image_of(rois, box, images)
-    exists = (image >= 0) & (cell < rows * columns)
+    exists = tl.where(image >= 0, cell < rows * columns, False)
     features += (image * channels + first_channel) * height * width
     planes = tl.minimum(channel, channels - 1 - first_channel) * height * width
     near, far = sides(rois, box, 0)

@@ -51,7 +51,7 @@ def _rivals(
         shared *= tl.maximum(tl.minimum(ay2, by2) - tl.maximum(ay1, by1) + 1, 0.0)
         both = (ax2 - ax1 + 1) * (ay2 - ay1 + 1) + (bx2 - bx1 + 1) * (by2 - by1 + 1)
         overlap = divided(shared, both - shared)
-        hits = (overlap > threshold) | ((overlap == threshold) & (at_threshold != 0))
+        hits = tl.where(at_threshold != 0, overlap >= threshold, overlap > threshold)
         word = tl.sum((hits & (block * BLOCK + bit < nth)).to(tl.int64) << bit, 0)
         tl.store(rivals + block.to(tl.int64) * count + nth, word, nth < count)
 
