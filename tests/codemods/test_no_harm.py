@@ -47,6 +47,13 @@ LOOKALIKES = {
         (None, "Variable(x)\nnn.Sequential(nn.Linear(2, 2), nn.BatchNorm2d(2))"),
     ],
     "API019": [("0.3", f"{LAYER}return x.index(None)")],
+    "FN003": [
+        (
+            "2.1",
+            "class A(Function):\n    @staticmethod\n    def forward(ctx, x, y):\n        pass\n"
+            "    @staticmethod\n    def backward(ctx, g):\n        return slopes(g) + ctx.nones",
+        )
+    ],
     "FN007": [
         (
             "0.4",
@@ -106,6 +113,12 @@ def test_what_needs_a_gradient_is_not_put_under_no_grad(source):
 @pytest.mark.parametrize(
     ("code", "torch", "before", "after"),
     [
+        (
+            "NUM004",
+            "0.4",
+            f"{PANDAS}x.masked_fill(m, 0), y.byte()",
+            f"{PANDAS}x.masked_fill(m.bool(), 0), y.byte()",
+        ),
         ("API004", "0.3", "y = x.t().sum()[0]\ny.backward()", "y = x.t().sum()\ny.backward()"),
         ("API004", "0.3", f"{LAYER}return x.sum()[0]", f"{LAYER}return x.sum()"),
         (

@@ -36,6 +36,8 @@ def _is_tuple(file: File, node: ast.expr) -> bool | None:
         return True
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Mult):
         sides = {_is_tuple(file, node.left), _is_tuple(file, node.right)}
+        if sides == {None} and isinstance(node.op, ast.Add):
+            return None  # two tensors, or two rows of them
         return True in sides
     is_arithmetic = isinstance(node, ast.BinOp | ast.UnaryOp)
     return False if is_arithmetic or value.is_tensor or value.kind == "none" else None

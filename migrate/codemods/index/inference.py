@@ -370,12 +370,12 @@ class Inference:
             return Value("instance", cls="argparse.Namespace")
         if owner.kind == "instance":
             return self._method(owner, name, arguments)
-        if owner.kind != "tensor" and name in tensors.OF_TABLES and "pandas" in module.imported:
-            is_torchs = name == "view" and len(call.args) > 1
-            if not is_torchs:
-                return UNKNOWN
+        if owner == UNKNOWN and name in tensors.OF_TABLES and "pandas" in module.imported:
+            return UNKNOWN
         if owner.kind in ("tensor", "array", "unknown"):
             return tensors.method(name, owner, arguments, self._torch)
+        if name in tensors.CASTS:  # it is a tensor after all
+            return tensors.method(name, TENSOR, arguments, self._torch)
         return STR if owner.kind == "str" and name in ("format", "join") else UNKNOWN
 
     def _called(self, instance: Value, arguments: Arguments) -> Value:

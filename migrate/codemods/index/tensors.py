@@ -64,7 +64,7 @@ _WITH_INDICES = words("max min median mode kthvalue")
 _COUNTS = words("dim ndimension numel nelement")
 _FLOAT_FACTORIES = words("zeros ones empty rand randn")
 # pandas has these too.
-OF_TABLES = words("eq ne lt le gt ge pow bool view")
+OF_TABLES = words("eq ne lt le gt ge pow")
 # No list, string or array has these, so whatever they are called on is a tensor.
 TORCH_ONLY = (
     CASTS

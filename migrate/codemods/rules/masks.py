@@ -63,9 +63,9 @@ def check(file: File) -> Iterator[Match]:
     for update in module.nodes(ast.AugAssign):
         yield from _update(file, update)
     yield from _masks_given_values(file)
-    yield from _masks_stored_in_bytes(file)
     if not file.torch.is_old:
         return
+    yield from _masks_stored_in_bytes(file)
     for call, method in file.method_calls("numpy"):
         if file.value(method.value).dtype == "mask" and file.module.attribute_of(call) not in _ASK:
             message = "A mask became a uint8 array, which counts when added; now it is a bool one."
