@@ -37,6 +37,8 @@ class SiteEditor:
             case remedies.Helper():
                 return self._helper(remedy)
             case remedies.Result():
+                if remedy.helper:
+                    self._offer(remedy.helper)
                 return self._around(self.node, remedy.code, remedy.others)
             case remedies.Replace():
                 return self._replace(remedy)

@@ -47,7 +47,7 @@ class Visit(NamedTuple):
     harmless: frozenset[str] = frozenset()  # the habits whose edits would not change this visit
     tensors: frozenset[Key] = frozenset()
     has_receiver: bool = False
-    is_of_layer: bool = False  # a call of the layer that the site made
+    is_for_maker: bool = False  # a call of the layer that the site made
 
 
 class Aftermath(NamedTuple):

@@ -58,6 +58,7 @@ class Result:
 
     code: str
     others: tuple[Key, ...] = ()
+    helper: Helper | None = None  # which the code calls
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from migrate.codemods.versions import Age, parse_release
 
 BY_HAND = "Make this change by hand."
 _DISAGREE = "The visits to this place do not agree, so it is left to you."
-_OPEN_VERSION = "It is open whether the code is that old. Pass --from-torch."
+_OPEN_VERSION = "It is open whether the code is that old: see --from-torch and the settings."
 _OUTSIDE = "This file is excluded or outside the project, so it is not edited."
 
 
@@ -31,7 +31,7 @@ def decide(records: Sequence[Record], ages: Mapping[Path, Age]) -> list[Verdict]
     visits: dict[tuple[Site, bool], list[Visit]] = defaultdict(list)
     for record in records:
         if isinstance(record, Visit):
-            visits[record.site, record.is_of_layer].append(record)
+            visits[record.site, record.is_for_maker].append(record)
     proofs = [r for r in records if isinstance(r, Proof) and r.path in ages]
 
     def is_proven(site: Site, release: str) -> bool:
@@ -48,7 +48,7 @@ def decide(records: Sequence[Record], ages: Mapping[Path, Age]) -> list[Verdict]
         # One visit that raises today settles the doubt about the others.
         sighting = min(sightings, key=lambda one: (one.error is None, one.doubt is not None))
         if isinstance(first, Visit):
-            agree = _agree(visits[site, first.is_of_layer], sighting.habit, wanted)
+            agree = _agree(visits[site, first.is_for_maker], sighting.habit, wanted)
         else:
             agree = all(_takes(visit, wanted) for visit in visits[site, False])
         obstacle = None

@@ -260,3 +260,33 @@ CASES = {
         [[2, ["self"]], 2, ["key", 2, 3, "a"], [1, 2, 3], "1", True, "1"],
     ),
 }
+
+# These get a helper, so only the call and the result are given.
+WITH_HELPERS = {
+    "adam-with-tiny-gradients": Case(
+        "p = nn.Parameter(torch.zeros(1))\nadam = torch.optim.Adam([p], 1.0)\n"
+        "for _ in range(2):\n    p.grad = torch.full((1,), 1e-7)\n    adam.step()\nr = p.item()",
+        {"torch.optim.Adam([p], 1.0)": "with_old_eps(torch.optim.Adam([p], 1.0))"},
+        -0.549217,
+    ),
+    "scheduler-made-by-name": Case(
+        "sgd = torch.optim.SGD([nn.Parameter(torch.ones(1))], 1.0)\n"
+        "plan, r = getattr(torch.optim.lr_scheduler, 'Step' + 'LR')(sgd, 2), []\n"
+        "for _ in range(3):\n    plan.step()\n    r.append(plan.get_lr()[0])",
+        {"plan.step()": "start_epoch(plan)", "get_lr": "get_last_lr"},
+        [1, 1, 0.1],
+    ),
+    "saturated-criterion": Case(
+        "loss = nn.BCELoss(reduction='sum')\n"
+        "r = [loss(torch.tensor([p]), torch.zeros(1)).item() for p in (0.5, 1.0)]",
+        {"nn.BCELoss": "OldBCELoss"},
+        [0.693147, 27.631021],
+    ),
+    "step-between-passes": Case(
+        "w, x = nn.Parameter(torch.ones(1)), torch.ones(1, requires_grad=True)\n"
+        "sgd, y = torch.optim.SGD([w], 3.0), w * x\n"
+        "y.backward(retain_graph=True)\nsgd.step()\ny.backward()\nr = x.grad.item()",
+        {"sgd.step()": "step_through_data(sgd)"},
+        -1,
+    ),
+}

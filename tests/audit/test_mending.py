@@ -12,7 +12,7 @@ from migrate.audit.habits import HABITS
 from migrate.cli import main
 from migrate.codemods import registry
 from migrate.codemods.changes import Change
-from tests.audit.cases import CASES, HEAD
+from tests.audit.cases import CASES, HEAD, WITH_HELPERS
 
 RELEASES = Path(__file__).parents[2] / "fixtures" / "torch_releases"
 CALLS = runpy.run_path(str(RELEASES / "calls.py"))
@@ -67,7 +67,7 @@ def audited(tmp_path, monkeypatch):
     folder = tmp_path
     monkeypatch.chdir(folder)
     settings = ['from-torch = "1.0"', 'from-python = "3"', "[files]"]
-    for name, case in CASES.items():
+    for name, case in (CASES | WITH_HELPERS).items():
         (folder / f"case_{name}.py").write_text(HEAD + case.before + "\n")
         age = f'from-torch = "{case.torch}", from-python = "{case.python}"'
         settings.append(f'"case_{name}.py" = {{{age}}}')
@@ -94,13 +94,14 @@ def result_of(path, names=None):
 
 def test_each_case_gets_its_edits_and_the_old_result(audited, subtests):
     folder, report = audited
-    for name, case in CASES.items():
+    for name, case in (CASES | WITH_HELPERS).items():
         with subtests.test(name):
             path, expected = folder / f"case_{name}.py", case.before
             for old, new in case.edits.items():
                 assert expected.count(old) == 1, old
                 expected = expected.replace(old, new)
-            assert path.read_text() == HEAD + expected + "\n"
+            assert path.read_text().endswith(f"\n{expected}\n")
+            assert name in WITH_HELPERS or path.read_text() == f"{HEAD}{expected}\n"
             assert left_open(report, path.name) == case.left_open
             assert CALLS["is_close"](result_of(path), CALLS["shown"](case.r))
 

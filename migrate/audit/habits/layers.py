@@ -17,7 +17,7 @@ _POOL_LAYERS = " ".join(f"{k}Pool{rank}d.forward" for k in ("Max", "Avg") for ra
 
 
 @habit(Change.UPSAMPLE_CORNERS, "interpolate upsample")
-@habit(Change.UPSAMPLE_CORNERS, "Upsample.forward", of_layer=True)
+@habit(Change.UPSAMPLE_CORNERS, "Upsample.forward", at_maker=True)
 def upsampled_corners(call: Call) -> Remedies:
     """Pass `align_corners=True`."""
     if "linear" in str(call.setting(3, "mode")) and call.setting(4, "align_corners") is None:
@@ -32,7 +32,7 @@ def _has_scale(call: Call) -> bool:
 @habit(
     Change.RECOMPUTED_SCALE,
     "Upsample.forward UpsamplingNearest2d.forward",
-    of_layer=True,
+    at_maker=True,
     harmless=_has_scale,
 )
 def fractional_size(call: Call) -> Remedies:
@@ -61,7 +61,7 @@ def dropout_without_mode(call: Call) -> Remedies:
         yield Option("training", "False")
 
 
-@habit(Change.BATCH_NORM_RANK, _BATCH_NORMS, of_layer=True, fails=True)
+@habit(Change.BATCH_NORM_RANK, _BATCH_NORMS, at_maker=True, fails=True)
 def batch_norm_of_another_rank(call: Call) -> Remedies:
     """Use the class for the rank of its input."""
     tensor = call.tensor(0)
@@ -76,7 +76,7 @@ def _at(value: object, axis: int) -> int:
 
 
 @habit(Change.POOLING_WINDOW, _POOLS)
-@habit(Change.POOLING_WINDOW, _POOL_LAYERS, of_layer=True)
+@habit(Change.POOLING_WINDOW, _POOL_LAYERS, at_maker=True)
 def window_outside(call: Call) -> Remedies:
     """The result is smaller now: pad the input if you need the old size."""
     image, is_max = call.tensor(0, "input"), call.name.lower().startswith("max")
@@ -150,7 +150,7 @@ def single_pixel(call: Call) -> Remedies:
 
 
 @habit(Change.SMALL_POOLING_INPUT, _POOLS, fails=True)
-@habit(Change.SMALL_POOLING_INPUT, _POOL_LAYERS, of_layer=True, fails=True)
+@habit(Change.SMALL_POOLING_INPUT, _POOL_LAYERS, at_maker=True, fails=True)
 def small_pooling_input(call: Call) -> Remedies:
     """Pass `ceil_mode=True`, which keeps a window that is not full."""
     image, is_max = call.tensor(0, "input"), call.name.lower().startswith("max")
@@ -181,7 +181,7 @@ def dropout3d_of_four_axes(call: Call) -> Remedies:
         yield Rename("dropout2d") if call.layer is None else Report()
 
 
-@habit(Change.UNTRACKED_STATISTICS, _BATCH_NORMS, of_layer=True)
+@habit(Change.UNTRACKED_STATISTICS, _BATCH_NORMS, at_maker=True)
 def untracked_statistics(call: Call) -> Remedies:
     """Set its `running_mean` and `running_var` to `None` too."""
     layer = call.layer

@@ -162,7 +162,7 @@ def _old_formula(call: Call) -> Helper | Report:
 
 
 @habit(Change.SATURATED_BCE, "binary_cross_entropy", harmless=always)
-@habit(Change.SATURATED_BCE, "BCELoss.forward", of_layer=True, harmless=always)
+@habit(Change.SATURATED_BCE, "BCELoss.forward", at_maker=True, harmless=always)
 def saturated_bce(call: Call) -> Remedies:
     """Compute it by the old formula."""
     if _is_saturated(call):
@@ -170,7 +170,7 @@ def saturated_bce(call: Call) -> Remedies:
 
 
 @habit(Change.BCE_TARGET_RANGE, "binary_cross_entropy", harmless=always, fails=True)
-@habit(Change.BCE_TARGET_RANGE, "BCELoss.forward", of_layer=True, harmless=always, fails=True)
+@habit(Change.BCE_TARGET_RANGE, "BCELoss.forward", at_maker=True, harmless=always, fails=True)
 def bce_target_out_of_range(call: Call) -> Remedies:
     """Compute it by the old formula."""
     if _is_out_of_range(call):
@@ -218,7 +218,7 @@ def distance_of_maps(call: Call) -> Remedies:
 @habit(
     Change.IMPLICIT_SOFTMAX_AXIS,
     "Softmax.forward LogSoftmax.forward Softmin.forward",
-    of_layer=True,
+    at_maker=True,
     if_open=False,
 )
 def softmax_without_axis(call: Call) -> Remedies:

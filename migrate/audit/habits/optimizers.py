@@ -8,27 +8,41 @@ from torch.optim.lr_scheduler import (
     CosineAnnealingWarmRestarts,
     ExponentialLR,
     MultiStepLR,
+    ReduceLROnPlateau,
     StepLR,
 )
 
 from migrate.audit.calls import Call
 from migrate.audit.habits.registry import Remedies, always, habit
-from migrate.audit.remedies import Convert, Helper, Option, Rename, Report
+from migrate.audit.remedies import Convert, Helper, Option, Rename, Report, Result
 from migrate.codemods.changes import Change
+from migrate.codemods.index.module import last_name
 
-_LARGE_EPSILON = 1e-7  # the default is smaller, and matters only for vanishing gradients
-_EARLY_ADAM = Helper(
-    "EarlyAdam",
+_LARGE_EPSILON = 1e-7  # the default is smaller
+_NOTICEABLE = 0.01  # as a share of the length of the first step
+_OLD_EPSILON = Helper(
+    "with_old_eps",
     '''
-    class EarlyAdam(torch.optim.Adam):
-        """As before PyTorch 1.3, which added `eps` before the bias correction."""
+    def with_old_eps(adam):
+        """Let Adam add `eps` before the bias correction, as it did before PyTorch 1.3."""
+        def scale_eps(adam, args, kwargs):
+            for group in adam.param_groups:
+                step = 1 + max(int(adam.state.get(p, {}).get('step', 0)) for p in group['params'])
+                eps = group.setdefault('initial_eps', group['eps'])
+                group['eps'] = eps / (1 - group['betas'][1] ** step) ** 0.5
 
-        def step(self, closure=None):
-            for group in self.param_groups:
-                group['steps'] = group.get('steps', 0) + 1
-                correction = 1 - group['betas'][1] ** group['steps']
-                group['eps'] = group.setdefault('initial_eps', group['eps']) / correction ** 0.5
-            return super().step(closure)
+        adam.register_step_pre_hook(scale_eps)
+        return adam
+    ''',
+)
+_START_EPOCH = Helper(
+    "start_epoch",
+    '''
+    def start_epoch(scheduler):
+        """Step as before PyTorch 1.1, when the first step gave the rate of epoch 0."""
+        if getattr(scheduler, 'started', False):
+            scheduler.step()
+        scheduler.started = True
     ''',
 )
 
@@ -86,39 +100,63 @@ def chained_rate(call: Call) -> Remedies:
                 return
 
 
-@habit(Change.ADAM_EPSILON, "Adam AdamW", harmless=lambda call: call.name == "Adam")
-def large_epsilon(call: Call) -> Remedies:
-    """This one is large enough to matter: scale it before each step."""
-    eps = call.get(3, "eps")
-    if isinstance(eps, float) and eps > _LARGE_EPSILON:
-        yield _EARLY_ADAM if call.name == "Adam" else Report()
+def _epsilon_matters(adam: torch.optim.Optimizer) -> bool:
+    """Whether the first step would have been noticeably shorter."""
+    length = difference = 0.0
+    for group in adam.param_groups:
+        eps = group["eps"]
+        if eps > _LARGE_EPSILON:
+            return True
+        for weight in group["params"]:
+            if weight.grad is not None:
+                size = (weight.grad + group["weight_decay"] * weight.detach()).abs()
+                now, then = (
+                    size / (size + eps),
+                    size / (size + eps / (1 - group["betas"][1]) ** 0.5),
+                )
+                length += float(now.square().sum())
+                difference += float((now - then).square().sum())
+    return difference > _NOTICEABLE**2 * length
+
+
+@habit(Change.ADAM_EPSILON, "Adam.step AdamW.step", at_maker=True, harmless=always)
+def weighty_epsilon(call: Call) -> Remedies:
+    """Beside these gradients it matters: scale it before each step."""
+    adam = call.get(0)
+    assert isinstance(adam, torch.optim.Optimizer)
+    is_mended = last_name(getattr(call.place.parent, "func", None)) == _OLD_EPSILON.name
+    if not adam.state and not is_mended and _epsilon_matters(adam):
+        yield Result("with_old_eps({x})", helper=_OLD_EPSILON)
+
+
+def _steps_a_stock_scheduler(call: Call) -> bool:
+    kind = type(call.get(0))
+    is_stock = kind.__module__ == StepLR.__module__ and kind is not ReduceLROnPlateau
+    return is_stock and len(call.arguments) == 1 and not call.keywords
 
 
 def _is_stepped_first(call: Call) -> bool:
     """Whether this is a scheduler's first step, and no gradient has been computed yet."""
     scheduler = call.get(0)
     assert isinstance(scheduler, torch.optim.lr_scheduler.LRScheduler)
-    if isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
-        return False
-    is_stock = type(scheduler).__module__ == StepLR.__module__
-    if not is_stock or len(call.arguments) > 1 or call.keywords or scheduler.last_epoch:
+    if not _steps_a_stock_scheduler(call) or scheduler.last_epoch or hasattr(scheduler, "started"):
         return False
     groups = scheduler.optimizer.param_groups
     return all(weight.grad is None for group in groups for weight in group["params"])
 
 
-@habit(Change.SCHEDULER_START, "LRScheduler.step")
+@habit(Change.SCHEDULER_START, "LRScheduler.step", harmless=_steps_a_stock_scheduler)
 def stepped_first(call: Call) -> Remedies:
-    """Step it after the epoch; `migrate codemod` makes this change."""
+    """Skip the first step."""
     if _is_stepped_first(call) and not isinstance(call.get(0), CosineAnnealingWarmRestarts):
-        yield Report()
+        yield _START_EPOCH
 
 
-@habit(Change.RESTARTS_START, "LRScheduler.step")
+@habit(Change.RESTARTS_START, "LRScheduler.step", harmless=_steps_a_stock_scheduler)
 def restarts_stepped_first(call: Call) -> Remedies:
-    """Step it after the epoch."""
+    """Skip the first step."""
     if _is_stepped_first(call) and isinstance(call.get(0), CosineAnnealingWarmRestarts):
-        yield Report()
+        yield _START_EPOCH
 
 
 @habit(Change.SCHEDULER_RATE, "LRScheduler.get_lr", harmless=always)

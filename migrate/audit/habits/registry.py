@@ -39,7 +39,9 @@ class Habit:
     fails: bool = False  # today the call raises, so it is only asked about after that
     raises_later: bool = False  # today something raises for it, so the habit itself shows the age
     error: type[Exception] | None = None  # the class that it raises then
-    of_layer: bool = False  # told from a layer's call, and mended where the layer is made
+    at_maker: bool = (
+        False  # told from a layer's call or an optimizer's step, mended where it is made
+    )
     since: Change | None = None  # before this change, the call meant something else again
     if_open: bool = True  # worth a finding even if the code may be too new for it
     unsafe: bool = False
@@ -70,7 +72,7 @@ def habit(
     fails: bool = False,
     raises_later: bool = False,
     error: type[Exception] | None = None,
-    of_layer: bool = False,
+    at_maker: bool = False,
     since: Change | None = None,
     if_open: bool = True,
     unsafe: bool = False,
@@ -91,7 +93,7 @@ def habit(
                 fails or error is not None,
                 raises_later,
                 error,
-                of_layer,
+                at_maker,
                 since,
                 if_open,
                 unsafe,
@@ -145,13 +147,13 @@ def _advice(tell: Tell) -> str:
 
 
 @cache
-def for_name(name: str, is_of_layer: bool) -> list[Habit]:
+def for_name(name: str, is_for_maker: bool) -> list[Habit]:
     """The habits to ask about a call: those that name it, and then those for any function."""
-    named = [known for known in HABITS if name in known.names and known.of_layer == is_of_layer]
+    named = [known for known in HABITS if name in known.names and known.at_maker == is_for_maker]
     if not name.isidentifier() or not name.islower() or name in _NOT_REPEATED:
         return named
     return named + [known for known in HABITS if known.fails and not known.names]
 
 
 def listed_names() -> frozenset[str]:
-    return frozenset(["Optimizer.step"]).union(*(known.names for known in HABITS))
+    return frozenset(["Optimizer.step", "Adam", "AdamW"]).union(*(known.names for known in HABITS))

@@ -86,16 +86,16 @@ class Graphs:
         self._judge.learn_from(*saved.written[:2])
         return saved.tensor if saved.before is None else saved.before
 
-    def run(self, call: Call, is_of_layer: bool) -> object:
+    def run(self, call: Call, is_for_maker: bool) -> object:
         if threading.get_ident() != self._thread:
             return call.run()
         if call.name == "Optimizer.step":
             self._before_step(call)
         elif call.name == "set_data":
             self._before_swap(call)
-        elif call.is_in_place and (target := call.tensor(0)) is not None:
-            self._before_write(call, target, is_of_layer)
-        if is_of_layer:
+        elif call.is_in_place and call.owner is None and (target := call.tensor(0)) is not None:
+            self._before_write(call, target, is_for_maker)
+        if is_for_maker:
             return call.run()
         outer, fresh = self._fresh, list[Saved]()
         self._fresh = fresh
@@ -123,7 +123,8 @@ class Graphs:
         if self._judge.may_mend(blame.habit, call.place):
             for group in optimizer.param_groups:
                 for saved in (s for weight in group["params"] for s in self._holding(weight)):
-                    saved.written = saved.written or blame
+                    if saved.tensor._version == saved.version:
+                        saved.written, saved.before = blame, None
         # Most graphs are gone by now.
         for memory in [memory for memory, saved in self._saved.items() if not saved]:
             del self._saved[memory]
@@ -141,7 +142,7 @@ class Graphs:
             elif (new := call.tensor(1)) is not None:
                 saved.tensor.data = new  # as torch would have it
 
-    def _before_write(self, call: Call, target: torch.Tensor, is_of_layer: bool) -> None:
+    def _before_write(self, call: Call, target: torch.Tensor, is_for_maker: bool) -> None:
         if torch.is_grad_enabled():
             for tensor in (target, target._base):
                 if tensor is not None and tensor in self._views:
@@ -150,18 +151,18 @@ class Graphs:
         for saved in self._holding(target):
             if saved.tensor._version != saved.version:
                 continue
-            blame = self._blame_for_write(call, target, saved, is_of_layer)
+            blame = self._blame_for_write(call, target, saved, is_for_maker)
             if self._judge.may_mend(blame.habit, blame.place):
                 saved.written = blame
                 saved.before = saved.tensor.clone() if blame.habit is later.SAVED_VALUES else None
 
     def _blame_for_write(
-        self, call: Call, target: torch.Tensor, saved: Saved, is_of_layer: bool
+        self, call: Call, target: torch.Tensor, saved: Saved, is_for_maker: bool
     ) -> Blame:
         place, habit = call.place, later.SAVED_VALUES
         node, module = place.node, place.script.module
         was_plain = place.script.torch.predates(Change.PLAIN_TENSORS) and not target.requires_grad
-        if was_plain and not is_of_layer and call.name != "setitem":
+        if was_plain and not is_for_maker and call.name != "setitem":
             remedy = remedies.Convert((0,), "{x}.data")
             return Blame(later.UNSEEN_WRITE, place, remedy, call.has_receiver)
         if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
@@ -174,7 +175,7 @@ class Graphs:
                 return Blame(habit, place, remedies.Replace(f"{{0}} = {{0}} {sign} {{1}}"))
         if saved.copying:
             return saved.copying
-        if is_of_layer and call.layer is not None:
+        if is_for_maker and call.layer is not None:
             return Blame(habit, place, later.out_of_place(call.layer))
         return Blame(habit, place, remedies.Report())
 

@@ -7,9 +7,10 @@ evaluation stay as they are.
 import ast
 from collections.abc import Callable
 
-from migrate.codemods.index.module import positional
+from migrate.codemods.index.module import last_name, positional
 
 HOOKS = "__migrate__"  # the name under which the builtins hold them
+_COMPILERS = frozenset(("jit", "njit", "vectorize", "guvectorize"))  # they read the bytecode
 
 
 class Instrumenter(ast.NodeTransformer):
@@ -109,6 +110,9 @@ class Instrumenter(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        decorators = (getattr(d, "func", d) for d in node.decorator_list)
+        if not _COMPILERS.isdisjoint(map(last_name, decorators)):
+            return node
         names = [parameter.arg for parameter in positional(node)]
         outer, is_pass = self._context, node in self._passes
         self._context = names[0] if is_pass and node.name == "backward" else None

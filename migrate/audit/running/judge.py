@@ -7,8 +7,11 @@ from migrate.audit import records
 from migrate.audit.calls import Place
 from migrate.audit.habits import Habit
 from migrate.audit.records import Aftermath, Plan, Proof, Record, Sighting
-from migrate.audit.remedies import Remedy, Report
+from migrate.audit.remedies import Remedy
+from migrate.codemods.index.module import last_name
 from migrate.codemods.versions import Release, TorchVersion, parse_release
+
+_NEVER_PROVEN = "0.0"
 
 
 class Judge:
@@ -43,7 +46,12 @@ class Judge:
 
     def may_mend(self, habit: Habit, place: Place) -> bool:
         """Whether a site that raises may be run again with the old meaning."""
-        if self.holds(habit, place) is False or self.is_settled(habit, place):
+        holds = self.holds(habit, place)
+        if (
+            holds is False
+            or (holds is None and _is_guarded(place))
+            or self.is_settled(habit, place)
+        ):
             return False
         return self._plan.unsafe_fixes or not habit.unsafe
 
@@ -53,8 +61,7 @@ class Judge:
         """With an error, the habit is what the code relied on, whatever its version may be."""
         doubt = None
         if error is None and self.holds(habit, place) is None:
-            doubt = habit.doubt(place.script)
-            remedies = remedies if doubt else [Report()]
+            doubt = habit.doubt(place.script) or _NEVER_PROVEN
         return Sighting(habit.name, habit.code, habit.message, tuple(remedies), doubt, error)
 
     def learn_from(self, habit: Habit, place: Place) -> None:
@@ -75,4 +82,8 @@ class Judge:
 def _is_guarded(place: Place) -> bool:
     """Whether a `try` stands right around the site, so that the author may count on its error."""
     module = place.script.module
-    return isinstance(module.parent(module.statement(place.node)), ast.Try)
+    statement = module.statement(place.node)
+    parent = module.parent(statement)
+    if not isinstance(parent, ast.Try) or statement not in parent.body:
+        return False
+    return any(last_name(handler.type) != "KeyboardInterrupt" for handler in parent.handlers)

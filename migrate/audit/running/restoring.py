@@ -18,9 +18,12 @@ from migrate.audit.remedies import Remedy
 from migrate.audit.syntax import Key
 
 
-def restored(call: Call, remedy: Remedy, *, is_of_layer: bool) -> Call:
-    """`is_of_layer` says that the remedy is for the constructor of the layer that is called."""
-    if is_of_layer:
+def restored(call: Call, remedy: Remedy, *, is_for_maker: bool) -> Call:
+    """`is_for_maker` says that the remedy is for the constructor of the layer or optimizer."""
+    if is_for_maker and isinstance(remedy, remedies.Result) and remedy.helper:
+        _defined(remedy.helper)(call.get(0))
+        return call
+    if is_for_maker:
         return _with_other_layer(call, remedy)
     match remedy:
         case remedies.Convert(key, code, others):

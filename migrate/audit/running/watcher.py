@@ -4,6 +4,7 @@ import copy
 from collections.abc import Sequence
 
 from torch import nn
+from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
 from migrate.audit import habits
@@ -25,7 +26,7 @@ class Watcher:
     def __init__(self, judge: Judge, graphs: Graphs) -> None:
         self._judge = judge
         self._graphs = graphs
-        self._makers = WeakIdKeyDictionary()  # the place that made each layer
+        self._makers = WeakIdKeyDictionary()  # the place that made each layer or optimizer
         self.sightings = 0  # how many there have been
         # The last error that could not be mended, and the habit behind it.
         self.unmended: tuple[BaseException, Sighting] | None = None
@@ -47,20 +48,23 @@ class Watcher:
                 return plain_call(layer, *arguments, **keywords)
             name, is_in_place = naming.layer_name(type(layer)), vars(layer).get("inplace") is True
             call = Call(place, name, function, arguments, keywords, False, is_in_place, layer)
-            return self.visit(call, is_of_layer=True)
+            return self.visit(call, is_for_maker=True)
 
         setattr(nn.Module, "__call__", call_layer)  # noqa: B010
 
-    def visit(self, call: Call, *, is_of_layer: bool = False) -> object:
-        known = habits.for_name(call.name, is_of_layer)
+    def visit(self, call: Call, *, is_for_maker: bool = False) -> object:
+        if call.name == "Optimizer.step" and (place := self._makers.get(call.get(0))):
+            name = f"{type(call.get(0)).__name__}.step"
+            self.visit(Call(place, name, id, call.arguments[:1]), is_for_maker=True)
+        known = habits.for_name(call.name, is_for_maker)
         harmless = frozenset(habit.name for habit in known if habit.harmless(call))
         tensors = frozenset(key for key, _ in call.tensors())
         seen: dict[str, Sighting] = {}
         try:
-            call = self._with_old_meaning(call, known, seen, is_of_layer)
-            result = self._graphs.run(call, is_of_layer)
+            call = self._with_old_meaning(call, known, seen, is_for_maker)
+            result = self._graphs.run(call, is_for_maker)
         except Exception as error:
-            rescued = self._rescue(call, known, seen, error, is_of_layer)
+            rescued = self._rescue(call, known, seen, error, is_for_maker)
             if not rescued:
                 raise
             (result,) = rescued
@@ -68,13 +72,13 @@ class Watcher:
             self.sightings += len(seen)
             site, sightings = call.place.site, tuple(seen.values())
             self._judge.log(
-                Visit(site, sightings, harmless, tensors, call.has_receiver, is_of_layer)
+                Visit(site, sightings, harmless, tensors, call.has_receiver, is_for_maker)
             )
         self._note_maker(call, result)
         return result
 
     def _with_old_meaning(
-        self, call: Call, known: Sequence[Habit], seen: dict[str, Sighting], is_of_layer: bool
+        self, call: Call, known: Sequence[Habit], seen: dict[str, Sighting], is_for_maker: bool
     ) -> Call:
         """Ask the habits with which the call would run today, and mean something else."""
         judge, place = self._judge, call.place
@@ -91,7 +95,7 @@ class Watcher:
                 judge.learn_from(habit, place)
             # What will not be edited keeps today's meaning, as it will after the audit.
             if habit.raises_later or (holds and place.script.is_editable):
-                call = _restored(call, [(habit, remedies)], is_of_layer)
+                call = _restored(call, [(habit, remedies)], is_for_maker)
         return call
 
     def _rescue(
@@ -100,7 +104,7 @@ class Watcher:
         known: Sequence[Habit],
         seen: dict[str, Sighting],
         error: Exception,
-        is_of_layer: bool,
+        is_for_maker: bool,
     ) -> list[object]:
         """Try a call again with each habit that its arguments show, and then with all of them.
 
@@ -121,7 +125,7 @@ class Watcher:
         attempts = [[one] for one in usable]
         for attempt in [*attempts, usable] if len(usable) > 1 else attempts:
             try:
-                result = self._graphs.run(_restored(call, attempt, is_of_layer), is_of_layer)
+                result = self._graphs.run(_restored(call, attempt, is_for_maker), is_for_maker)
             except Exception:
                 continue
             for habit, remedies in attempt:
@@ -142,11 +146,12 @@ class Watcher:
         return []
 
     def _note_maker(self, call: Call, result: object) -> None:
-        if not isinstance(result, nn.Module):
+        if not issubclass(type(result), nn.Module | Optimizer):
             return
         if call.function is type(result):
             self._makers[result] = call.place
         elif call.function is copy.deepcopy and isinstance(original := call.get(0), nn.Module):
+            assert isinstance(result, nn.Module)
             for old, new in zip(original.modules(), result.modules(), strict=False):
                 if old in self._makers:
                     self._makers[new] = self._makers[old]
@@ -159,8 +164,8 @@ def _told(habit: Habit, call: Call) -> list[Remedy]:
         return []  # the arguments are wrong, and the call itself will say how
 
 
-def _restored(call: Call, told: Told, is_of_layer: bool) -> Call:
+def _restored(call: Call, told: Told, is_for_maker: bool) -> Call:
     for _, remedies in told:
         for remedy in remedies:
-            call = restored(call, remedy, is_of_layer=is_of_layer)
+            call = restored(call, remedy, is_for_maker=is_for_maker)
     return call
