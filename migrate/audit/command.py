@@ -86,7 +86,7 @@ def audit(
     for group in groups:
         changes.records += runner.version_records(group, sources, [], ports=False)
 
-    stop = _stop(seen, decided, write, from_torch)
+    stop = _crash(seen, tree.root, from_torch) or _first_to_raise(decided, write)
     if write:
         runner.write_files(changes)
     ended_after = next((record.steps for record in seen if isinstance(record, LastStep)), None)
@@ -141,23 +141,25 @@ def _note(verdict: Verdict) -> Note:
     return Note(site.path, site.line, sighting.code, message, fixed=verdict.obstacle is None)
 
 
-def _stop(
-    seen: list[Record], decided: list[Verdict], write: bool, from_torch: str | None
-) -> Stop | None:
-    """Where the run ended with an error, or else a line at which the files still raise."""
-    for crash in seen:
-        if isinstance(crash, Crash):
-            return Stop(_explained(crash, from_torch), crash.error, ended_the_run=True)
+def _first_to_raise(decided: list[Verdict], write: bool) -> Stop | None:
+    """Where the files, as the audit leaves them, raise without the old meaning."""
     raising = [v for v in decided if v.sighting.error and not (write and v.obstacle is None)]
     first = min(raising, key=lambda verdict: verdict.order, default=None)
     return Stop(_note(first), first.sighting.error or "", ended_the_run=False) if first else None
 
 
-def _explained(crash: Crash, from_torch: str | None) -> Note:
+def _crash(seen: list[Record], root: Path, from_torch: str | None) -> Stop | None:
+    crash = next((record for record in seen if isinstance(record, Crash)), None)
+    if crash is None:
+        return None
+    return Stop(_explained(crash, root, from_torch), crash.error, ended_the_run=True)
+
+
+def _explained(crash: Crash, root: Path, from_torch: str | None) -> Note:
     """The habit that the run saw there, or else what the codemod's rules say of the line."""
     if crash.sighting:
         return Note(crash.path, crash.line, crash.sighting.code, crash.sighting.message)
-    if crash.path.suffix == ".py" and crash.path.is_file():
+    if crash.path.suffix == ".py" and crash.path.is_relative_to(root):
         for finding in codemods.run([crash.path], from_torch=from_torch).findings:
             if (finding.path, finding.line) == (crash.path, crash.line):
                 advice = " Run `migrate codemod --write`." if finding.fixed else ""

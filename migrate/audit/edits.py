@@ -170,10 +170,24 @@ class SiteEditor:
                 used.count(name) > 1 and not syntax.is_repeatable(fields[name])
             ):
                 return []
+        scalar = fields["0"]
+        if (
+            remedy.code == "{0}.item()"
+            and isinstance(scalar, ast.Attribute)
+            and scalar.attr == "data"
+        ):
+            fields["0"] = scalar.value
         code = self._fill(remedy.code, fields)
-        if isinstance(self.node, ast.stmt) or _is_atom(remedy.code):
+        if isinstance(self.node, ast.stmt):
             return [self.file.replace(self.node, code)]
-        return [self.file.replace_by_operation(self.node, code)]
+        if not _is_atom(remedy.code):
+            return [self.file.replace_by_operation(self.node, code)]
+        # Parentheses around an operation are not needed around a call.
+        start, end = self.file.outer_span(self.node)
+        is_stepped_from = self.file.module.step_from(self.node) is not None
+        if is_stepped_from and not self.file.module.text[start - 1 : start].isalnum():
+            return [Edit(start, end, code)]
+        return [self.file.replace(self.node, code)]
 
     def _fit_gradient(self, remedy: remedies.FitGradient) -> list[Edit]:
         file, gradient = self.file, self._operand(remedy.key)

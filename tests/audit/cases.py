@@ -32,7 +32,7 @@ CASES = {
         "loss = torch.ones(2, requires_grad=True).sum()\n"
         "r = [loss.data[0], (loss[0] * 2).item(), loss.detach().numpy()[0], len(loss)]",
         {
-            "loss.data[0]": "loss.data.item()",
+            "loss.data[0]": "loss.item()",
             "loss[0] *": "loss *",
             "numpy()[0]": "numpy().item()",
             "len(loss)": "len(torch.atleast_1d(loss))",
@@ -76,7 +76,7 @@ CASES = {
     "nested-edits": Case(
         "ids = torch.tensor([-7, 9])\nr = ((ids * 1.5 / 2) / 2).tolist()",
         {
-            "(ids * 1.5 / 2) / 2": "torch.div(torch.div(ids * 1, 2, rounding_mode='trunc'), 2, "
+            "((ids * 1.5 / 2) / 2)": "torch.div(torch.div(ids * 1, 2, rounding_mode='trunc'), 2, "
             "rounding_mode='trunc')"
         },
         [-1, 2],
@@ -85,6 +85,14 @@ CASES = {
         "m = nn.Module()\nm.ids = torch.tensor([7])\nm.ids /= 2\nr = m.ids.tolist()",
         {"m.ids /= 2": "m.ids.div_(2, rounding_mode='trunc')"},
         [3],
+    ),
+    "update-through-a-mask": Case(
+        "ids = torch.tensor([1, 7])\nids[ids > 1] /= 2\nr = (ids / 1).tolist()",
+        {
+            "/= 2": "= torch.div(ids[ids > 1], 2, rounding_mode='trunc')",
+            "(ids / 1)": "torch.div(ids, 1, rounding_mode='trunc')",
+        },
+        [1, 3],
     ),
     "masks-counted-in-a-loop": Case(
         "x = torch.arange(3.0)\nn = x > 0\nfor t in (0, 1):\n    n = n + (x > t)\nr = n.tolist()",
@@ -181,7 +189,7 @@ CASES = {
         + "Twice.apply(x).sum().backward(torch.ones(1))\nr = x.grad.tolist()",
         {
             "        return 2 * x": "        ctx.x_shape = x.shape\n        return 2 * x",
-            "grad.long() * 5 / 2": "torch.div(grad.long() * 5, 2, rounding_mode='trunc')",
+            "(grad.long() * 5 / 2)": "torch.div(grad.long() * 5, 2, rounding_mode='trunc')",
             "view(-1)": "view(-1).reshape(ctx.x_shape)",
             "ones(1))": "ones(1).squeeze())",
         },
@@ -223,13 +231,14 @@ CASES = {
         [1, 1],
     ),
     "view-that-is-written-through": Case(
-        "x = torch.ones(2, 2).t() * 2\nr = x.view(-1).tolist()\n"
+        "x = torch.ones(2, 2).t().exp().log() * 2\nr = x.view(-1).tolist()\n"
         "try:\n    x.view(-1)[0] = 1\nexcept RuntimeError:\n    pass",
         {"r = x.view": "r = x.reshape"},
         [2, 2, 2, 2],
         left_open=("API009",),
     ),
     "loader-worker": Case(
+        "import torch.utils.data\n"
         "class Ids(torch.utils.data.Dataset):\n"
         "    def __len__(self):\n        return 1\n"
         "    def __getitem__(self, i):\n        return torch.tensor([7]) / 2\n"

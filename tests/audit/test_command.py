@@ -74,7 +74,7 @@ def test_the_diff_covers_only_the_project_and_the_run_ends_after_its_steps(here,
     assert not (here / "__pycache__").exists()
 
     subprocess.run(["git", "apply"], input=result.stdout_bytes, check=True)
-    assert (here / "model.py").read_bytes() == before.replace(b"data[0]", b"data.item()")
+    assert (here / "model.py").read_bytes() == before.replace(b"data[0]", b"item()")
     assert 'from-torch = "0.4.1"' in (here / "migrate.toml").read_text()
 
 

@@ -103,7 +103,11 @@ def compared_with_fraction(call: Call) -> Remedies:
 def _truncating(call: Call) -> Remedies:
     node = call.place.node
     if isinstance(node, ast.AugAssign):
-        yield Replace(f"{{0}}.div_({{1}}, {_TRUNC})")
+        # `x[mask]` is a copy, which has to be stored again.
+        if isinstance(node.target, ast.Subscript) or call.tensor(0) is None:
+            yield Replace(f"{{0}} = torch.div({{0}}, {{1}}, {_TRUNC})")
+        else:
+            yield Replace(f"{{0}}.div_({{1}}, {_TRUNC})")
     elif call.name == "div" and isinstance(node, ast.Call):
         yield Option("rounding_mode", "'trunc'")
     else:

@@ -65,8 +65,13 @@ class Hooks:
         return self.method(site, getattr(owner, "data"), method, owner)  # noqa: B009
 
     def method(self, site: int, receiver: object, method: str, owner: object = None) -> Function:
+        if (type(receiver), method) in self._places[site].quiet:
+            plain: Function = getattr(receiver, method)
+            return plain
         name = naming.method_name(receiver, method, self._listed)
         if name is None:
+            if type(receiver) in _PLAIN:
+                self._places[site].quiet.add((type(receiver), method))
             return self.callee(site, getattr(receiver, method))
 
         def function(receiver: object, /, *arguments: object, **keywords: object) -> object:

@@ -80,6 +80,7 @@ def _crash(error: Exception, script: Path, sighting: Sighting | None) -> Crash:
 def _print_traceback(error: Exception) -> None:
     """As Python would, without our own frames."""
     shown = traceback.TracebackException.from_exception(error)
+    del shown.stack[: next((i for i, f in enumerate(shown.stack) if users_file(f.filename)), 0)]
     shown.stack[:] = [
         frame for frame in shown.stack if OURS / "audit" not in Path(frame.filename).parents
     ]

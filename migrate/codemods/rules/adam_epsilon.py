@@ -22,7 +22,8 @@ def check(file: File) -> Iterator[Match]:
     It was added before the bias correction, so at step t it acted as today's
     `eps / sqrt(1 - beta2 ** t)`: 32 times as large at first, with the default `beta2`. That matters
     if `eps` is large or gradients are tiny. `migrate audit` measures that, and then wraps the
-    optimizer in `with_old_eps`. Reported once for a project; put the code under `ignore` when settled.
+    optimizer in `with_old_eps`. Reported once for a project; put the code under `ignore` when
+    settled.
     """
     message = (
         "Before PyTorch 1.3, Adam's `eps` acted as today's `eps / sqrt(1 - beta2 ** step)`, so its "
