@@ -435,3 +435,11 @@ def test_other_flags_stay_or_are_reported():
         BUILDER + 'a = "-O2 -std=c++11".split()  # here\n'
         'os.environ["TORCH_CUDA_ARCH_LIST"] = "6.1;8.0"  # here',
     )
+
+
+def test_a_cpp_extension_named_ext_is_not_taken_for_an_ffi_one():
+    beside = {"setup.py": BUILDER + 'extension(name="points._ext")'}
+    assert_unchanged("EXT001", "import points._ext\nfrom ._ext import gather", beside=beside)
+    assert_reports("EXT001", "import boxes._ext  # here", beside=beside)
+    beside["build.py"] = "create_extension('_ext.nms')"
+    assert_reports("EXT001", "from ._ext import nms  # here", beside=beside)

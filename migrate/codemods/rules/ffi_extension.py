@@ -1,10 +1,12 @@
 """PyTorch 1.0 removed `torch.utils.ffi` and the TH API that such extensions were built on."""
 
+import ast
 import re
 from collections.abc import Iterator
 
-from migrate.codemods.context import File
+from migrate.codemods.context import File, keyword
 from migrate.codemods.findings import Match
+from migrate.codemods.index.module import literal
 from migrate.codemods.registry import Example, always, rule
 
 # The first that matches counts.
@@ -43,9 +45,21 @@ def check(file: File) -> Iterator[Match]:
         yield Match(node, f"{message} {_advice(file.module.path.parent.name)}")
     # `_ext` is where `create_extension` put its output, but a current project may have one too.
     for node, name in imported if not file.torch.is_current else ():
-        if "_ext" in name.split("."):
+        if "_ext" in name.split(".") and not _is_a_cpp_extension(file, node, name):
             message = f"`{name}` needs torch's old C interface, which is gone."
             yield Match(node, f"{message} {_advice(name)}")
+
+
+def _is_a_cpp_extension(file: File, node: ast.AST, name: str) -> bool:
+    """Whether a script that uses `cpp_extension` builds the module that an import names."""
+    project = file.project
+    if getattr(node, "level", 0) and project.mentions("create_extension"):
+        return False  # `._ext` is the output of the ffi script beside it
+    scripts = map(project.module, project.mentions("cpp_extension"))
+    calls = (call for script in scripts for call in script.nodes(ast.Call))
+    built = (literal(call.args[0] if call.args else keyword(call, "name")) for call in calls)
+    wanted = name[: f".{name}.".index("._ext.")] + "_ext"
+    return any(isinstance(found, str) and f".{found}".endswith(f".{wanted}") for found in built)
 
 
 def _advice(subject: str) -> str:
