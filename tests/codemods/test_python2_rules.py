@@ -212,6 +212,10 @@ def test_a_leftover_in_current_code_is_only_reported():
         ("list = zip(a, b)", "list = builtins.list(zip(a, b))"),
         ("next = iter(a).next()", "next = builtins.next(iter(a))"),
         ("it = d.iteritems()\nit.next()", "it = iter(d.items())\nnext(it)"),
+        (
+            "class T:\n    def iteritems(self):\n        return {}.iteritems()\nT().iteritems()",
+            "class T:\n    def iteritems(self):\n        return {}.items()\nT().iteritems()",
+        ),
         ("both = a.viewkeys() & b", "both = a.keys() & b"),
         ("i, row = enumerate(rows).next()", "i, row = next(enumerate(rows))"),
         ("class T:\n    def values(self): pass\nrows = T().values()",) * 2,

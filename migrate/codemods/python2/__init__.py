@@ -127,7 +127,7 @@ def old_dict_calls(file: File) -> Iterator[tuple[ast.Call, ast.Attribute]]:
         if (
             len(call.args) == (method.attr == "has_key")
             and not (is_foreign and file.python is not Python.TWO)
-            and not file.project.has_method(method.attr)
+            and (not file.project.has_method(method.attr) or file.value(method.value).is_dict)
             and not is_guarded(file.module, call)
         ):
             yield call, method
