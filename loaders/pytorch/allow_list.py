@@ -25,6 +25,8 @@ _DTYPES = {str(value): value for value in vars(torch).values() if isinstance(val
 _RENAMED_PACKAGES = {
     "__builtin__.": "builtins.",
     "copy_reg.": "copyreg.",
+    # Python 3.4 wrote any one of the modules that Python 3 merged into `collections`.
+    **dict.fromkeys(("UserDict.", "UserList.", "UserString."), "collections."),
     "numpy._core.": "numpy.core.",
     "pathlib._local.": "pathlib.",
 }

@@ -576,6 +576,24 @@ class Change(Enum):
     SCHEDULER_VERBOSE = ("2.7", "API019", "Schedulers took `verbose`", "they raise")
 
     # Removals
+    DOTTED_NAMES = (
+        "0.4",
+        "API026",
+        "The name of a module or a parameter could hold a dot",
+        "it raises",
+    )
+    INSTANCE_STATISTICS = (
+        "0.4",
+        "API027",
+        "Instance normalisation saved running statistics that it did not use",
+        "it refuses to load them",
+    )
+    STFT_ARGUMENTS = (
+        "0.4.1",
+        "API024",
+        "`stft` took a frame length first, and gave frames before frequencies",
+        "it takes `n_fft`, and pads the signal",
+    )
     PYTHON_2 = ("1.5", "PY001", "PyTorch ran on Python 2", "it needs Python 3")
     FFI = ("1.0", "EXT001", "C extensions were built with `torch.utils.ffi`", "it is gone")
     SIX = ("2.0", "API014", "`torch._six` had helpers for Python 2 and 3", "it is gone")

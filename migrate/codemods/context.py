@@ -7,7 +7,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 
 from migrate.codemods.editing.editor import Editor
-from migrate.codemods.editing.imports import Imports, without
+from migrate.codemods.editing.imports import Imports, replace_alias
 from migrate.codemods.editing.spans import Edit
 from migrate.codemods.index.flow import definitions, uses
 from migrate.codemods.index.inference import Inference
@@ -171,10 +171,7 @@ class File(Editor):
         for alias in definitions(self.module, node):
             statement = self.module.statement(alias)
             if isinstance(alias, ast.alias) and isinstance(statement, ast.ImportFrom):
-                code = f"from {package} import {node.id}"
-                if len(statement.names) == 1:
-                    return [self.replace(statement, code)]
-                return [*without(self, statement, [alias]), self.insert_after(statement, code)]
+                return replace_alias(self, statement, alias, f"from {package} import {node.id}")
         return [self.replace(node, self.imports.spell(f"{package}.{node.id}", node))]
 
     def reads_of(self, node: ast.AST) -> list[ast.AST]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from migrate.codemods.context import File, keyword
 from migrate.codemods.index.flow import definitions, is_same_value, origins, uses
 from migrate.codemods.index.module import is_name, last_name, literal
+from migrate.codemods.index.project import Definition
 from migrate.codemods.index.tensors import is_loss, words
 
 _LOSS = re.compile(r"(?i)(^|_)(loss|err|cost|criterion|crit)(?!es|s$|ors)|(loss|criterion)$")
@@ -85,7 +86,24 @@ def _is_named_loss(file: File, tensor: ast.expr) -> bool:
     names += [last_name(holder).removesuffix("es") for holder in holders if _is_many(holder)]
     if isinstance(tensor, ast.Subscript) and isinstance(key := literal(tensor.slice), str):
         names.append(key if file.value(tensor.value).is_dict else "")
-    return any(map(_LOSS.search, names))
+    return any(map(_LOSS.search, [*names, *_returned_names(file, tensor)]))
+
+
+def _returned_names(file: File, tensor: ast.expr) -> Iterator[str]:
+    """`loss`, for the `a` of `a, b = run()` where `run` ends in `return loss, output`."""
+    module = file.module
+    for binding in definitions(module, tensor) if isinstance(tensor, ast.Name) else ():
+        row, call = module.parent(binding), getattr(module.statement(binding), "value", None)
+        if not isinstance(row, ast.Tuple) or not isinstance(call, ast.Call):
+            continue
+        callee = file.project.resolve(module, call.func)
+        if isinstance(callee, Definition) and isinstance(callee.node, ast.FunctionDef):
+            other = File(file.project, callee.module, {}, file.inference)
+            for statement in callee.module.returns(callee.node):
+                results = getattr(statement.value, "elts", ())
+                for target, result in zip(row.elts, results, strict=False):
+                    if target is binding and not _shows_axes(other, result):
+                        yield last_name(result)
 
 
 def _shows_axes(file: File, tensor: ast.expr) -> bool:

@@ -185,7 +185,7 @@ REPORTED = {
     "EXT004": ["from torch.legacy import (  # here\n    optim,\n)"],
     "EXT005": [
         "def reinforce(action):\n    action.reinforce(reward)  # here",
-        "x, qr = torch.gels(b, a)  # here",
+        "u, pivots = a.pstrf()  # here",
     ],
     "EXT006": ["import cupy  # here"],
     "FN006": ["Sine = type('Sine', (Function,), methods)  # here"],

@@ -83,5 +83,5 @@ def test_the_installed_torch_gives_what_the_newest_recorded_one_gave():
 
 
 def test_each_change_is_reported_under_a_rule():
-    codes = {rule.code for rule in registry.all_rules()} | {"API024", "API025"}
+    codes = {rule.code for rule in registry.all_rules()}
     assert {change.code for change in Change} <= codes

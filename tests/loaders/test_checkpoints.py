@@ -250,3 +250,11 @@ class TestZip:
 def test_cut_tar(load_bytes, size):
     with pytest.raises(MigrateError, match=f"cut short at byte {size}"):
         load_bytes((GOOD / "pytorch_0_1_tar.pth").read_bytes()[:size])
+
+
+@pytest.mark.parametrize("module", [b"UserString", b"UserList", b"UserDict"])
+def test_python_3_4_misnamed_collections(load_bytes, module):
+    state = collections.OrderedDict(bias=torch.tensor([3.0]))
+    data = saved(state, _use_new_zipfile_serialization=False)
+    loaded = load_bytes(data.replace(b"ccollections\n", b"c%s\n" % module))
+    assert {name: value.tolist() for name, value in loaded.items()} == {"bias": [3]}

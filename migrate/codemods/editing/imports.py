@@ -59,6 +59,12 @@ class Imports:
             self._helpers[name] = dedent(code).strip("\n")
         return name
 
+    def torch_helper(self, name: str, code: str) -> str:
+        """Like `helper`, for code in which `{torch}` stands for that module."""
+        return self.helper(
+            name, code.replace("{torch}", self.spell("torch", self._module.tree.body[-1]))
+        )
+
     def fresh_name(self, wanted: str) -> str:
         while self._is_taken(wanted):
             wanted += "_"
@@ -191,6 +197,15 @@ def without(
             if alias in aliases
         ]
     return [*editor.rescue_comments(statement, edits), *edits]
+
+
+def replace_alias(
+    editor: Editor, statement: ast.ImportFrom, alias: ast.alias, code: str
+) -> list[Edit]:
+    """Put a statement in the place of one imported name."""
+    if len(statement.names) == 1:
+        return [editor.replace(statement, code)]
+    return [*without(editor, statement, [alias]), editor.insert_after(statement, code)]
 
 
 def is_passed_on(project: Project, module: ParsedModule, alias: ast.alias) -> bool:

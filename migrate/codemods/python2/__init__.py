@@ -85,6 +85,14 @@ def is_guarded(module: ParsedModule, node: ast.AST) -> bool:
     return any(_guards(module, around, node) for around in module.ancestors(node))
 
 
+def is_fallback(file: File, node: ast.AST) -> bool:
+    """Whether code that may be current keeps the node for other releases of torch.
+
+    In code for a past release a guard does not help, since its other branch may be gone too.
+    """
+    return not file.torch.is_past and is_guarded(file.module, node)
+
+
 def _guards(module: ParsedModule, around: ast.AST, node: ast.AST) -> bool:
     if isinstance(around, ast.Try):
         caught = " ".join(ast.unparse(h.type) for h in around.handlers if h.type)

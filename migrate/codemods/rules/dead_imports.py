@@ -15,6 +15,8 @@ _NAMES = {
     "torch.utils.serialization": words("load_lua read_lua_file"),
     "torch.utils.data.dataloader": words("numpy_type_map DataLoaderIter _DataLoaderIter"),
     "torch.autograd": words("StochasticFunction"),
+    "torch.autograd.gradcheck": words("zero_gradients"),
+    "torch.utils.model_zoo": words("_download_url_to_file urlparse urlopen HASH_REGEX"),
     "scipy.misc": words("imread imsave imresize imrotate imshow toimage fromimage bytescale"),
 }
 

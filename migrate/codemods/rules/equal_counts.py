@@ -31,6 +31,7 @@ def check(file: File) -> Iterator[Match]:
     one that fills a column is given the column's shape.
     """
     yield from _masks_on_columns(file)
+    yield from _columns_into_rows(file)
     if file.torch.predates(Change.EQUAL_COUNTS) is False:
         return
     pairs: list[tuple[ast.expr, ast.expr, ast.expr]] = [
@@ -44,6 +45,27 @@ def check(file: File) -> Iterator[Match]:
         has_number = isinstance(a, ast.Constant) or isinstance(b, ast.Constant)
         if not has_number and (_differs(file, a, b) or _differs(file, b, a)):
             yield Match(node, _MESSAGE)
+
+
+def _columns_into_rows(file: File) -> Iterator[Match]:
+    """N x 1 assigned to a row of N, which can only raise today."""
+    if file.torch.predates(Change.EQUAL_COUNTS_FALLBACK) is False:
+        return
+    for statement in file.module.nodes(ast.Assign):
+        row = statement.targets[0]
+        if isinstance(row, ast.Subscript) and len(statement.targets) == 1:
+            value = file.value(statement.value)
+            if value.is_always_tensor and value.is_column and value.rank == 2:
+                place = file.value(row.value)
+                is_index = (
+                    not isinstance(row.slice, ast.Tuple | ast.Slice)
+                    and file.value(row.slice).kind == "int"
+                )
+                if is_index and place.is_tensor and place.rank == 2:
+                    message = "A column was copied into this row element by element."
+                    yield Match(
+                        statement.value, message, file.append(statement.value, ".squeeze(1)")
+                    )
 
 
 def _masks_on_columns(file: File) -> Iterator[Match]:

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from migrate.codemods.context import File, Operation
+from migrate.codemods import python2
+from migrate.codemods.context import File, Operation, keyword
 from migrate.codemods.editing.editor import is_plain
 from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
@@ -25,9 +26,31 @@ _PARAMETERS = {
     "btrifact": "A pivot",
     "btrifact_with_info": "A pivot",
     "btrisolve": "b LU_data LU_pivots",
-    "qr": "input",
+    "qr": "input some",
+    "matrix_rank": "input tol symmetric",
 }
-_COMMON_NAMES = ("solve", "cholesky", "qr")
+_COMMON_NAMES = ("solve", "cholesky", "qr", "eig", "lstsq", "matrix_rank")
+# The fields of the named pairs that they returned.
+_PLACES = {"solution": 0, "eigenvalues": 0, "LU": 1, "QR": 1, "eigenvectors": 1}
+_EIG = '''
+def _eig(input, eigenvectors=False):
+    """As the old `eig`: a real and an imaginary column for each pair of complex vectors."""
+    values, vectors = {torch}.linalg.eig(input)
+    columns = {torch}.where(values.imag < 0, -vectors.imag, vectors.real)
+    return {torch}.view_as_real(values), columns if eigenvectors else input.new_empty(0)
+'''
+_LSTSQ = '''
+def _lstsq(input, A):
+    """As the old `lstsq`: the rows below the solution have the residual's norm."""
+    b, (rows, columns) = input.reshape(len(input), -1), A.shape
+    if rows < columns:
+        return {torch}.linalg.lstsq(A, b, driver='gels').solution, {torch}.geqrf(A.t())[0].t()
+    factors, scales = {torch}.geqrf(A)
+    b = {torch}.ormqr(factors, scales, b, transpose=True)
+    solution = {torch}.linalg.solve_triangular(factors[:columns], b[:columns], upper=True)
+    return {torch}.cat([solution, b[columns:]]), factors
+'''
+_HELPERS = {"eig": ("_eig", _EIG), "lstsq": ("_lstsq", _LSTSQ), "gels": ("_lstsq", _LSTSQ)}
 _COLUMNS = '''
 def _columns(b):
     """The old solvers took a vector for a single column."""
@@ -57,15 +80,29 @@ def _lu_solve(b, factors, pivots):
         """,
     ),
     when=unless_current,
-    prefilter=("gesv", "solve", "potr", "cholesky", "trtrs", "symeig", "btri", "qr"),
+    prefilter=(
+        "gesv",
+        "solve",
+        "potr",
+        "cholesky",
+        "trtrs",
+        "symeig",
+        "btri",
+        "qr",
+        "rank",
+        "eig",
+        "gels",
+        "lstsq",
+    ),
 )
 def check(file: File) -> Iterator[Match]:
-    """`gesv`, `potrf`, `potrs`, `potri`, `trtrs`, `symeig`, `btrifact` and `btrisolve`.
+    """`gesv`, `solve`, `potrf`, `trtrs`, `symeig`, `eig`, `lstsq`, `matrix_rank` and their like.
 
     They move to `torch.linalg` with their argument order and upper-triangle defaults kept. The
     signs of eigenvectors may differ, and the gradient of a Cholesky factor is symmetric now.
+    `eig` and `lstsq` become short functions at the top of the file, with the old results.
     """
-    for operation in file.operations(*_PARAMETERS):
+    for operation in file.operations(*_PARAMETERS, *_HELPERS):
         if operation.name not in _COMMON_NAMES or _is_old_torch(file, operation):
             edits = _edits(file, operation)
             advice = "" if edits else " Rewrite this call by hand."
@@ -75,11 +112,19 @@ def check(file: File) -> Iterator[Match]:
 
 
 def _is_old_torch(file: File, operation: Operation) -> bool:
-    return file.torch.is_old and (not operation.is_method or file.value(operation.tensor).is_tensor)
+    is_torchs = not operation.is_method or file.value(operation.tensor).is_tensor
+    if operation.name in ("cholesky", "qr"):  # they only warn
+        return is_torchs and file.torch.is_past
+    return is_torchs and not python2.is_fallback(file, operation.call)
 
 
 def _edits(file: File, operation: Operation) -> list[Edit]:
     call = operation.call
+    if operation.name in _HELPERS:
+        receiver = [operation.tensor] if operation.is_method else []
+        arguments = ", ".join(map(file.code, [*receiver, *file.arguments(call)]))
+        code = f"{file.imports.torch_helper(*_HELPERS[operation.name])}({arguments})"
+        return [] if keyword(call, "out") else _as_pair(file, call, code)
     if operation.name == "btrisolve":
         solve = file.imports.spell("torch.linalg.lu_solve", file.module.tree.body[-1])
         helper = file.imports.helper("_lu_solve", _LU_SOLVE.format(solve=solve))
@@ -90,6 +135,16 @@ def _edits(file: File, operation: Operation) -> list[Edit]:
     if bound is None or not set(bound) <= set(parameters):
         return []
     return _Rewrite(file, call, operation.tensor, bound).edits(operation.name)
+
+
+def _as_pair(file: File, call: ast.Call, code: str) -> list[Edit]:
+    """Put a plain pair in the place of a named one. None if a field's name is used further off."""
+    module = file.module
+    if (field := module.attribute_of(call)) in _PLACES:
+        return [file.replace(module.parent(call), f"{code}[{_PLACES[field]}]")]
+    if any(module.attribute_of(read) in _PLACES for read in file.reads_of(call)):
+        return []
+    return [file.replace(call, code)]
 
 
 @dataclass
@@ -105,6 +160,16 @@ class _Rewrite:
             return self._solve(name) if "A" in self.given else []
         if name == "symeig":
             return self._eigen()
+        if name == "matrix_rank":
+            return self._rank()
+        if name == "qr":
+            some = self._option("some", "True")
+            mode = {"True": [], "False": ["mode='complete'"]}.get(some)
+            return (
+                []
+                if mode is None
+                else [self.file.replace(self.call, self._call("linalg.qr", first, *mode))]
+            )
         upper = f"upper={self._option('upper', str(name != 'cholesky'))}"
         pivot = [f"pivot={self._option('pivot', '')}"] if "pivot" in self.given else []
         if name == "potrs":
@@ -116,7 +181,6 @@ class _Rewrite:
                 "potri": ("cholesky_inverse", [upper]),
                 "btrifact": ("linalg.lu_factor", pivot),
                 "btrifact_with_info": ("linalg.lu_factor_ex", pivot),
-                "qr": ("linalg.qr", []),
             }[name]
             code = self._call(function, first, *options)
         return [self.file.replace(self.call, code)]
@@ -161,7 +225,18 @@ class _Rewrite:
             if name == "trtrs"
             else f"{self._call('linalg.lu_factor', a)}[0]"
         )
-        return [self.file.replace_by_operation(self.call, f"({solution}, {second})")]
+        return _as_pair(self.file, self.call, f"({solution}, {second})")
+
+    def _rank(self) -> list[Edit]:
+        if isinstance(literal(self.given.get("tol")), bool):  # it could be left out
+            self.given["symmetric"] = self.given.pop("tol")
+        options = [
+            f"{new}={self._option(old, '')}"
+            for old, new in (("tol", "atol"), ("symmetric", "hermitian"))
+            if old in self.given
+        ]
+        code = self._call("linalg.matrix_rank", self.file.code(self.first), *options)
+        return [self.file.replace(self.call, code)]
 
     def _eigen(self) -> list[Edit]:
         upper = self._option("upper", "True")
@@ -174,7 +249,8 @@ class _Rewrite:
         """The edits for `call[0]` and `x, _ = call`."""
         module = self.file.module
         parent, target = module.parent(self.call), module.target_of(self.call)
-        if isinstance(parent, ast.Subscript) and literal(parent.slice) == 0:
+        is_first = isinstance(parent, ast.Subscript) and literal(parent.slice) == 0
+        if is_first or _PLACES.get(module.attribute_of(self.call)) == 0:
             return [self.file.replace(parent, code)]
         if isinstance(target, ast.Tuple) and len(target.elts) == 2 and is_name(target.elts[1], "_"):
             return [

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from migrate.codemods.changes import Change
 from migrate.codemods.context import File
 from migrate.codemods.findings import Match
-from migrate.codemods.index.flow import origins
+from migrate.codemods.index.flow import assigned_value, definitions, origins
 from migrate.codemods.index.module import last_name, literal
+from migrate.codemods.index.project import Project
 from migrate.codemods.index.tensors import TORCH_ONLY
 from migrate.codemods.registry import Example, rule, unless_current
 from migrate.codemods.versions import ASK_FOR_VERSION
@@ -195,14 +196,17 @@ def _bytes_as_masks(file: File) -> Iterator[Match]:
     required = [operation.argument(0, "mask") for operation in file.operations(*_TAKE_A_MASK)]
     required += [call.args[0] for call, _ in file.calls("torch.where") if len(call.args) == 3]
     makes_bytes = any(map(file.project.mentions, ("ByteTensor", "byte")))
-    # Where nothing shows the code's age, a mask of unknown type needs a sign in the same file.
-    is_suspect = makes_bytes if file.torch.is_past else _makes_byte_masks(file)
+    # Where nothing shows the code's age, a mask of unknown type needs a clearer sign.
     for mask in filter(None, required):
         if isinstance(mask, ast.UnaryOp) or _is_inversion(file, mask):
             continue
         if _is_byte(file, mask):
             yield Match(mask, message, file.append(mask, ".bool()"))
-        elif is_suspect and file.value(mask).dtype is None:
+        elif (
+            makes_bytes
+            and file.value(mask).dtype is None
+            and (file.torch.is_past or file.project.remembered(_makes_byte_masks))
+        ):
             yield Match(mask, message, file.append(mask, ".bool()"), unsafe=not file.torch.is_past)
     if file.torch.is_past and (makes_bytes or file.project.mentions("uint8")):
         for node in file.module.nodes(ast.Subscript):
@@ -210,6 +214,8 @@ def _bytes_as_masks(file: File) -> Iterator[Match]:
                 is_other = isinstance(index, ast.Slice | ast.Constant | ast.UnaryOp)
                 if not is_other and not _is_inversion(file, index) and _is_byte(file, index):
                     yield Match(index, message, file.append(index, ".bool()"))
+                elif isinstance(node.ctx, ast.Store) and _is_sometimes_byte(file, index):
+                    yield Match(index, message, file.append(index, ".bool()"), unsafe=True)
     yield from _inverted_bytes(file, required)
 
 
@@ -230,12 +236,27 @@ def _is_byte(file: File, node: ast.expr) -> bool:
     return value.is_always_tensor and value.dtype in ("byte", "mask or byte") and value.rank != 0
 
 
-def _makes_byte_masks(file: File) -> bool:
-    """Whether the file has a statement such as `mask = torch.triu(ones).byte()`."""
-    module = file.module
-    statements = map(module.statement, [*module.named("byte"), *module.named("ByteTensor")])
+def _is_sometimes_byte(file: File, node: ast.expr) -> bool:
+    """Whether a name of unknown type holds uint8 on one of the ways here, or a copy of that."""
+    if not isinstance(node, ast.Name) or file.value(node).dtype is not None:
+        return False
+    sources: list[ast.expr] = [node]
+    for source in sources:
+        found = []
+        if isinstance(source, ast.Name):
+            found = [assigned_value(file.module, b) for b in definitions(file.module, source)]
+        elif last_name(getattr(source, "func", None)) in ("clone", "cuda", "cpu", "detach"):
+            found = [getattr(getattr(source, "func", None), "value", None)]
+        sources += [value for value in found if value and value not in sources]
+    return any(_is_byte(file, source) for source in sources)
+
+
+def _makes_byte_masks(project: Project) -> bool:
+    """Whether there is a statement such as `mask = x.byte()` or `future = ones.triu().byte()`."""
     return any(
-        _NAMED_MASK.search(last_name(target))
-        for statement in statements
-        for target in getattr(statement, "targets", ())
+        last_name(part) in ("triu", "tril") or _NAMED_MASK.search(last_name(part))
+        for word in ("byte", "ByteTensor")
+        for module, node in project.named(word)
+        if isinstance(statement := module.statement(node), ast.Assign | ast.Return)
+        for part in ast.walk(statement)
     )

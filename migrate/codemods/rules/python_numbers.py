@@ -9,7 +9,7 @@ from migrate.codemods.context import File
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import is_argument_of
 from migrate.codemods.index.flow import definitions, is_changed_in_place
-from migrate.codemods.index.module import last_name
+from migrate.codemods.index.module import last_name, literal
 from migrate.codemods.index.tensors import REDUCTIONS
 from migrate.codemods.registry import Example, if_old, rule
 
@@ -38,8 +38,8 @@ def check(file: File) -> Iterator[Match]:
     """Sums that were Python numbers, and elements that serve as keys.
 
     Both get `.item()`. A sum counts if it comes from `.data` and can have no gradient. A tensor is
-    hashed by identity, so as the key of a dict or set it is never found. An element that is kept in
-    a list gets it too, if its tensor changes in place.
+    hashed by identity, so as the key of a dict or set it is never found. An element gets it too if
+    it is written as text, or kept in a list while its tensor changes in place.
     """
     if file.torch.predates(Change.PYTHON_NUMBERS) is False:
         return
@@ -49,6 +49,7 @@ def check(file: File) -> Iterator[Match]:
             yield Match(operation.call, "This was a Python number.", edits, retypes=True)
     if file.torch.predates(Change.PYTHON_NUMBERS):
         yield from _kept_elements(file)
+        yield from _written_elements(file)
     for table, key in _lookups(file) if file.is_about_torch else ():
         if not isinstance(key, ast.Name | ast.Subscript | ast.Call) or not _is_table(file, table):
             continue
@@ -84,6 +85,19 @@ def _kept_elements(file: File) -> Iterator[Match]:
             # The element of a Variable was a view then too, and `Variable` may be gone by now.
             edits = file.append(element, ".item()")
             yield Match(element, message, edits, unsafe=not value.is_data, retypes=True)
+
+
+def _written_elements(file: File) -> Iterator[Match]:
+    """An element in `str(x)` or `'%s' % x`, which would now give `tensor(2)`."""
+    written = [call.args[0] for call, _ in file.calls("builtins.str") if len(call.args) == 1]
+    for node in file.module.nodes(ast.BinOp):
+        if isinstance(node.op, ast.Mod) and "%s" in str(literal(node.left)):
+            written += node.right.elts if isinstance(node.right, ast.Tuple) else [node.right]
+    for element in written:
+        value = file.value(element)
+        if value.is_always_tensor and value.rank == 0:
+            message = "An element was a Python number, and was written as one."
+            yield Match(element, message, file.append(element, ".item()"), retypes=True)
 
 
 def _lookups(file: File) -> Iterator[tuple[ast.expr, ast.expr]]:

@@ -12,7 +12,7 @@ from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import is_argument_of
 from migrate.codemods.index.module import FUNCTIONS, LOOPS, last_name
 from migrate.codemods.index.project import Definition
-from migrate.codemods.registry import Example, if_old, rule
+from migrate.codemods.registry import Example, rule, unless_current
 
 _AHEAD = (
     "A scheduler's first `step()` changed nothing before PyTorch 1.1, "
@@ -82,7 +82,7 @@ _FORMULAS = {
             train()
         """,
     ),
-    when=if_old,
+    when=unless_current,
     prefilter=("step", "LR"),
 )
 def check(file: File) -> Iterator[Match]:

@@ -11,6 +11,7 @@ from migrate.codemods.index.module import last_name, literal
 from migrate.codemods.index.project import Definition
 from migrate.codemods.index.tensors import words
 from migrate.codemods.registry import Example, always, rule
+from migrate.codemods.rules.instance_statistics import LOADER
 
 _MODEL = re.compile(
     r"(?i)model|net(?!s)|module|coder|generator|discriminator|critic|policy|rnn|cnn"
@@ -106,7 +107,7 @@ def _is_state_dict(file: File, node: ast.AST) -> bool:
     if isinstance(node, ast.Call) and isinstance(target := module.target_of(node), ast.Name):
         reads = uses(module, target, target.id)
         return bool(reads) and all(_is_state_dict(file, read) for read in reads)
-    return last_name(getattr(module.parent(node), "func", None)) == "load_state_dict"
+    return last_name(getattr(module.parent(node), "func", None)) in ("load_state_dict", LOADER)
 
 
 def _saves_objects(file: File) -> bool:

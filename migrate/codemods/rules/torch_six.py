@@ -1,10 +1,13 @@
 """PyTorch 2.0 removed `torch._six`."""
 
+import ast
 from collections.abc import Iterator
 
 from migrate.codemods import python2
 from migrate.codemods.context import File
+from migrate.codemods.editing.imports import is_passed_on, replace_alias, without
 from migrate.codemods.findings import Match
+from migrate.codemods.index.module import bound_name
 from migrate.codemods.registry import Example, always, rule
 
 _SIX = "torch._six"
@@ -26,10 +29,13 @@ _VALUES = {
     "PY3": "True",
     "PY37": "True",
     "imap": "map",
+    "FileNotFoundError": "FileNotFoundError",
 }
 _IMPORTS = {
     "container_abcs": "collections.abc",
     "queue": "queue",
+    "builtins": "builtins",
+    "StringIO": "io.StringIO",
     "inf": "math.inf",
     "nan": "math.nan",
 }
@@ -59,6 +65,38 @@ def check(file: File) -> Iterator[Match]:
     names += [f"{_LOADER}.{name}" for name in ("string_classes", "int_classes", "container_abcs")]
     for node, dotted in file.references(*names):
         name = dotted.rpartition(".")[2]
-        if file.is_imported_name(node) and not python2.is_guarded(file.module, node):
+        # A test of `PY3` looks like a guard, and is what raises.
+        is_needed = name.startswith("PY") or not python2.is_fallback(file, node)
+        if file.is_imported_name(node) and is_needed:
             code = _VALUES.get(name) or file.imports.spell(_IMPORTS[name], node)
-            yield Match(node, f"`{dotted}` is gone.", [file.replace(node, code)])
+            if not (isinstance(node, ast.Name) and node.id == code):
+                yield Match(node, f"`{dotted}` is gone.", [file.replace(node, code)])
+    yield from _imports(file)
+
+
+def _imports(file: File) -> Iterator[Match]:
+    """The imports that stay when their uses in this file are gone."""
+    module, message = file.module, f"`{_SIX}` is gone."
+    for alias in module.nodes(ast.alias):
+        statement = module.statement(alias)
+        if python2.is_guarded(module, alias):
+            continue
+        if alias.name == _SIX and not alias.asname and not module.named("_six"):
+            yield Match(alias, message, [file.replace(alias, "torch")])
+        elif isinstance(statement, ast.ImportFrom) and statement.module == _SIX:
+            name = bound_name(alias)
+            if _VALUES.get(alias.name) == name:  # a builtin
+                yield Match(alias, message, without(file, statement, [alias]))
+            elif is_passed_on(file.project, module, alias) and (
+                code := _definition(alias.name, name)
+            ):
+                yield Match(alias, message, replace_alias(file, statement, alias, code))
+
+
+def _definition(member: str, name: str) -> str:
+    """A statement that binds a name to what `torch._six` had. Empty if there is none."""
+    if member not in _IMPORTS:
+        return f"{name} = {_VALUES[member]}" if member in _VALUES else ""
+    package, _, last = _IMPORTS[member].rpartition(".")
+    start = f"from {package} import {last}" if package else f"import {last}"
+    return start if last == name else f"{start} as {name}"
