@@ -81,7 +81,7 @@ def test_lines_count_in_the_file_as_it_was(here):
             def forward(self, x):
                 y = net(Variable(x, volatile=True))
                 return torch.pstrf(y * self.k)
-        z = Factor(2)(torch.gels(b, a))
+        z = Factor(2)(torch.pstrf(a))
         """
     write(here, {"a.py": code})
     places = {(f["code"], f["line"], f["column"], f["fixed"]) for f in as_json()["findings"]}
