@@ -214,7 +214,7 @@ def test_a_leftover_in_current_code_is_only_reported():
         ("it = d.iteritems()\nit.next()", "it = iter(d.items())\nnext(it)"),
         (
             "class T:\n    def iteritems(self):\n        return {}.iteritems()\nT().iteritems()",
-            "class T:\n    def iteritems(self):\n        return {}.items()\nT().iteritems()",
+            "class T:\n    def iteritems(self):\n        return iter({}.items())\nT().iteritems()",
         ),
         ("both = a.viewkeys() & b", "both = a.keys() & b"),
         ("i, row = enumerate(rows).next()", "i, row = next(enumerate(rows))"),

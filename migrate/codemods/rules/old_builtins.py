@@ -56,7 +56,9 @@ def _dict_methods(file: File) -> Iterator[Match]:
             continue
         new = python2.DICT_METHODS[method.attr]
         edits = [file.rename(method, new)]
-        if any(python2.is_advanced(file.module, read) for read in file.reads_of(call)):
+        is_returned = isinstance(file.module.parent(call), ast.Return)  # as by `__iter__`
+        is_advanced = any(python2.is_advanced(file.module, read) for read in file.reads_of(call))
+        if method.attr.startswith("iter") and (is_returned or is_advanced):
             edits += file.wrap(call, f"{file.builtin('iter', call)}(", ")")
         yield Match(call, f"`{method.attr}` is `{new}` now.", edits)
 
