@@ -1,6 +1,7 @@
 """Move Torch7 models and early PyTorch code to today's PyTorch, with the same numbers.
 
-The names in `__all__`, and those of `migrate.ops` and `migrate.shims`, are the public interface.
+The names in `__all__`, and those of `migrate.ops`, `migrate.bindings` and `migrate.shims`, are the
+public interface.
 """
 
 from importlib import import_module
@@ -56,7 +57,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> Any:
-        if name in ("ops", "shims"):
+        if name in ("bindings", "ops", "shims"):
             return import_module(f"migrate.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'migrate' has no attribute {name!r}")

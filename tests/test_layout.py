@@ -14,7 +14,8 @@ REGISTRIES = {"migrate.codemods.rules", "migrate.shims.layers"}
 # Each may import only those after it.
 ORDERS = {
     "migrate": "__main__ cli audit codemods conversion parity inspection legacy compat plugins "
-    "inputs upgrade weights port_settings models lua numerics ops shims loaders support errors",
+    "inputs upgrade weights port_settings models lua numerics bindings ops shims loaders support "
+    "errors",
     "migrate.conversion": "batch jobs convert model lua output codegen frontend passes ir report "
     "options",
     "migrate.lua": "porting witness writing translate scripts replacements hosting hosted ir "
