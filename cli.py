@@ -361,6 +361,7 @@ def diff(a: Path, b: Path, tolerance: float | None, html: Path | None) -> "Repor
 @click.option("--write", is_flag=True, help="Change the files instead of printing a diff.")
 @click.option("--check", is_flag=True, help="Change nothing; exit 1 if anything would change.")
 @click.option("--unsafe-fixes", is_flag=True, help="Also make rewrites that change behaviour.")
+@click.option("--swap-kernels", is_flag=True, help="Replace known C++ extensions; no compiler.")
 @click.option("--from-torch", metavar="VERSION", help="The PyTorch that the code was written for.")
 @click.option("--select", multiple=True, metavar="CODES", help="Only these rules or prefixes.")
 @click.option("--ignore", multiple=True, metavar="CODES", help="Not these rules or prefixes.")

@@ -14,6 +14,7 @@ from migrate.codemods.index.inference import Inference
 from migrate.codemods.index.module import ParsedModule, bound_name, last_name
 from migrate.codemods.index.project import Project
 from migrate.codemods.index.values import Value
+from migrate.codemods.kernels.links import SwapPlan
 from migrate.codemods.versions import Age, Python
 
 _TELL_OF_TORCH = ("cuda", "cpu", "backward", "unsqueeze", "contiguous", "numel", "long", "topk")
@@ -34,10 +35,12 @@ class File(Editor):
         module: ParsedModule,
         ages: Mapping[Path, Age],
         inference: Inference | None = None,
+        swap_plan: SwapPlan | None = None,
     ) -> None:
         """`inference` hands on what an earlier pass learnt about the other files."""
         super().__init__(module)
         self.project = project
+        self.swap_plan = swap_plan  # only with --swap-kernels
         age = ages.get(module.path, Age())
         self.torch, self.python = age.torch, age.python
         self.is_python_ported = age.is_python_ported

@@ -12,6 +12,7 @@ from migrate.codemods.findings import Match
 from migrate.codemods.index.flow import lineage
 from migrate.codemods.index.module import ParsedModule, syntax_error
 from migrate.codemods.index.project import Project
+from migrate.codemods.kernels.links import SwapPlan
 from migrate.codemods.registry import Rule
 from migrate.codemods.source import Source
 from migrate.codemods.versions import ASK_FOR_VERSION, Age
@@ -29,6 +30,7 @@ class Fixer:
     ages: Mapping[Path, Age]
     rules: Sequence[Rule]
     unsafe_fixes: bool
+    swap_plan: SwapPlan | None = None
 
     def file(self, module: ParsedModule) -> File:
         return File(self.project, module, self.ages)
@@ -42,7 +44,7 @@ class Fixer:
         once_used, inference = used_imports(module), None
         for passes_left in reversed(range(_MOST_PASSES)):
             with self.project.editing(module):
-                file = File(self.project, module, self.ages, inference)
+                file = File(self.project, module, self.ages, inference, self.swap_plan)
                 found = self._check(source, file)
                 if not passes_left or not self._apply(source, file, found):
                     self._finish(source, file, found, once_used)

@@ -17,7 +17,7 @@ from migrate.codemods.findings import Finding
 from migrate.codemods.fixer import Fixer
 from migrate.codemods.index.module import syntax_error
 from migrate.codemods.index.project import Project
-from migrate.codemods.native.fixer import fix_extensions
+from migrate.codemods.native.fixer import fix_extensions, plan_swap
 from migrate.codemods.notebooks import Notebook
 from migrate.codemods.registry import Rule
 from migrate.codemods.report import CodemodReport, Mode, Rewrite
@@ -36,6 +36,7 @@ def run(
     write: bool = False,
     check: bool = False,
     unsafe_fixes: bool = False,
+    swap_kernels: bool = False,
     from_torch: str | None = None,
     select: Sequence[str] = (),
     ignore: Sequence[str] = (),
@@ -55,7 +56,9 @@ def run(
             # As in ruff, a choice on the command line starts afresh.
             ignored = registry.matching([*ignore, *(() if select else own.get("ignore", ()))])
             rules = [rule for rule in chosen if rule not in ignored]
-            _rewrite(tree, rules, version, unsafe_fixes or own.get("unsafe-fixes", False), report)
+            is_unsafe = unsafe_fixes or own.get("unsafe-fixes", False)
+            swaps = swap_kernels or own.get("swap-kernels", False)
+            _rewrite(tree, rules, version, is_unsafe, swaps, report)
     if write:
         write_files(report)
     return report
@@ -89,6 +92,7 @@ def _rewrite(
     rules: list[Rule],
     version: versions.TorchVersion | None,
     unsafe_fixes: bool,
+    swap_kernels: bool,
     report: CodemodReport,
 ) -> None:
     sources, skipped = read_sources(tree, rules)
@@ -97,7 +101,8 @@ def _rewrite(
     project = Project(tree.root, {path: source.text for path, source in sources.items()})
     groups = version_detection.groups(project, list(sources.values()), version)
     ages = {path: age for group in groups for path, age in group.ages.items()}
-    fixer = Fixer(project, ages, rules, unsafe_fixes)
+    swap_plan = plan_swap(tree, project) if swap_kernels else None
+    fixer = Fixer(project, ages, rules, unsafe_fixes, swap_plan)
     _apply_rules(fixer, sources, [source for source in sources.values() if source.is_target])
     if OLD_FUNCTION in rules:
         _port(fixer, sources, tree)
@@ -106,7 +111,7 @@ def _rewrite(
     report.add(targets, [ages[source.path] for source in targets])
     report.files += len(tree.targets.difference(tree.native))
     by_folder = _versions_by_folder(tree, ages, version)
-    fix_extensions(tree, rules, project.texts, by_folder, unsafe_fixes, report)
+    fix_extensions(tree, rules, project, by_folder, unsafe_fixes, report)
     ports_python = all(rule in rules for rule in registry.matching(["PY"]))
     for group in groups:
         report.records += version_records(

@@ -23,7 +23,13 @@ _HEADER = """\
 """
 _PYTHONS = {python.value.removeprefix("Python "): python for python in Python}
 _OF_AGE = {"from-torch": str, "looks-old": bool, "from-python": str, "python-ported": bool}
-_OF_RUN = {"select": list, "ignore": list, "exclude": list, "unsafe-fixes": bool}
+_OF_RUN = {
+    "select": list,
+    "ignore": list,
+    "exclude": list,
+    "unsafe-fixes": bool,
+    "swap-kernels": bool,
+}
 _KINDS = {str: "text in quotes", bool: "true or false", list: "a list of texts", int: "a number"}
 
 

@@ -1,6 +1,7 @@
 """Reads a project's C++ and CUDA files, and runs the rules on those of its torch extensions."""
 
 import codecs
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,9 @@ from migrate.codemods.discovery import Tree
 from migrate.codemods.editing.spans import Claims, Edit, with_line_ends_of
 from migrate.codemods.findings import Finding
 from migrate.codemods.fixer import UNSAFE_HINT
+from migrate.codemods.index.project import Project
+from migrate.codemods.kernels.extensions import Extensions
+from migrate.codemods.kernels.links import SwapPlan, unneeded_sources
 from migrate.codemods.native.age import Signs
 from migrate.codemods.native.code import Code
 from migrate.codemods.native.includes import Need, supply
@@ -22,6 +26,7 @@ from migrate.codemods.versions import TorchVersion
 
 # Rewrites that overlap take a pass each, and real code needs three at most.
 _MOST_PASSES = 12
+SWAP_HINT = " With --swap-kernels, the known ops of this extension run without a compiler instead."
 _MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
     codecs.BOM_UTF16_LE: "utf-16",
@@ -32,7 +37,7 @@ _MARKS = {
 def fix_extensions(
     tree: Tree,
     rules: Sequence[Rule],
-    scripts: Mapping[Path, str],
+    python: Project,
     versions: Mapping[Path, TorchVersion],
     unsafe_fixes: bool,
     report: CodemodReport,
@@ -52,9 +57,13 @@ def fix_extensions(
             if UNREADABLE in rules and path in tree.targets:
                 message = f"Skipped, since it cannot be read: {error.strerror}. Check its mode."
                 report.findings.append(Finding(path, 1, 1, UNREADABLE.code, message, fixed=False))
-    project = NativeProject({path: text for path, (text, _) in contents.items()}, scripts)
+    project = NativeProject({path: text for path, (text, _) in contents.items()}, python.texts)
+    extensions = Extensions(project, python)
+    unneeded, swappable = unneeded_sources(python, extensions), extensions.swappable_files()
     signs, sources = Signs(project), []
     for path in (path for path in project.extension_files if path in tree.targets):
+        if path in unneeded:
+            continue
         text, encoding = contents[path]
         source = Source(path, text.encode(encoding), encoding, text, is_target=True)
         torch = next(versions[folder] for folder in path.parents if folder in versions)
@@ -63,8 +72,28 @@ def fix_extensions(
             _fix(source, file, needed, unsafe_fixes)
         sources.append(source)
         report.torch[torch] += 1
+    _name_the_swap([source for source in sources if source.path in swappable])
     report.add(sources, [])
     report.files += len(sources)
+
+
+def plan_swap(tree: Tree, python: Project) -> SwapPlan:
+    """A file that cannot be read is left out, so what needs it is not known."""
+    texts = {
+        path: _decoded(path.read_bytes())[0] for path in tree.native if os.access(path, os.R_OK)
+    }
+    cython = [path for path in tree.documents if path.suffix == ".pyx"]
+    return SwapPlan(python, Extensions(NativeProject(texts, python.texts), python, cython))
+
+
+def _name_the_swap(sources: list[Source]) -> None:
+    """Every finding tells of the other way, and the first is shown even though it is fixed."""
+    first = min((finding for source in sources for finding in source.findings), default=None)
+    for source in sources:
+        source.findings = [
+            replace(f, message=f.message + SWAP_HINT, notable=f.notable or f is first)
+            for f in source.findings
+        ]
 
 
 def _decoded(data: bytes) -> tuple[str, str]:

@@ -31,6 +31,14 @@ class NativeProject:
         self._defining: dict[str, set[Path]] = {}
         self._including: dict[tuple[str, ...], set[Path]] = {}
 
+    @property
+    def texts(self) -> Mapping[Path, str]:
+        return self._texts
+
+    def with_headers(self, *paths: Path) -> set[Path]:
+        """The files, and those of the project that they include."""
+        return _reached(paths, self._included)
+
     def code(self, path: Path) -> Code:
         """A file as it was read."""
         if path not in self._codes:
