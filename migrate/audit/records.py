@@ -37,6 +37,7 @@ class Sighting(NamedTuple):
     # The release that the code must predate for the old meaning to hold, if that is open.
     doubt: str | None = None
     error: str | None = None  # what the site raises as it stands
+    if_open: bool = True  # worth a finding even if the doubt stays
 
 
 class Visit(NamedTuple):

@@ -35,7 +35,7 @@ def decide(records: Sequence[Record], ages: Mapping[Path, Age]) -> list[Verdict]
     proofs = [r for r in records if isinstance(r, Proof) and r.path in ages]
 
     def is_proven(site: Site, release: str) -> bool:
-        return any(
+        return site.path in ages and any(
             ages[proof.path].torch == ages[site.path].torch
             and parse_release(proof.release) <= parse_release(release)
             for proof in proofs
@@ -51,10 +51,13 @@ def decide(records: Sequence[Record], ages: Mapping[Path, Age]) -> list[Verdict]
             agree = _agree(visits[site, first.is_for_maker], sighting.habit, wanted)
         else:
             agree = all(_takes(visit, wanted) for visit in visits[site, False])
+        is_open = sighting.doubt is not None and not is_proven(site, sighting.doubt)
+        if is_open and not sighting.if_open:
+            continue
         obstacle = None
         if site.path not in ages:
             obstacle = _OUTSIDE
-        elif sighting.doubt and not is_proven(site, sighting.doubt):
+        elif is_open:
             obstacle = _OPEN_VERSION
         elif remedies.Report() in wanted:
             obstacle = ""

@@ -128,10 +128,14 @@ CASES = {
         "r = (torch.tensor([3]) / 2).tolist()", {}, [1.5], "0.4 or newer", left_open=("NUM003",)
     ),
     "version-that-the-run-narrows": Case(
-        "half = torch.tensor([3]) / 2\nr = [half.tolist(), (1 - (half > 0)).tolist()]",
+        "half = torch.tensor([3]) / 2\n"
+        "for _ in range(2):\n    nn.ReLU().zero_grad()\n    1 - (torch.ones(1) < 0)\n"
+        "r = [half.tolist(), (1 - (half > 0)).tolist()]",
         {
             "torch.tensor([3]) / 2": "torch.div(torch.tensor([3]), 2, rounding_mode='trunc')",
             "1 - (half > 0)": "~(half > 0)",
+            "1 - (torch.ones(1) < 0)": "~(torch.ones(1) < 0)",
+            "zero_grad()": "zero_grad(set_to_none=False)",
         },
         [[1], [0]],
         "1.0 or newer",
@@ -151,6 +155,29 @@ CASES = {
         ["b", 1, 5],
         python="2",
         left_open=("PY006",),
+    ),
+    "python-2-list-that-is-handed-on": Case(
+        "def sizes(table):\n    return map(abs, list(table.itervalues()))\n"
+        "found = sizes({1: -2})\nr = [len(found), found[0]]",
+        {"map(abs, list(table.itervalues()))": "list(map(abs, list(table.values())))"},
+        [1, 2],
+        python="2",
+    ),
+    "mask-stored-in-bytes": Case(
+        "alive = torch.ones(2).byte()\nalive[torch.arange(2)] = torch.arange(2) > 0\n"
+        "r = alive.tolist()",
+        {"= torch.arange(2) > 0": "= (torch.arange(2) > 0).byte()"},
+        [0, 1],
+    ),
+    "returned-input-with-a-plain-backward": Case(
+        FUNCTION.format("x", "grad") + "Twice.apply(x * 1).relu_().sum().backward()\n"
+        "r = x.grad[0].tolist()",
+        {"(x * 1)": "(x * 1).clone()"},
+        [1, 1],
+    ),
+    "element-as-text": Case("r = str(torch.ones(2)[0])", {"[0]": "[0].item()"}, "1.0", "0.3"),
+    "python-2-that-only-the-run-shows": Case(
+        "r = torch.ones(4).view(4 / 2, -1).size(0)", {"4 / 2": "int(4 / 2)"}, 2
     ),
     "float-as-size": Case(
         "k = 3\nconv = nn.Conv1d(1, 1, k, padding=(k - 1) / 2)\n"

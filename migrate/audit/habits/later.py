@@ -26,7 +26,7 @@ SPLIT_VIEWS = later_habit(
 RETURNED_INPUT = later_habit(
     "returned",
     Change.RETURNED_INPUT,
-    "`.clone()` the result. From 0.4 on, the change kept its backward from running.",
+    "`.clone()` the result. From 0.4 on, that is exact only if its backward changes nothing.",
 )
 
 STEP_THROUGH_DATA = Helper(

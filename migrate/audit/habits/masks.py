@@ -27,7 +27,8 @@ def _is_byte(value: object) -> bool:
 
 
 def _has_only_masks(call: Call) -> bool:
-    return all(is_mask(tensor) for _, tensor in call.tensors())
+    indices = {(1,)} if call.name == "setitem" else set()
+    return all(is_mask(tensor) for key, tensor in call.tensors() if key not in indices)
 
 
 def _as_bytes(call: Call) -> Remedies:
@@ -159,3 +160,13 @@ def scaled_mask(call: Call) -> Remedies:
     is_index = getattr(call.place.parent, "slice", None) is call.place.node
     if is_index and any(type(value) is int for value in call.arguments):
         yield from _as_bytes(call)
+
+
+@habit(Change.BYTE_MASKS, "setitem", fails=True, harmless=_has_only_masks)
+def masks_of_both_kinds(call: Call) -> Remedies:
+    """Give the value the type of the tensor."""
+    target, value = call.get(0), call.get(2)
+    if _is_byte(target) and _is_bool(value):
+        yield Convert((2,), "{x}.byte()")
+    elif _is_bool(target) and _is_byte(value):
+        yield Convert((2,), "{x}.bool()")

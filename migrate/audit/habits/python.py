@@ -5,9 +5,9 @@ from collections.abc import ItemsView, KeysView, ValuesView
 
 import numpy as np
 
-from migrate.audit.calls import Call
+from migrate.audit.calls import Call, Script
 from migrate.audit.habits.registry import Remedies, always, habit, python_habit
-from migrate.audit.remedies import Convert, FloorDivide, Replace, Report
+from migrate.audit.remedies import Convert, FloorDivide, Rename, Replace, Report, Result
 from migrate.audit.syntax import Key
 from migrate.codemods.changes import Change
 from migrate.codemods.index.flow import lineage
@@ -43,6 +43,20 @@ _SIZE_KEYWORDS = words(
     "in_features out_features in_channels out_channels kernel_size stride padding output_padding "
     "dilation groups num_features num_embeddings embedding_dim input_size hidden_size"
 )
+
+
+def _may_be_python_2(script: Script) -> bool | None:
+    """Code without any syntax of Python 2 may still be that, which shows when it raises."""
+    if script.is_python_2 is not False:
+        return script.is_python_2
+    return False if script.torch.predates(Change.PYTHON_2) is False else None
+
+
+def _had_integer_sizes(script: Script) -> bool | None:
+    """The earliest releases took floats, so there a float says nothing of Python."""
+    if script.torch.predates(Change.FLOAT_SIZES):
+        return script.is_python_2
+    return _may_be_python_2(script)
 
 
 def _is_integer(value: object) -> bool:
@@ -92,7 +106,9 @@ def _has_numbers(call: Call) -> bool:
 
 
 @habit(Change.FLOAT_SIZES, f"getitem setitem {_SIZED}", fails=True, harmless=_has_numbers)
-@python_habit("PY006", f"getitem setitem {_SIZED}", fails=True, harmless=_has_numbers)
+@python_habit(
+    "PY006", f"getitem setitem {_SIZED}", when=_had_integer_sizes, fails=True, harmless=_has_numbers
+)
 def float_as_size(call: Call) -> Remedies:
     """This needs an integer, and gets a float: write `int(...)`, or `//` where it is computed."""
     if call.name in ("getitem", "setitem"):
@@ -106,7 +122,9 @@ def float_as_size(call: Call) -> Remedies:
 
 
 @habit(Change.FLOAT_SIZES, " ".join(_SIZES_OF_LAYERS), raises_later=True, harmless=always)
-@python_habit("PY006", " ".join(_SIZES_OF_LAYERS), raises_later=True, harmless=always)
+@python_habit(
+    "PY006", " ".join(_SIZES_OF_LAYERS), when=_had_integer_sizes, raises_later=True, harmless=always
+)
 def float_as_size_of_layer(call: Call) -> Remedies:
     """This needs an integer, and gets a float: write `int(...)`, or `//` where it is computed."""
     sizes = {*range(_SIZES_OF_LAYERS[call.name]), *_SIZE_KEYWORDS}
@@ -132,6 +150,7 @@ def _as_lists(call: Call, keys: list[Key]) -> Remedies:
     "PY005",
     "getitem add mul builtins.len cat stack Tensor FloatTensor LongTensor tensor random.choice "
     "random.sample numpy.concatenate numpy.stack",
+    when=_may_be_python_2,
     fails=True,
     harmless=_has_lists,
 )
@@ -139,6 +158,30 @@ def lazy_sequence(call: Call) -> Remedies:
     """In Python 2 this was a list: put `list(...)` around it where it is made."""
     count = 2 if call.name in ("add", "mul") else 1
     return _as_lists(call, [key for key, _ in call.operands()][:count])
+
+
+@python_habit(
+    "PY005",
+    "builtins.map builtins.filter builtins.zip",
+    when=lambda script: script.is_python_2 is True,
+    harmless=always,
+)
+def kept_iterator(call: Call) -> Remedies:
+    """In Python 2 this was a list, and what keeps it may use it twice: write `list(...)`."""
+    module, node = call.place.script.module, call.place.node
+    is_kept = isinstance(module.target_of(node), ast.Name | ast.Attribute | ast.Subscript)
+    sequences = call.arguments[call.name != "builtins.zip" :]
+    # Anything else may be endless, or have come from `imap` for its size.
+    is_in_memory = all(isinstance(s, (list, tuple, np.ndarray, *_VIEWS)) for s in sequences)
+    if is_in_memory and (is_kept or isinstance(call.place.parent, ast.Return)):
+        yield Result("list({x})")
+
+
+@python_habit("PY002", ".iteritems .iterkeys .itervalues", when=_may_be_python_2, fails=True)
+def old_method_of_dict(call: Call) -> Remedies:
+    """Python 3's dicts lack this method: leave out the `iter`."""
+    if isinstance(call.get(0), dict) and not hasattr(call.get(0), call.name[1:]):
+        yield Rename(call.name.removeprefix(".iter"))
 
 
 @python_habit("PY005", "numpy.array numpy.asarray numpy.mean numpy.sum", harmless=_has_lists)

@@ -119,6 +119,14 @@ def rounded_element(call: Call) -> Remedies:
         yield Convert((0,), "{x}.item()")
 
 
+@habit(Change.PYTHON_NUMBERS, "builtins.str", if_open=False)
+def element_as_text(call: Call) -> Remedies:
+    """Call `.item()`."""
+    tensor = call.tensor(0)
+    if tensor is not None and tensor.dim() == 0 and not tensor.requires_grad:
+        yield Convert((0,), "{x}.item()")
+
+
 @habit(Change.REDUCTION_AS_SIZE, "Tensor FloatTensor DoubleTensor LongTensor IntTensor ByteTensor")
 def reduction_as_size(call: Call) -> Remedies:
     """Write `int(...)`."""

@@ -24,6 +24,8 @@ _CHANGED = "RuntimeError: a tensor that this backward pass needs was changed in 
 _VIEW = "RuntimeError: a view that autograd cannot follow was changed in place"
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
 
+Gradients = tuple[torch.Tensor | None, ...]
+
 
 class Blame(NamedTuple):
     """A site, and the edit that would keep it out of trouble."""
@@ -194,14 +196,33 @@ class Graphs:
         result = call.run()
         if call.name == "Function.apply" and isinstance(result, torch.Tensor):
             habit = later.RETURNED_INPUT
-            is_view = result._base is not None and result.requires_grad
+            is_view = result._base is not None and result.grad_fn is not None
             if is_view and self._judge.may_mend(habit, call.place):
-                result = result.clone()
-                # From 0.4 on, such a change made autograd pass the Function's backward over.
-                was_skipped = call.place.script.torch.predates(Change.PLAIN_TENSORS) is False
-                remedy = remedies.Report() if was_skipped else remedies.Result("{x}.clone()")
-                self._views[result] = Blame(habit, call.place, remedy)
+                blame = Blame(habit, call.place, remedies.Result("{x}.clone()"))
+                copy = result.clone()
+                self._views[copy] = blame
+                if call.place.script.torch.predates(Change.PLAIN_TENSORS) is False:
+                    self._check_backward(result, copy, blame)
+                return copy
         return result
+
+    def _check_backward(self, result: torch.Tensor, copy: torch.Tensor, blame: Blame) -> None:
+        """From 0.4 on, a change in place made autograd pass the Function's backward over.
+
+        So `.clone()` keeps the old numbers only if that backward hands its gradient on as it is.
+        """
+        counter = copy.detach()  # which shares its version, and holds no graph
+
+        def compare(inputs: Gradients, outputs: Gradients) -> None:
+            given, found = outputs[0], [gradient for gradient in inputs if gradient is not None]
+            is_same = given is None or [g.reshape(-1).equal(given.reshape(-1)) for g in found] == [
+                True
+            ]
+            if counter._version and not is_same:
+                self._judge.log_aftermath(*blame._replace(remedy=remedies.Report()), error=_VIEW)
+
+        assert result.grad_fn
+        result.grad_fn.register_hook(compare)
 
 
 def _claim(saved: Saved, call: Call, result: object) -> None:

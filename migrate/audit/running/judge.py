@@ -62,7 +62,9 @@ class Judge:
         doubt = None
         if error is None and self.holds(habit, place) is None:
             doubt = habit.doubt(place.script) or _NEVER_PROVEN
-        return Sighting(habit.name, habit.code, habit.message, tuple(remedies), doubt, error)
+        return Sighting(
+            habit.name, habit.code, habit.message, tuple(remedies), doubt, error, habit.if_open
+        )
 
     def learn_from(self, habit: Habit, place: Place) -> None:
         """A site raised without a habit's old meaning, so its code is older than that change."""

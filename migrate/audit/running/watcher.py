@@ -84,7 +84,7 @@ class Watcher:
         judge, place = self._judge, call.place
         for habit in known:
             holds = False if habit.fails else judge.holds(habit, place)
-            if holds is False or (holds is None and not habit.if_open):
+            if holds is False:
                 continue
             remedies = _told(habit, call)
             if not remedies or judge.is_settled(habit, place):
