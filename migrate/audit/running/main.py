@@ -29,10 +29,8 @@ def main(plan_file: str, script: str, *arguments: str) -> None:
     try:
         runpy.run_path(os.path.abspath(script), run_name="__main__")
     except Exception as error:
-        is_named = watcher.unmended and watcher.unmended[0] is error
-        judge.log(
-            _crash(error, path, watcher.unmended[1] if watcher.unmended and is_named else None)
-        )
+        unmended, sighting = watcher.unmended or (None, None)
+        judge.log(_crash(error, path, sighting if unmended is error else None))
         _print_traceback(error)
         sys.exit(1)
 

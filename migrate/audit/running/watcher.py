@@ -110,40 +110,49 @@ class Watcher:
 
         Return its result in a list, which is empty if nothing helped.
         """
-        judge, place, text = self._judge, call.place, describe_error(error)
-        told: Told = []
-        for habit in known:
-            was_restored = habit.raises_later or (
-                judge.holds(habit, place) and place.script.is_editable
-            )
-            is_asked = isinstance(error, habit.error or Exception) and (
-                habit.fails or not was_restored
-            )
-            if is_asked and (remedies := _told(habit, call)):
-                told.append((habit, remedies))
+        judge, place = self._judge, call.place
+        told = self._behind(call, known, error)
         usable = [(h, r) for h, r in told if judge.may_mend(h, place) and r != [Report()]]
         attempts = [[one] for one in usable]
-        for attempt in [*attempts, usable] if len(usable) > 1 else attempts:
+        if len(usable) > 1:
+            attempts.append(usable)
+        for attempt in attempts:
             try:
                 result = self._graphs.run(_restored(call, attempt, is_for_maker), is_for_maker)
             except Exception:
                 continue
             for habit, remedies in attempt:
-                seen[habit.name] = judge.sighting(habit, place, remedies, text)
+                seen[habit.name] = judge.sighting(habit, place, remedies, describe_error(error))
                 judge.learn_from(habit, place)
             return [result]
-        # A habit for any function is only a guess, until a second try confirms it.
-        for habit, remedies in told:
-            if habit.fails and habit.names and (habit, remedies) not in usable:
-                sighting = judge.sighting(habit, place, [Report()], text)
-                self.unmended = error, sighting
-                if judge.holds(habit, place) is not False and not judge.is_settled(habit, place):
-                    seen[habit.name] = sighting
-                break
-        else:
-            if refused := next((s for s in seen.values() if s.error), None):
-                self.unmended = error, refused
+        self._name(place, [one[0] for one in told if one not in usable], seen, error)
         return []
+
+    def _behind(self, call: Call, known: Sequence[Habit], error: Exception) -> Told:
+        """The habits that may be behind an error, and whose old meaning has not been tried."""
+        told, script = [], call.place.script
+        for habit in known:
+            is_old = self._judge.holds(habit, call.place)
+            if not habit.fails and (habit.raises_later or (is_old and script.is_editable)):
+                continue
+            if isinstance(error, habit.error or Exception) and (remedies := _told(habit, call)):
+                told.append((habit, remedies))
+        return told
+
+    def _name(
+        self, place: Place, untried: list[Habit], seen: dict[str, Sighting], error: Exception
+    ) -> None:
+        """Say which habit is behind an error that stays."""
+        judge = self._judge
+        # A habit for any function is only a guess, until a second try confirms it.
+        habit = next((habit for habit in untried if habit.fails and habit.names), None)
+        if habit:
+            sighting = judge.sighting(habit, place, [Report()], describe_error(error))
+            self.unmended = error, sighting
+            if judge.holds(habit, place) is not False and not judge.is_settled(habit, place):
+                seen[habit.name] = sighting
+        elif refused := next((sighting for sighting in seen.values() if sighting.error), None):
+            self.unmended = error, refused
 
     def _note_maker(self, call: Call, result: object) -> None:
         if not issubclass(type(result), nn.Module | Optimizer):
@@ -160,7 +169,7 @@ class Watcher:
 def _told(habit: Habit, call: Call) -> list[Remedy]:
     try:
         return list(habit.tell(call))
-    except (RuntimeError, IndexError, TypeError, ValueError):
+    except (RuntimeError, LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
         return []  # the arguments are wrong, and the call itself will say how
 
 
