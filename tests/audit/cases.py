@@ -1,4 +1,7 @@
-"""Old code, what `audit --write` makes of it, and the value that the old release left in `r`."""
+"""Old code, what `audit --write` makes of it, and the value in `r` after that.
+
+Unless a finding is left open or settled, that is the value that the old release gave.
+"""
 
 from typing import NamedTuple
 
@@ -179,6 +182,15 @@ CASES = {
     "python-2-that-only-the-run-shows": Case(
         "r = torch.ones(4).view(4 / 2, -1).size(0)", {"4 / 2": "int(4 / 2)"}, 2
     ),
+    "statistics-of-an-instance-norm": Case(
+        "net = nn.Sequential(nn.InstanceNorm1d(1))\n"
+        "try:\n    r = net.load_state_dict({'0.running_mean': torch.zeros(1)})\n"
+        "except RuntimeError:\n    r = 'refused'",
+        {},
+        "refused",
+        "0.3",
+        left_open=("API027",),
+    ),
     "float-as-size": Case(
         "k = 3\nconv = nn.Conv1d(1, 1, k, padding=(k - 1) / 2)\n"
         "r = conv(torch.ones(1, 1, 4)).view(4 / 2, 2).size(0)",
@@ -311,6 +323,13 @@ WITH_HELPERS = {
         "for _ in range(3):\n    plan.step()\n    r.append(plan.get_lr()[0])",
         {"plan.step()": "start_epoch(plan)", "get_lr": "get_last_lr"},
         [1, 1, 0.1],
+    ),
+    "dot-in-a-name": Case(
+        "net = nn.Sequential()\nfor name in ('a.b', 'c'):\n"
+        "    net.add_module(name, nn.Linear(1, 1, bias=False))\nr = list(net.state_dict())",
+        {"net.add_module(": "_add_module(net, "},
+        ["a.b.weight", "c.weight"],
+        "0.3",
     ),
     "saturated-criterion": Case(
         "loss = nn.BCELoss(reduction='sum')\n"

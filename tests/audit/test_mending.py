@@ -22,8 +22,7 @@ RESULTS = json.loads((RELEASES / "results.json").read_text("utf-8"))["calls"]
 UNTOLD = {
     "shown by a name in the source, which the codemod reads": """
         TENSOR_TYPE VARIABLES VOLATILE GRADIENT_NORM PYTHON_2 FFI SIX LAPACK_NAMES LINEAR_ALGEBRA
-        FOURIER ZERO_GRADIENTS DOWNLOAD_HELPERS INTERNALS DOTTED_NAMES INSTANCE_STATISTICS
-        STFT_ARGUMENTS""",
+        FOURIER ZERO_GRADIENTS DOWNLOAD_HELPERS INTERNALS STFT_ARGUMENTS""",
     "a matter of random draws, reported once by the codemod": "BATCH_NORM_SCALE",
     "told where the tensor is used, as another change": "BOOL_DATA TENSOR_FLOOR_DIVISION",
     "of effect only if gradients are never cleared": "DECAY_IN_GRADIENT",

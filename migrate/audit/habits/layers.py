@@ -4,11 +4,13 @@ import math
 import pickle
 
 import numpy as np
+from torch import nn
 
 from migrate.audit.calls import Call
 from migrate.audit.habits.registry import Remedies, always, habit
-from migrate.audit.remedies import Convert, Option, Rename, Report
+from migrate.audit.remedies import Convert, Helper, Option, Rename, Report
 from migrate.codemods.changes import Change
+from migrate.codemods.rules.dotted_names import ADD_MODULE, EXPECT_OWN_KEYS
 
 _BATCH_NORM_FOR_RANK = {2: "BatchNorm1d", 3: "BatchNorm1d", 4: "BatchNorm2d", 5: "BatchNorm3d"}
 _BATCH_NORMS = "BatchNorm1d.forward BatchNorm2d.forward BatchNorm3d.forward"
@@ -228,3 +230,36 @@ def real_spectrum(call: Call) -> Remedies:
     """Pass `return_complex=False`."""
     if "return_complex" not in call.keywords:
         yield Option("return_complex", "False")
+
+
+def _adds_a_module(call: Call) -> bool:
+    method = getattr(type(call.get(0)), "add_module", None)
+    return call.name == "Module.add_module" and method is nn.Module.add_module
+
+
+@habit(
+    Change.DOTTED_NAMES,
+    "Module.add_module Module.register_buffer Module.register_parameter",
+    error=KeyError,
+    harmless=_adds_a_module,
+)
+def dotted_name(call: Call) -> Remedies:
+    """Keep the name through a helper, or change it and the keys of any saved weights."""
+    if "." in str(call.get(1, "name")):
+        helper = Helper("_add_module", ADD_MODULE, Helper("_expect_own_keys", EXPECT_OWN_KEYS))
+        yield helper if _adds_a_module(call) else Report()
+
+
+@habit(Change.INSTANCE_STATISTICS, "Module.load_state_dict", error=RuntimeError)
+def saved_instance_statistics(call: Call) -> Remedies:
+    """Leave them out; `migrate codemod` makes this change."""
+    model, weights = call.get(0), call.get(1, "state_dict")
+    assert isinstance(model, nn.Module)
+    if not isinstance(weights, dict):
+        return
+    for name, layer in model.named_modules():
+        is_norm = isinstance(layer, nn.InstanceNorm1d | nn.InstanceNorm2d | nn.InstanceNorm3d)
+        is_saved = f"{name}.running_mean".lstrip(".") in weights
+        if is_norm and is_saved and not layer.track_running_stats:
+            yield Report()
+            return

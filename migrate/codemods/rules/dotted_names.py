@@ -12,14 +12,14 @@ from migrate.codemods.index.module import last_name, literal
 from migrate.codemods.registry import Example, rule, unless_current
 
 _PLACEHOLDER = re.compile(r"%[^a-zA-Z%]*[a-zA-Z]|\{[^{}]*\}")
-_EXPECT = '''
+EXPECT_OWN_KEYS = '''
 def _expect_own_keys(module, found):
     """`load_state_dict` loads a layer with a dotted name, and then calls its keys unexpected."""
     own = tuple('.' + key for key in module.state_dict())
     keys = found.unexpected_keys
     keys[:] = [key for key in keys if not ('.' + key).endswith(own)]
 '''
-_ADD = '''
+ADD_MODULE = '''
 def _add_module(parent, name, module):
     """Takes a name with a dot, which the keys of saved weights have too."""
     setattr(parent, name, module)
@@ -86,8 +86,8 @@ def _is_in_sequential(file: File, node: ast.AST) -> bool:
 
 
 def _adder(file: File) -> str:
-    file.imports.helper("_expect_own_keys", _EXPECT)
-    return file.imports.helper("_add_module", _ADD)
+    file.imports.helper("_expect_own_keys", EXPECT_OWN_KEYS)
+    return file.imports.helper("_add_module", ADD_MODULE)
 
 
 def _keys(file: File, table: ast.Call) -> Iterator[ast.expr]:
