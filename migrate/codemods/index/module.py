@@ -2,11 +2,12 @@
 
 import ast
 import warnings
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import accumulate
+from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -19,6 +20,7 @@ FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 LOOPS = (ast.For, ast.While)
 _SCOPES = frozenset((*FUNCTIONS, *COMPREHENSIONS, ast.ClassDef))
+_LINE = attrgetter("lineno")
 # Contexts and operators are shared between nodes, so they have no one parent.
 _SHARED_FIELDS = frozenset(("ctx", "op", "ops"))
 
@@ -98,6 +100,7 @@ class ParsedModule:
         self.changed: dict[tuple[ast.AST, str], bool] = {}
 
         self._inside: dict[ast.AST, dict[str, list[ast.Name | ast.Attribute]]] = {}
+        self._by_line: dict[str, list[ast.Name | ast.Attribute]] = {}
         self._blocks: dict[ast.stmt, tuple[list[ast.stmt], int]] = {}
         self._walk()
         self._collect_bindings()
@@ -161,7 +164,15 @@ class ParsedModule:
         """Every `name` and `anything.name` inside a node."""
         if outer is self.tree:
             return self.named(name)
-        return self._by_outer(outer).get(name, [])
+        if not isinstance(outer, ast.FunctionDef | ast.ClassDef):
+            return self._by_outer(outer).get(name, [])
+        # A definition shares no line with other code.
+        if name not in self._by_line:
+            self._by_line[name] = sorted(self.named(name), key=_LINE)
+        nodes = self._by_line[name]
+        first = min(map(_LINE, [outer, *outer.decorator_list]))
+        start = bisect_left(nodes, first, key=_LINE)
+        return nodes[start : bisect_right(nodes, outer.end_lineno or first, key=_LINE)]
 
     def _by_outer(self, outer: ast.AST) -> dict[str, list[ast.Name | ast.Attribute]]:
         if outer not in self._inside:
