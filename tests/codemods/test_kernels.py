@@ -218,6 +218,10 @@ def test_synchronised_batch_norm_runs_on_a_cpu(run_main):
     with project({"main.py": main}) as folder:
         assert open_codes(unsafe_fixes=True) == set()
         assert run_main(folder) == [[-1], [3]]
+    # Without a kernel that is replaced, the Module still needs its GPU.
+    with project({"main.py": main.replace("bn_forward_cuda", "forward")}) as folder:
+        open_codes(unsafe_fixes=True)
+        assert b"is_cuda" not in contents(folder)["main.py"]
 
 
 @pytest.mark.parametrize(

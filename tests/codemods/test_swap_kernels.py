@@ -220,6 +220,19 @@ def test_each_way_to_get_the_module(line, run_main):
         assert run_main(folder) == [0, 2]
 
 
+def test_a_mark_tabs_and_crlf_give_the_same_swap(run_main):
+    saved = {
+        name: tidy(text).replace("    ", "\t").replace("\n", "\r\n").encode("utf-8-sig")
+        for name, text in FILES.items()
+    }
+    with project(saved) as folder:
+        assert run(swap_kernels=True).exit_status == 0
+        assert run_main(folder) == [0, 2]
+        wrapper = contents(folder)["boxes/wrapper.py"]
+    assert wrapper.count(b"\n") == wrapper.count(b"\r\n")
+    assert b"\n " not in wrapper
+
+
 def test_another_module_of_the_name_stays():
     other = "from torch import _C\nfrom detectron2 import _C as theirs\ntheirs.keep(_C.keep)"
     with project({**FILES, "other.py": other}) as folder:

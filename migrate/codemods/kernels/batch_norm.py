@@ -59,7 +59,8 @@ def device_lookups(file: File) -> Iterator[Match]:
             continue
         wrappers = map(project.module, project.mentions(BATCH_NORM.symbol))
         verdicts = [c.verdict for m in wrappers for c in kernel_calls(project, m, [BATCH_NORM])]
-        if module.named_in(method, "inplace_abn_sync") and not any(v.unknown for v in verdicts):
+        is_swapped = bool(verdicts) and not any(verdict.unknown for verdict in verdicts)
+        if module.named_in(method, "inplace_abn_sync") and is_swapped:
             tensor = last_name(getattr(call.func, "value", None))
             edits = file.wrap(test, f"not {tensor}.is_cuda or ", "")
             yield Match(test, "The replacement of the kernel runs on a CPU too.", edits)

@@ -33,6 +33,11 @@ BINDINGS = {
     # CharlesShang/DCNv2, tag pytorch_1.0
     "b59be1fafe0f6150": Binding("dcn_v2_forward", "dcn_v2_forward"),
     "71b11018f26e9f61": Binding("dcn_v2_backward", "dcn_v2_backward"),
+    # jinfagang/DCNv2_latest@c14535d
+    "a60ae0551a27e2b3": Binding("dcn_v2_forward", "dcn_v2_forward"),
+    "c059ee2bde8b865f": Binding("dcn_v2_backward", "dcn_v2_backward"),
+    # xinntao/EDVR@b02e63a
+    "9e73c0c48e5ab659": Binding("modulated_deform_conv_backward", "modulated_deform_conv_backward"),
     # mmdetection 1 in WXinlong/SOLO@f4cd03b
     "f5fc1409b00f41ab": Binding("deform_conv_forward_cuda", "deform_conv_forward"),
     "fbed8972e9ec1a17": Binding("deform_conv_backward_input_cuda", "deform_conv_backward_input"),
@@ -56,6 +61,13 @@ BINDINGS = {
     "ee3d02fcd5ea9d73": Binding("nms", "mmdet_nms"),
     "d20934d1cc2948b1": Binding("roi_align_forward_cuda", "mmdet_roi_align_forward"),
     "4c594eb352492ed1": Binding("roi_align_backward_cuda", "mmdet_roi_align_backward"),
+    # MhLiao/DB@65ca77a
+    "a78e187f470c175f": Binding(
+        "modulated_deform_conv_cuda_forward", "modulated_deform_conv_forward"
+    ),
+    "17d0098cf8780075": Binding(
+        "modulated_deform_conv_cuda_backward", "modulated_deform_conv_backward"
+    ),
     # mapillary/inplace_abn 0.1 and 0.1.1
     "bb6fc896c94e31c1": Binding("mean_var", "abn_mean_var"),
     "a4e4a52290fce339": Binding("forward", "abn_forward"),
