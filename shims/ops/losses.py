@@ -65,5 +65,6 @@ def nn_distance(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 def _to_nearest(points: Tensor, cloud: Tensor) -> Tensor:
     """Only the search is costly, so autograd sees the distance to the point that it found."""
     form = operators.nearest if takes_kernel("nn_distance", points, cloud) else plain.nearest
-    nearest = form(points.detach(), cloud.detach()).unsqueeze(2).expand_as(points)
+    candidates = cloud.detach().nan_to_num(torch.inf)  # a NaN is never the nearest
+    nearest = form(points.detach(), candidates).unsqueeze(2).expand_as(points)
     return (points - cloud.gather(1, nearest)).square().sum(2)

@@ -30,11 +30,11 @@ def ps_roi_pool(
     output_dim: int,
 ) -> Tensor:
     """The mean of each bin over channels of its own, as (R, output_dim, h, w)."""
-    bins, groups = pair(output_size), group_size * group_size
+    bins, groups = pair(output_size), int(group_size) ** 2
     rois = checked_rois("ps_roi_pool", features, rois, bins)
     wanted = f"{output_dim * groups} channels for this output_dim and group_size"
     require("ps_roi_pool", features.size(1) == output_dim * groups, wanted, features)
     require("ps_roi_pool", max(bins) <= group_size, "no more bins on an axis than group_size")
     if takes_kernel("ps_roi_pool", features, rois):
-        return operators.ps_roi_pool(features, rois, bins, spatial_scale, group_size)
-    return plain.ps_roi_pool(features, rois, bins, spatial_scale, group_size)
+        return operators.ps_roi_pool(features, rois, bins, spatial_scale, int(group_size))
+    return plain.ps_roi_pool(features, rois, bins, spatial_scale, int(group_size))

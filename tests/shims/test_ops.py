@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 
@@ -34,6 +35,27 @@ def test_only_nms_and_bins_of_any_size_wait_for_the_device(path):
 def test_a_small_box_reads_only_its_own_pixels(gpu):
     edges = torch.tensor([[0.0, 2]], device=gpu), torch.tensor([[2.0, 5]], device=gpu)
     assert sampling.windows(edges, edges, (200, 336)).y.numel() == 5 * 5
+
+
+def test_autocast_does_not_overflow_a_correlation():
+    x = torch.full((1, 1, 1, 1), 300.0, requires_grad=True)
+    with torch.autocast("cpu", torch.float16):
+        costs = ops.correlation(x, x, 0, 1, 0, 1, 1)
+        costs.backward(x.detach())
+    assert (costs.item(), x.grad.item()) == (90_000, 180_000)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_roi_pool_can_be_traced():
+    x, rois = torch.arange(16.0).view(1, 1, 4, 4), torch.tensor([[0.0, 0, 0, 3, 3]])
+    traced = torch.jit.trace(ROI_OPS["roi_pool"], (x, rois))
+    assert traced(x, rois / 3).flatten().tolist() == [0, 1, 4, 5]
+
+
+def test_settings_may_be_numpy_numbers():
+    x, two = torch.arange(4.0).view(1, 4, 1, 1), np.int64(2)
+    pooled = ops.ps_roi_pool(x, torch.zeros(1, 5), two, np.float32(1), two, np.int64(1))
+    assert pooled.flatten().tolist() == [0, 1, 2, 3]
 
 
 def test_overlaps_of_large_boxes_in_half_precision():
@@ -103,6 +125,7 @@ IMAGE, ROW = torch.ones(1, 4, 6, 6), torch.ones(4)
         (lambda: ops.nn_distance(torch.ones(1, 3, 5), torch.ones(1, 3, 5)), "points"),
         (lambda: ops.ctc_loss(IMAGE, ROW, ROW, ROW), "flat labels"),
         (lambda: ops.activated_batch_norm(IMAGE, ROW, ROW, ROW, ROW, activation="relu"), "elu or"),
+        (lambda: ops.roi_pool(IMAGE.long(), torch.zeros(1, 5), 2, 1), "floating point"),
         (lambda: ops.reorg(IMAGE, 4), "multiples of 4"),
     ],
 )

@@ -33,7 +33,6 @@ def _nearest(
             other = cloud + index * 3
             dx, dy, dz = x - tl.load(other), y - tl.load(other + 1), z - tl.load(other + 2)
             square = dx * dx + dy * dy + dz * dz
-            square = tl.where(square >= 0, square, -1.0)  # NaN wins, as in `argmin`, so it shows
             nearest = tl.where(square < best, index, nearest)
             best = tl.minimum(square, best)
         done += CANDIDATES

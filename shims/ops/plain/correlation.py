@@ -55,6 +55,12 @@ def _tiles(a: Tensor, b: Tensor, search: _Search) -> Iterator[_Tile]:
                 yield _Tile(k, rows, columns, b_rows, slice(low, high), partner, outside)
 
 
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    """In full precision also under autocast, where a sum over channels could overflow."""
+    with torch.autocast("cuda" if a.is_cuda else "cpu", enabled=False):
+        return a @ b
+
+
 def _rows_first(maps: Tensor) -> Tensor:
     return maps.permute(2, 0, 1, 3).contiguous()
 
@@ -72,7 +78,9 @@ class _Correlation(torch.autograd.Function):
         output = a.new_zeros(batch, count * count, height, width)
         costs = output.unflatten(1, (count, count)).permute(1, 3, 0, 2, 4)
         for tile in _tiles(a, b, _Search(first, stride, step, count)):
-            pairs = b[tile.b_rows, ..., tile.b_columns].mT @ a[tile.rows, ..., tile.columns]
+            pairs = _product(
+                b[tile.b_rows, ..., tile.b_columns].mT, a[tile.rows, ..., tile.columns]
+            )
             band = pairs.gather(2, tile.partner.expand(*pairs.shape[:2], -1, -1))
             band.masked_fill_(tile.outside, 0)
             costs[tile.displacement, tile.rows, ..., tile.columns] = band
@@ -96,8 +104,8 @@ class _Correlation(torch.autograd.Function):
             band = grad_costs[tile.displacement][in_a].masked_fill(tile.outside, 0) / a.size(2)
             pairs = band.new_zeros(*band.shape[:2], b[in_b].size(3), band.size(3))
             pairs.scatter_add_(2, tile.partner.expand_as(band), band)
-            grad_a[in_a].add_(b[in_b] @ pairs)
-            grad_b[in_b].add_(a[in_a] @ pairs.mT)
+            grad_a[in_a].add_(_product(b[in_b], pairs))
+            grad_b[in_b].add_(_product(a[in_a], pairs.mT))
         return grad_a.permute(1, 2, 0, 3), grad_b.permute(1, 2, 0, 3), None, None, None, None
 
 

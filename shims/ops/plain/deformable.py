@@ -51,6 +51,6 @@ def deform_conv2d(
         rows = Taps(rows.pixels, rows.weights * by_tap(mask))
     table = pixel_table(maps.unflatten(1, (groups, -1)).flatten(0, 1))
     planes = torch.arange(batch * groups, device=maps.device).view(batch, 1, 1, groups, 1, 1)
-    patches = sample(table, size, planes, rows, columns).flatten(3)
+    patches = sample(table, size, planes, rows, columns).flatten(3).to(weight.dtype)
     filters = weight.unflatten(1, (groups, -1)).permute(0, 1, 3, 4, 2).flatten(1)
     return F.linear(patches, filters).permute(0, 3, 1, 2).contiguous()

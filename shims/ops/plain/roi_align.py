@@ -38,7 +38,7 @@ def roi_align_corners(
         image = some[:, 0, None, None].long()
         return sample(table, size, image, taps(y1, y2, 0).along(2), taps(x1, x2, 1).along(1))
 
-    return in_steps(align, bins[0] * bins[1] * table.size(1), rois)
+    return in_steps(align, features.dtype, bins[0] * bins[1] * table.size(1), rois)
 
 
 def roi_align(
@@ -65,7 +65,9 @@ def roi_align(
         return found.reduce(table, image[found.box], size, "sum", weights.to(table.dtype))
 
     cost = bins[0] * bins[1] * table.size(1)
-    return in_steps(align, cost if sampling_ratio > 0 else cost + most_pixels(size, bins), rois)
+    return in_steps(
+        align, features.dtype, cost if sampling_ratio > 0 else cost + most_pixels(size, bins), rois
+    )
 
 
 def _bins(start: Tensor, end: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -46,7 +46,7 @@ def crop_and_resize(
         is_outside = above[:, :, None, None] | beside[:, None, :, None]
         return crops.masked_fill(is_outside, extrapolation_value)
 
-    return in_steps(crop, bins[0] * bins[1] * table.size(1), boxes, indices)
+    return in_steps(crop, image.dtype, bins[0] * bins[1] * table.size(1), boxes, indices)
 
 
 def roi_crop(features: Tensor, grid: Tensor) -> Tensor:
@@ -64,4 +64,4 @@ def roi_crop(features: Tensor, grid: Tensor) -> Tensor:
     each = max(grid.size(0) // max(features.size(0), 1), 1)
     indices = torch.arange(grid.size(0), device=grid.device) // each
     cost = grid.size(1) * grid.size(2) * table.size(1)
-    return in_steps(crop, cost, grid, indices)
+    return in_steps(crop, features.dtype, cost, grid, indices)

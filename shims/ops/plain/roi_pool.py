@@ -28,7 +28,7 @@ def max_of_bins(
     table, size = pixel_table(features), features.shape[2:]
 
     def edges(start: Tensor, end: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        side = (end - start + (not rounds_edges)).clamp(min=1)
+        side = (end - start + (0 if rounds_edges else 1)).clamp(min=1)
         cuts = steps(count + 1, side) * divided(side, count)
         if rounds_edges:
             return start + rounded(cuts[:, :-1]), start + rounded(cuts[:, 1:])
@@ -39,7 +39,9 @@ def max_of_bins(
         found = windows(edges(y1, y2, bins[0]), edges(x1, x2, bins[1]), size)
         return found.reduce(table, some[:, 0].long()[found.box], size, "max", None)
 
-    return in_steps(pool, bins[0] * bins[1] * table.size(1) + most_pixels(size, bins), rois)
+    return in_steps(
+        pool, features.dtype, bins[0] * bins[1] * table.size(1) + most_pixels(size, bins), rois
+    )
 
 
 def ps_roi_pool(
@@ -67,4 +69,6 @@ def ps_roi_pool(
         plane += found.bin_row * group_size + found.bin_column
         return found.reduce(table, plane, size, "mean", None)
 
-    return in_steps(pool, bins[0] * bins[1] * output_dim + most_pixels(size, bins), rois)
+    return in_steps(
+        pool, features.dtype, bins[0] * bins[1] * output_dim + most_pixels(size, bins), rois
+    )

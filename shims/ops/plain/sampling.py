@@ -38,18 +38,30 @@ def steps(count: int, like: Tensor) -> Tensor:
 
 
 def pixel_table(maps: Tensor) -> Tensor:
-    """(N, C, H, W) as one row of C for each pixel."""
-    return maps.permute(0, 2, 3, 1).reshape(-1, maps.size(1)).contiguous()
+    """(N, C, H, W) as one row of C for each pixel, and a last row of zeros for what lies outside.
+
+    It is in float32 or more, so that the gradients of many boxes are summed in that.
+    """
+    if not maps.is_floating_point():
+        raise ValueError(f"features must be floating point, not {maps.dtype}")
+    return F.pad(
+        at_least_float32(maps).permute(0, 2, 3, 1).flatten(0, 2), (0, 0, 0, 1)
+    ).contiguous()
 
 
-def in_steps(compute: Callable[..., Tensor], cost: int, *boxes: Tensor) -> Tensor:
+def in_steps(
+    compute: Callable[..., Tensor], dtype: torch.dtype, cost: int, *boxes: Tensor
+) -> Tensor:
     """Joins the (R, h, w, C) results for some boxes at a time into (R, C, h, w)."""
     parts = zip(*(part.split(step_length(cost, part)) for part in boxes), strict=True)
-    return torch.cat([compute(*part).permute(0, 3, 1, 2).contiguous() for part in parts])
+    return torch.cat([compute(*part).to(dtype).permute(0, 3, 1, 2).contiguous() for part in parts])
 
 
 class Taps(NamedTuple):
-    """The pixels that each output reads along one axis, and their weights, both (..., taps)."""
+    """The pixels that each output reads along one axis, and their weights, both (..., taps).
+
+    A pixel of -1 is not read. A weight of 0 would not do, since a feature may be infinite.
+    """
 
     pixels: Tensor
     weights: Tensor
@@ -63,13 +75,15 @@ def linear_taps(position: Tensor, low: Tensor, counts: Tensor, size: int) -> Tap
     pixels = torch.stack((low, low + 1), -1)
     weights = torch.stack((1 - (position - low), position - low), -1)
     is_read = counts.unsqueeze(-1) & (pixels >= 0) & (pixels < size)
-    return Taps(torch.where(is_read, pixels, 0).long(), torch.where(is_read, weights, 0))
+    return Taps(torch.where(is_read, pixels, -1).long(), torch.where(is_read, weights, 0))
 
 
 def sample(table: Tensor, size: Sequence[int], image: Tensor, rows: Taps, columns: Taps) -> Tensor:
     """The weighted sums, as (..., C). The leading axes of the last three arguments broadcast."""
     first = (image.unsqueeze(-1) * size[0] + rows.pixels) * size[1]
-    index = (first.unsqueeze(-1) + columns.pixels.unsqueeze(-2)).flatten(-2)
+    index = first.unsqueeze(-1) + columns.pixels.unsqueeze(-2)
+    is_read = (rows.pixels >= 0).unsqueeze(-1) & (columns.pixels >= 0).unsqueeze(-2)
+    index = torch.where(is_read, index, table.size(0) - 1).flatten(-2)
     weights = (rows.weights.unsqueeze(-1) * columns.weights.unsqueeze(-2)).flatten(-2)
     weights = weights.expand_as(index).flatten(0, -2).to(table.dtype)
     sums = F.embedding_bag(index.flatten(0, -2), table, mode="sum", per_sample_weights=weights)

@@ -52,8 +52,10 @@ def test_each_passes_its_trial(op, dtype, device):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-def test_low_precision_is_summed_in_float32(dtype, device):
+@pytest.mark.parametrize("form", ["torch", "triton"])
+def test_low_precision_is_summed_in_float32(form, dtype, device, monkeypatch):
     """2,304 small shares reach one pixel. In either dtype a running sum would stop growing."""
+    monkeypatch.setenv("MIGRATE_KERNELS", form)
     x = torch.ones(1, 1, 2, 2, dtype=dtype, device=device, requires_grad=True)
     crops = ops.roi_crop(x, torch.full((1, 48, 48, 2), -1.0, device=device))
     crops.backward(torch.ones_like(crops))
@@ -102,10 +104,20 @@ def test_a_chain_of_boxes_keeps_every_other_one(count, device, monkeypatch):
     assert (kept.tolist(), kept.dtype) == (list(range(0, count, 2)), torch.long)
 
 
-def test_a_point_that_is_nan_shows_in_the_distance(device):
+@pytest.mark.parametrize("form", ["torch", "triton"])
+def test_a_point_that_is_nan_spoils_only_its_own_distance(form, device, monkeypatch):
+    monkeypatch.setenv("MIGRATE_KERNELS", form)
     a, b = torch.zeros(1, 2, 3, device=device), torch.ones(1, 20, 3, device=device)
     b[0, 18, 1] = torch.nan
-    assert ops.nn_distance(a, b)[0].isnan().all()
+    from_a, from_b = (found.nan_to_num(-1).flatten().tolist() for found in ops.nn_distance(a, b))
+    assert (from_a, from_b) == ([3, 3], [3] * 18 + [-1, 3])
+
+
+@pytest.mark.parametrize("form", ["torch", "triton"])
+def test_an_infinite_pixel_stays_out_of_samples_beside_the_map(form, device, monkeypatch):
+    monkeypatch.setenv("MIGRATE_KERNELS", form)
+    x, rois = torch.full((1, 1, 3, 3), torch.inf), torch.tensor([[0.0, 8, 8, 9, 9]])
+    assert ops.roi_align(x.to(device), rois.to(device), 1, 1, 2).item() == 0
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if "-" not in name])
