@@ -260,3 +260,7 @@ def test_a_returned_input_is_followed_through_several_functions():
         twice(x).relu_()
     """
     assert_changes("FN009", code.format(""), code.format(".clone()"), torch="1.8")
+
+
+def test_a_resize_of_data_is_mended_though_the_pin_was_raised_past_it():
+    assert_changes("NUM006", "v.data.resize_(3)", "v.data = v.data.resize_(3)", torch="1.2")

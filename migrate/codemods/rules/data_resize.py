@@ -10,8 +10,14 @@ from migrate.codemods.editing.spans import Edit
 from migrate.codemods.findings import Match
 from migrate.codemods.index.module import is_same
 from migrate.codemods.registry import Example, rule, unless_after
+from migrate.codemods.versions import Age
 
 _RESHAPES = ("resize_", "resize_as_", "set_", "squeeze_", "unsqueeze_", "t_", "transpose_")
+
+
+def _applies(age: Age) -> bool | None:
+    """It raised from 1.1 to 1.12, so old code that has it is older than its pin says."""
+    return age.torch.is_old or unless_after(Change.DATA_RESIZE)(age)
 
 
 @rule(
@@ -20,7 +26,7 @@ _RESHAPES = ("resize_", "resize_as_", "set_", "squeeze_", "unsqueeze_", "t_", "t
         "holder.data.resize_(batch.size()).copy_(batch)",
         "holder.data = holder.data.resize_(batch.size()).copy_(batch)",
     ),
-    when=unless_after(Change.DATA_RESIZE),
+    when=_applies,
     prefilter=("data",),
 )
 def check(file: File) -> Iterator[Match]:
