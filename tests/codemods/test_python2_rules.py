@@ -286,6 +286,7 @@ def test_a_division_stays_where_a_float_would_do(code):
 def test_in_any_project_integers_that_must_give_one_are_rounded_down():
     before = "a = range(len(rows) / 2), table[len(rows) / 2], range(n / 2)"
     assert_changes("PY006", before, before.replace("/", "//", 1), torch=None)
+    assert_reports("PY006", f"{before}  # here", torch=None, unsafe=False)
 
 
 def test_decoding_a_line_of_a_text_file_is_reported():

@@ -52,7 +52,8 @@ def check(file: File) -> Iterator[Match]:
             is_floor = is_needed or bool(are_whole and file.floors and not file.is_python_ported)
         if is_floor:
             at = file.operator_start(division.dividend)
-            yield Match(node, "`/` rounded down in Python 2.", [Edit(at, at, "/")])
+            message = "`/` rounded down in Python 2."
+            yield Match(node, message, [Edit(at, at, "/")], unsafe=not file.is_old_code)
         elif (are_whole or _is_doubtful(file, division)) and not _is_rounded(file, node):
             yield Match(node, "If both sides are integers, Python 2 rounded down: write `//`.")
 
