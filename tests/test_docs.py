@@ -79,7 +79,7 @@ def test_the_commands_run(page, folder):
             shutil.copyfile(FIXTURES / "custom" / "model.t7", "model.t7")
         result = run(command)
         # The old net starts its batch norm otherwise than today, which is left to the reader.
-        is_codemod = command.startswith("codemod") and "--explain" not in command
+        is_codemod = command.startswith("codemod") and not re.search("--explain|--select", command)
         assert ("1 finding left open" in result.output) == is_codemod, f"{command}\n{result.output}"
         finds = command == FINDS_A_DIFFERENCE or is_codemod
         assert result.exit_code == finds, f"{command}\n{result.output}"
@@ -123,7 +123,8 @@ def test_the_python_page_runs(folder):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+    prose = re.sub(r"(?s)```.*?```", "", page.read_text("utf-8"))
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
