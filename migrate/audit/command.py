@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -32,6 +33,7 @@ _START = (
     "from migrate.audit.running.main import main; main(*sys.argv[1:])"
 )
 _STDERR = 2
+_SECONDS_TO_END = 10  # for a script that saves its work on Ctrl-C
 
 
 def audit(
@@ -131,8 +133,20 @@ def _run(
         orders.write_bytes(pickle.dumps(plan(log)))
         command = [sys.executable, "-c", _START, str(orders), str(script), *arguments]
         # The report has stdout to itself.
-        status = subprocess.run(command, stdout=_STDERR).returncode
+        with subprocess.Popen(command, stdout=_STDERR) as process:
+            status = _wait(process)
         return status, list(dict.fromkeys(records.read(log)))
+
+
+def _wait(process: subprocess.Popen[bytes]) -> int:
+    """The script's exit status. Ctrl-C ends the script alone, so that what it showed is kept."""
+    try:
+        return process.wait()
+    except KeyboardInterrupt:
+        with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+            process.wait(_SECONDS_TO_END)
+        process.kill()
+        return process.wait()
 
 
 def _note(verdict: Verdict) -> Note:
@@ -161,7 +175,9 @@ def _explained(crash: Crash, root: Path, from_torch: str | None) -> Note:
         return Note(crash.path, crash.line, crash.sighting.code, crash.sighting.message)
     if crash.path.suffix == ".py" and crash.path.is_relative_to(root):
         for finding in codemods.run([crash.path], from_torch=from_torch).findings:
-            if (finding.path, finding.line) == (crash.path, crash.line):
+            # The NUM rules are about code that still runs.
+            is_there = (finding.path, finding.line) == (crash.path, crash.line)
+            if is_there and not finding.code.startswith("NUM"):
                 advice = " Run `migrate codemod --write`." if finding.fixed else ""
                 return Note(crash.path, crash.line, finding.code, finding.message + advice)
     return Note(crash.path, crash.line, None, crash.error.partition("\n")[0])

@@ -1,7 +1,10 @@
 """The command around the run. Each run starts a Python with torch, so a script holds many cases."""
 
 import json
+import signal
 import subprocess
+import sys
+from functools import partial
 from textwrap import dedent
 
 import pytest
@@ -95,6 +98,26 @@ def test_the_codemod_explains_an_error_that_is_no_habit_of_a_call(here):
     stopped = json.loads(audit("--from-torch", "0.3", "--format", "json", "a.py").stdout)["stopped"]
     assert (stopped["line"], stopped["code"]) == (2, "EXT001")
     assert stopped["error"].startswith("ModuleNotFoundError")
+
+
+def test_an_error_is_not_put_down_to_a_change_of_numbers(here):
+    tie = "torch.zeros(2, requires_grad=True).max().item()"
+    (here / "a.py").write_text(f"import torch\n{tie}\ntorch.optim.Adam([])\n")
+    report = json.loads(audit("--from-torch", "0.4", "--format", "json", "a.py").stdout)
+    assert (report["stopped"]["line"], report["stopped"]["code"], report["findings"]) == (
+        3,
+        None,
+        [],
+    )
+
+
+def test_ctrl_c_ends_the_script_and_keeps_its_edits(here):
+    press = "os.kill(os.getppid(), signal.SIGINT)\nsignal.raise_signal(signal.SIGINT)\n"
+    (here / "a.py").write_text(f"import os, signal, torch\ntorch.ones(1).sum()[0]\n{press}")
+    command = [sys.executable, "-m", "migrate", "audit", "--write", "--from-torch", "0.3", "a.py"]
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job does not
+    assert subprocess.run(command, capture_output=True, preexec_fn=listen).returncode == 1
+    assert "torch.ones(1).sum().item()" in (here / "a.py").read_text()
 
 
 def test_what_cannot_be_audited_is_refused(here):

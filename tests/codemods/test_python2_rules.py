@@ -57,7 +57,13 @@ CHANGES = {
         ),
         ("def half(n):\n    return n / 2\nhalf(7)", "def half(n):\n    return n // 2\nhalf(7)"),
     ],
-    "PY007": [("it = iter(loader)\nx = it.next()", "it = iter(loader)\nx = next(it)")],
+    "PY007": [
+        ("it = iter(loader)\nx = it.next()", "it = iter(loader)\nx = next(it)"),
+        (
+            "it = iter(loader)\ntry:\n    x = it.next()\nexcept:\n    x = None",
+            "it = iter(loader)\ntry:\n    x = next(it)\nexcept:\n    x = None",
+        ),
+    ],
 }
 NEAR_MISSES = {
     "PY001": ["print('a', b)\ntext = 'x.cuda(async=True)'", "async def wait():\n    await job"],
@@ -82,6 +88,11 @@ NEAR_MISSES = {
     "PY007": ["member = archive.next()"],
     "PY009": ["open(p, 'rb').read().decode()", "model.decode(open(p).read())"],
 }
+
+
+def test_the_default_encoding_is_no_longer_set():
+    before = "import sys\nsys.setdefaultencoding('utf8')\nprint(sys.argv)"
+    assert_changes("PY002", before, "import sys\nprint(sys.argv)", beside=PYTHON_2)
 
 
 @table(CHANGES)

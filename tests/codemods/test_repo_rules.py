@@ -313,6 +313,13 @@ REPORTED = {
 }
 
 
+def test_another_models_initialiser_does_not_settle_batch_norm():
+    picks = "from torch import nn\ndef start(m):\n    return isinstance(m, nn.BatchNorm2d)\n"
+    other_model = {"wide.py": picks + "layer = nn.BatchNorm2d(2)"}
+    assert_reports("NUM018", "nn.BatchNorm2d(2)  # here", torch="0.4", beside=other_model)
+    assert_unchanged("NUM018", "nn.BatchNorm2d(2)", torch="0.4", beside={"utils.py": picks})
+
+
 @table(CHANGES)
 def test_changes(code, case):
     torch, before, after = case

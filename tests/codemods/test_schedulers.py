@@ -32,3 +32,14 @@ def test_the_usual_loop_keeps_torchs_class(scheduler):
     code = ported(f"{scheduler}, first")
     assert "s = lr_scheduler." in code
     assert "    if e > 0:\n        s.step()" in code
+
+
+def test_a_step_between_backward_and_the_update_is_reported_in_an_open_range():
+    code = """
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2)
+        for batch in batches:
+            loss(batch).backward()
+            scheduler.step()  # here
+            optimizer.step()
+        """
+    assert_reports("NUM007", code, torch=None, beside={"requirements.txt": "torch>=0.4.1,<1.2"})

@@ -103,7 +103,8 @@ def tied_extreme(call: Call) -> Remedies:
     if tensor is None or len(call.arguments) > 1 or call.keywords or not _needs_gradient(call):
         return
     values = tensor.detach()
-    if (values == getattr(values, call.name)()).sum() > 1:
+    is_cut_off = call.next_step in ("item", "detach", "data")
+    if not is_cut_off and (values == getattr(values, call.name)()).sum() > 1:
         yield Report()
 
 

@@ -29,7 +29,7 @@ def check(file: File) -> Iterator[Match]:
     only named like an iterator is changed with `--unsafe-fixes`.
     """
     for call, method in file.method_calls("next"):
-        if call.args or call.keywords or python2.is_guarded(file.module, call):
+        if call.args or call.keywords or python2.is_guarded(file.module, method):
             continue
         is_known = _is_iterator(file, method.value)
         if is_known or _is_named_iterator(file, method.value):

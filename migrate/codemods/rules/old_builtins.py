@@ -25,7 +25,7 @@ from migrate.codemods.registry import Example, rule, unless_current
         """,
     ),
     when=unless_current,
-    prefilter=(*python2.BUILTINS, *python2.DICT_METHODS, "has_key", "cmp"),
+    prefilter=(*python2.BUILTINS, *python2.DICT_METHODS, "has_key", "cmp", "setdefaultencoding"),
 )
 def check(file: File) -> Iterator[Match]:
     """Builtins and dict methods of Python 2.
@@ -34,7 +34,7 @@ def check(file: File) -> Iterator[Match]:
     asks which Python it runs on is left alone. If nothing else shows that the project is old, the
     change needs `--unsafe-fixes`.
     """
-    for match in chain(_builtins(file), _dict_methods(file), _comparisons(file)):
+    for match in chain(_builtins(file), _dict_methods(file), _comparisons(file), _encodings(file)):
         yield replace(match, unsafe=not file.is_old_code)
 
 
@@ -61,6 +61,13 @@ def _dict_methods(file: File) -> Iterator[Match]:
         if method.attr.startswith("iter") and (is_returned or is_advanced):
             edits += file.wrap(call, f"{file.builtin('iter', call)}(", ")")
         yield Match(call, f"`{method.attr}` is `{new}` now.", edits)
+
+
+def _encodings(file: File) -> Iterator[Match]:
+    for call, _ in file.calls("sys.setdefaultencoding"):
+        statement = file.module.statement(call)
+        if isinstance(statement, ast.Expr) and not python2.is_guarded(file.module, call.func):
+            yield Match(call, "Python 3 has no default encoding to set.", file.remove(statement))
 
 
 def _comparisons(file: File) -> Iterator[Match]:

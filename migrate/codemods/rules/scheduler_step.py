@@ -179,11 +179,20 @@ def _is_scheduler(file: File, node: ast.expr) -> bool:
 
 
 def _comes_first(file: File, statement: ast.stmt) -> bool:
-    """Whether no training comes before the step in its loop or function."""
+    """Whether no update of the weights comes before the step in its loop or function."""
     module = file.module
     around = [up for up in module.ancestors(statement) if isinstance(up, (*LOOPS, *FUNCTIONS))]
-    return bool(around) and not any(
-        _TRAINS.search(last_name(call.func)) and not ast.unparse(call).endswith(".train()")
-        for call in ast.walk(around[0])
-        if isinstance(call, ast.Call) and module.span(call) < module.span(statement)
-    )
+    if not around:
+        return False
+    start, end = module.span(statement)
+    calls = [call for call in ast.walk(around[0]) if isinstance(call, ast.Call)]
+    steps_later = any(last_name(c.func) == "step" and module.span(c)[0] >= end for c in calls)
+    for call in calls:
+        name = last_name(call.func)
+        sets_mode = (
+            name == "train" and isinstance(call.func, ast.Attribute) and not file.arguments(call)
+        )
+        is_idle = sets_mode or (name == "backward" and steps_later)
+        if module.span(call)[0] < start and _TRAINS.search(name) and not is_idle:
+            return False
+    return True
