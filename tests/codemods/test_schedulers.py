@@ -7,7 +7,7 @@ import pytest
 
 from migrate import codemods
 from tests.codemods.schedules import SCRIPTS, rates_of
-from tests.codemods.tools import contents, project
+from tests.codemods.tools import assert_reports, contents, project
 
 RATES = json.loads((Path(__file__).parents[2] / "fixtures/codemod/rates.json").read_bytes())
 
@@ -38,7 +38,7 @@ def test_a_step_between_backward_and_the_update_is_reported_in_an_open_range():
     code = """
         scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2)
         for batch in batches:
-            loss(batch).backward()
+            train_step(batch)
             scheduler.step()  # here
             optimizer.step()
         """

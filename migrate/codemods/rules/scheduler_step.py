@@ -172,8 +172,7 @@ def _doubtful_steps(file: File) -> Iterator[Match]:
 def _is_scheduler(file: File, node: ast.expr) -> bool:
     cls, project = file.value(node).cls, file.project
     if cls is None:
-        is_named_so = "sched" in last_name(node).lower() and project.mentions("lr_scheduler")
-        return bool(is_named_so) and not project.has_method("step")
+        return "sched" in last_name(node).lower() and bool(project.mentions("lr_scheduler"))
     bases = map(str, project.lineage(cls) if isinstance(cls, Definition) else [cls])
     return any(base.startswith(SCHEDULERS) and "Plateau" not in base for base in bases)
 
@@ -186,13 +185,19 @@ def _comes_first(file: File, statement: ast.stmt) -> bool:
         return False
     start, end = module.span(statement)
     calls = [call for call in ast.walk(around[0]) if isinstance(call, ast.Call)]
-    steps_later = any(last_name(c.func) == "step" and module.span(c)[0] >= end for c in calls)
+    updates = [
+        module.span(call)[0]
+        for call in calls
+        if isinstance(call.func, ast.Attribute)
+        and call.func.attr == "step"
+        and not call.args
+        and not _is_scheduler(file, call.func.value)
+    ]
+    if updates and min(updates) >= end:
+        return True
     for call in calls:
-        name = last_name(call.func)
-        sets_mode = (
-            name == "train" and isinstance(call.func, ast.Attribute) and not file.arguments(call)
-        )
-        is_idle = sets_mode or (name == "backward" and steps_later)
-        if module.span(call)[0] < start and _TRAINS.search(name) and not is_idle:
+        name, is_method = last_name(call.func), isinstance(call.func, ast.Attribute)
+        sets_mode = name == "train" and is_method and not file.arguments(call)
+        if module.span(call)[0] < start and _TRAINS.search(name) and not sets_mode:
             return False
     return True
