@@ -276,6 +276,14 @@ CASES = {
         [2, 2, 2, 2],
         left_open=("API009",),
     ),
+    "first-step-that-the-codemod-skips": Case(
+        "sgd = torch.optim.SGD([nn.Parameter(torch.ones(1))], 1.0)\n"
+        "plan, r = torch.optim.lr_scheduler.StepLR(sgd, 1), []\n"
+        "for epoch in range(3):\n    if epoch > 0:\n        plan.step()\n"
+        "    r.append(sgd.param_groups[0]['lr'])",
+        {},
+        [1, 0.1, 0.01],
+    ),
     "loader-worker": Case(
         "import torch.utils.data\n"
         "class Ids(torch.utils.data.Dataset):\n"

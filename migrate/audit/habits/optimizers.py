@@ -15,6 +15,7 @@ from torch.optim.lr_scheduler import (
 from migrate.audit.calls import Call
 from migrate.audit.habits.registry import Remedies, always, habit
 from migrate.audit.remedies import Convert, Helper, Option, Rename, Report, Result
+from migrate.codemods.analysis.schedules import skips_first_step
 from migrate.codemods.changes import Change
 from migrate.codemods.index.module import last_name
 
@@ -141,6 +142,10 @@ def _is_stepped_first(call: Call) -> bool:
     assert isinstance(scheduler, torch.optim.lr_scheduler.LRScheduler)
     if not _steps_a_stock_scheduler(call) or scheduler.last_epoch or hasattr(scheduler, "started"):
         return False
+    module = call.place.script.module
+    named = call.node((0,))
+    if named and skips_first_step(module, module.statement(named), named):
+        return False  # the codemod has put it under `if epoch > 0:`
     groups = scheduler.optimizer.param_groups
     return all(weight.grad is None for group in groups for weight in group["params"])
 

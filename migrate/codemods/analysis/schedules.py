@@ -7,7 +7,7 @@ from migrate.codemods.context import File
 from migrate.codemods.editing.editor import is_plain
 from migrate.codemods.index.callers import bind
 from migrate.codemods.index.flow import definitions, uses
-from migrate.codemods.index.module import is_same, last_name, literal
+from migrate.codemods.index.module import ParsedModule, is_same, last_name, literal
 from migrate.codemods.index.project import Project
 
 SCHEDULERS = "torch.optim.lr_scheduler."
@@ -56,8 +56,8 @@ def use_of(file: File, construction: ast.Call, name: str) -> Use:
     is_in_sight &= all(module.span(read) > module.span(step) for read in use.rate_reads)
     if not step.args and not step.keywords:  # with an epoch, the rates are still not chained
         scheduler = getattr(step.func, "value", step)
-        use.is_skipped = skips_first_step(file, statement, scheduler)
-        use.after_first_step = _after_first_step(file, statement, scheduler)
+        use.is_skipped = skips_first_step(file.module, statement, scheduler)
+        use.after_first_step = _after_first_step(file.module, statement, scheduler)
         is_in_sight &= use.is_skipped or bool(
             use.after_first_step and file.has_own_lines(statement)
         )
@@ -119,31 +119,29 @@ def _sets_rates(project: Project) -> bool:
     return False
 
 
-def skips_first_step(file: File, statement: ast.stmt, scheduler: ast.expr) -> bool:
-    around = file.module.parent(statement)
+def skips_first_step(module: ParsedModule, statement: ast.stmt, scheduler: ast.expr) -> bool:
+    around = module.parent(statement)
     if not isinstance(around, ast.If):
         return False
-    return ast.unparse(around.test) == _after_first_step(file, around, scheduler)
+    return ast.unparse(around.test) == _after_first_step(module, around, scheduler)
 
 
-def _after_first_step(file: File, statement: ast.stmt, scheduler: ast.expr) -> str:
+def _after_first_step(module: ParsedModule, statement: ast.stmt, scheduler: ast.expr) -> str:
     """A test that fails the first time that the statement is reached, and only then; or nothing."""
-    module = file.module
     made = definitions(module, scheduler) if isinstance(scheduler, ast.Name) else []
     tests: list[str] = []
     for around in module.ancestors(statement):
         if any(module.contains(around, binding) for binding in made):
             break
-        if counter := _counter(file, around, statement):
+        if counter := _counter(module, around, statement):
             tests.insert(0, " > ".join(counter))
         elif not isinstance(around, ast.With | ast.Try | ast.Module):
             return ""
     return " or ".join(tests)
 
 
-def _counter(file: File, loop: ast.AST, statement: ast.stmt) -> tuple[str, str] | None:
+def _counter(module: ParsedModule, loop: ast.AST, statement: ast.stmt) -> tuple[str, str] | None:
     """The name that counts a loop's rounds and its first value, if every round gets here."""
-    module = file.module
     if not isinstance(loop, ast.For):
         return None
     jumps = (jump for jump in module.jumps.get(loop, ()) if isinstance(jump, ast.Continue))

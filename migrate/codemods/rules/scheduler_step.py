@@ -164,7 +164,7 @@ def _doubtful_steps(file: File) -> Iterator[Match]:
         is_bare = not call.args and not call.keywords
         if not is_bare or not _is_scheduler(file, method.value):
             continue
-        is_ported = schedules.skips_first_step(file, statement, method.value)
+        is_ported = schedules.skips_first_step(file.module, statement, method.value)
         if _comes_first(file, statement) and not is_ported:
             yield Match(call, f"{_AHEAD} Pass --from-torch.")
 
