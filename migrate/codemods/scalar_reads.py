@@ -9,6 +9,7 @@ from migrate.codemods.index.flow import definitions, is_same_value, origins, use
 from migrate.codemods.index.module import is_name, last_name, literal
 from migrate.codemods.index.project import Definition
 from migrate.codemods.index.tensors import is_loss, words
+from migrate.codemods.index.usage import switches_reduction_off
 
 _LOSS = re.compile(r"(?i)(^|_)(loss|err|cost|criterion|crit)(?!es|s$|ors)|(loss|criterion)$")
 _HAS_SCALAR = re.compile(r"(?i)loss|err|cost|crit|^(sum|mean|norm)$")
@@ -64,6 +65,8 @@ def _is_backed(file: File, tensor: ast.expr) -> bool:
 
 
 def _has_unreduced_loss(file: File) -> bool:
+    if file.project.remembered(switches_reduction_off):
+        return True
     options = ((option.arg, literal(option.value)) for option in file.module.nodes(ast.keyword))
     return any(option in (("reduce", False), ("reduction", "none")) for option in options)
 

@@ -2,6 +2,7 @@
 
 import ast
 
+from migrate.codemods.index.dispatch import subclasses
 from migrate.codemods.index.module import ParsedModule, is_decorated, is_name, literal, positional
 from migrate.codemods.index.project import Definition, Project
 
@@ -91,10 +92,10 @@ def is_argument_of(module: ParsedModule, node: ast.AST, *functions: str) -> bool
 
 
 def attribute_stores(project: Project, cls: Definition, name: str) -> list[Source]:
-    """The targets that set `instance.name`: in the class, in its bases, and from outside."""
+    """The targets that set `instance.name`: in the class, its relatives, and from outside."""
     family = [base for base in project.lineage(cls) if isinstance(base, Definition)]
     sources: list[Source] = []
-    for module, node in family:
+    for module, node in [*family, *subclasses(project, cls)]:
         sources += [(module, binding) for binding in module.bindings(node, name)]
         for found in module.named("register_buffer"):
             call = module.call_of(found)
@@ -104,6 +105,9 @@ def attribute_stores(project: Project, cls: Definition, name: str) -> list[Sourc
     if len(paths) > MOST_FILES:
         paths = list(dict.fromkeys(base.module.path for base in family))
     for module in map(project.module, paths):
+        for call in filter(None, map(module.call_of, module.named("setattr"))):
+            if [*map(literal, call.args[1:2])] == [name]:
+                sources.append((module, call.args[-1]))
         for store in module.named(name):
             if not isinstance(store, ast.Attribute) or not isinstance(store.ctx, ast.Store):
                 continue

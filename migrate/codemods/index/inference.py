@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache, partial
 
 from migrate.codemods.changes import Change
-from migrate.codemods.index import containers, libraries, tensors
+from migrate.codemods.index import containers, dispatch, libraries, tensors
 from migrate.codemods.index.callers import (
     Source,
     arguments_for,
@@ -24,8 +24,11 @@ from migrate.codemods.index.tensors import Arguments
 from migrate.codemods.index.usage import (
     is_asked_for_type,
     is_attribute_reshaped,
+    is_attribute_retyped,
     is_reshaped_in_place,
+    is_retyped_in_place,
     is_used_as_tensor,
+    switches_reduction_off,
 )
 from migrate.codemods.index.values import (
     FLOAT,
@@ -36,6 +39,7 @@ from migrate.codemods.index.values import (
     UNKNOWN,
     Value,
     join,
+    join_given,
     sequence,
 )
 from migrate.codemods.versions import TorchVersion
@@ -59,6 +63,8 @@ class Inference:
         self._floors = floors
         self._calls_of = cache(partial(calls_of, project))
         self._stores_of = cache(partial(attribute_stores, project))
+        self._methods = cache(partial(dispatch.methods, project))
+        self._added_to = cache(partial(containers.added_to_variable, project))
         self._resolve = cache(project.resolve)
         self._under_key = cache(partial(containers.stored_under, project))
         self._added_to_attribute = cache(partial(containers.added_to_attribute, project))
@@ -99,6 +105,8 @@ class Inference:
 
     def result_of(self, function: Definition) -> Value:
         module, node = function
+        if dispatch.is_wrapped(node):
+            return UNKNOWN
         if node in module.generators:
             return Value("instance", cls="builtins.iter")
         return self._join((module, r.value) for r in module.returns(node) if r.value)
@@ -136,9 +144,7 @@ class Inference:
                     return INT if result.is_integer_tensor else FLOAT
                 return result
             case ast.Dict() | ast.DictComp():
-                values = node.values if isinstance(node, ast.Dict) else [node.value]
-                element = self._join((module, value) for value in values) if values else None
-                return Value("instance", cls="builtins.dict", element=element)
+                return self._dict(module, node)
             case ast.BinOp():
                 left, right = self.value(module, node.left), self.value(module, node.right)
                 is_inversion = isinstance(node.op, ast.Sub) and literal(node.left) == 1
@@ -170,6 +176,12 @@ class Inference:
         places = [call, *(uses(module, target, target.id) if isinstance(target, ast.Name) else ())]
         return not any(map(module.step_from, places))
 
+    def _dict(self, module: ParsedModule, node: ast.Dict | ast.DictComp) -> Value:
+        values = node.values if isinstance(node, ast.Dict) else [node.value]
+        element = self._join((module, value) for value in values) if values else None
+        under_any_key = None if containers.has_written_key(node) else element
+        return Value("instance", cls="builtins.dict", element=element, under_any_key=under_any_key)
+
     def _row(self, module: ParsedModule, items: list[ast.expr]) -> Value:
         if any(isinstance(item, ast.Starred) for item in items):
             return Value("sequence")
@@ -189,8 +201,8 @@ class Inference:
             if value != UNKNOWN:
                 if value.kind != "sequence" and not value.is_dict:
                     return value
-                reads = (use for binding in bindings for use in uses(module, binding, node.id))
-                return self._filled(value, containers.added_to(module, reads))
+                added = [item for b in bindings for item in self._added_to(module, b, node.id)]
+                return self._filled(value, added)
         target = self._resolve(module, node)
         return Value(cls=target) if isinstance(target, str) else UNKNOWN
 
@@ -199,8 +211,10 @@ class Inference:
         if not added or (container.cls and not container.is_dict):
             return container
         if container.is_dict:
-            start = [container.element] if container.element else []
-            return replace(container, element=join([*start, self._join(added)]))
+            if computed := [item for item in added if not containers.has_written_key(item[1])]:
+                under_any_key = join_given(container.under_any_key, self._join(computed))
+                container = replace(container, under_any_key=under_any_key)
+            return replace(container, element=join_given(container.element, self._join(added)))
         start = [container.item()] if container.items != () else []
         return Value("sequence", element=join([*start, self._join(added)]))
 
@@ -236,6 +250,8 @@ class Inference:
 
     def _as_used(self, module: ParsedModule, binding: ast.AST, name: str, value: Value) -> Value:
         """What the uses of a binding add to its value, or take from it."""
+        if value.dtype and not value.needs_grad and is_retyped_in_place(module, binding, name):
+            value = replace(value, dtype=None)
         if value.rank is not None and is_reshaped_in_place(module, binding, name):
             return replace(value, rank=None, is_column=False)
         if value.kind == "unknown" and is_used_as_tensor(module, binding, name):
@@ -258,6 +274,8 @@ class Inference:
             )
             kind = UNKNOWN if is_open else TENSOR
             return replace(kind, transposed=self._transposed_inputs)
+        if dispatch.is_wrapped(function):
+            return UNKNOWN
         callee = Definition(module, function)
         calls = [call for call in self._calls_of(callee) if self._may_reach(callee, *call)]
         return self._join(arguments_for(callee, calls, parameter))
@@ -268,7 +286,8 @@ class Inference:
             return True
         owner = self.value(module, call.func.value)
         if isinstance(owner.cls, Definition):
-            return self._project.method(owner.cls, callee.node.name) in (callee, None)
+            methods = self._methods(owner.cls, callee.node.name)
+            return callee in methods or not methods
         return not owner.is_dict and owner.kind not in ("sequence", "str")
 
     def _is_torch_class(self, module: ParsedModule, method: ast.FunctionDef) -> bool:
@@ -295,10 +314,14 @@ class Inference:
             stored = self._join(self._stores_of(owner.cls, node.attr))
             if stored.rank is not None and is_attribute_reshaped(module, node.attr):
                 stored = replace(stored, rank=None, is_column=False)
-            if stored != sequence() and not stored.is_dict:
+            if stored.dtype and not stored.needs_grad and is_attribute_retyped(module, node.attr):
+                stored = replace(stored, dtype=None)
+            if stored.kind != "sequence" and not stored.is_dict:
                 return stored
-            # It may be filled out of sight too, so only the likely kind of tensors is kept.
             filled = self._filled(stored, self._added_to_attribute(node.attr))
+            if stored != sequence() and not stored.is_dict:
+                return filled
+            # It may be filled out of sight too, so only the likely kind of tensors is kept.
             return replace(filled, items=None, element=_if_tensor(filled.element))
         if owner.cls == "argparse.Namespace":
             return libraries.option(module, node.attr)
@@ -321,7 +344,8 @@ class Inference:
         if owner.is_dict:
             key = literal(node.slice)
             stores = self._under_key(key) if isinstance(key, str) else []
-            return _if_tensor(self._join(stores) if stores else owner.element) or UNKNOWN
+            held = join_given(self._join(stores), owner.under_any_key) if stores else owner.element
+            return _if_tensor(held) or UNKNOWN
         if owner.kind == "sequence":
             if isinstance(node.slice, ast.Slice):
                 return Value("sequence", element=owner.item())
@@ -380,19 +404,21 @@ class Inference:
 
     def _called(self, instance: Value, arguments: Arguments) -> Value:
         if instance.is_instance_of("torch.nn."):
+            if instance.rank == 0 and self._project.remembered(switches_reduction_off):
+                instance = replace(instance, rank=None)
             return tensors.layer(instance, arguments.value(0))
         if isinstance(instance.cls, Definition):
-            for name in ("forward", "__call__"):
-                if method := self._project.method(instance.cls, name):
-                    result = self.result_of(method)
+            for name in ("__call__", "forward"):
+                if methods := self._methods(instance.cls, name):
+                    result = join(map(self.result_of, methods))
                     if result.is_number:  # which a Function wrapped
                         return replace(TENSOR, may_be_number=True)
                     return replace(result, needs_grad=None)
         return UNKNOWN
 
     def _method(self, instance: Value, name: str, arguments: Arguments) -> Value:
-        if isinstance(instance.cls, Definition) and (m := self._project.method(instance.cls, name)):
-            return self.result_of(m)
+        if isinstance(instance.cls, Definition) and (methods := self._methods(instance.cls, name)):
+            return join(map(self.result_of, methods))
         if instance.is_dict and (element := _if_tensor(instance.element)):
             if name.endswith(("values", "items")):
                 pair = sequence(UNKNOWN, element)

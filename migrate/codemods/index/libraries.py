@@ -1,5 +1,6 @@
 """What calls into torch, numpy and the standard library give."""
 
+import ast
 from dataclasses import replace
 
 from migrate.codemods.index import tensors
@@ -14,6 +15,7 @@ from migrate.codemods.index.values import (
     UNKNOWN,
     Value,
     join,
+    join_given,
     sequence,
 )
 from migrate.codemods.versions import TorchVersion
@@ -36,11 +38,14 @@ def result(name: str, arguments: Arguments, torch: TorchVersion) -> Value:
             return tensors.layer(Value(cls=name), arguments.value(0, "input"))
         return result
     if package == "torch.nn":
-        rank = 0 if tensors.is_loss(function) and tensors.reduces(arguments.keywords) else None
+        reduces = tensors.reduces(arguments.keywords, arguments.nodes)
+        rank = 0 if tensors.is_loss(function) and reduces else None
         layers = arguments.nodes if function == "Sequential" else ()
         items = tuple(map(arguments.value_of, layers))
         is_column = function == "Linear" and literal(arguments.node(1, "out_features")) == 1
         return Value("instance", rank=rank, items=items, cls=name, is_column=is_column)
+    if name in ("builtins.dict", "collections.OrderedDict"):
+        return _dict(name, arguments)
     if package == "builtins":
         return _builtin(function, arguments)
     if package == "math":
@@ -67,6 +72,26 @@ def _wrapped(wrapper: str, arguments: Arguments) -> Value:
     )
 
 
+def _dict(cls: str, arguments: Arguments) -> Value:
+    element = join_given(*(arguments.value_of(v) for key, v in arguments.keywords.items() if key))
+    under_any_key = UNKNOWN if None in arguments.keywords else None
+    for node in arguments.nodes:
+        source = arguments.value_of(node)
+        if source.is_dict:
+            element = join_given(element, source.element)
+            under_any_key = join_given(under_any_key, source.under_any_key)
+        elif isinstance(node, ast.List | ast.Tuple) and all(map(_is_named_pair, node.elts)):
+            element = join_given(element, *(pair.item(1) for pair in source.items or ()))
+        else:
+            under_any_key = join_given(under_any_key, source.item().item(1))
+    element = join_given(element, under_any_key)
+    return Value("instance", cls=cls, element=element, under_any_key=under_any_key)
+
+
+def _is_named_pair(node: ast.expr) -> bool:
+    return isinstance(node, ast.Tuple) and [type(literal(n)) for n in node.elts[:-1]] == [str]
+
+
 def _builtin(name: str, arguments: Arguments) -> Value:
     if name in _BUILTINS:
         return _BUILTINS[name]
@@ -80,11 +105,13 @@ def _builtin(name: str, arguments: Arguments) -> Value:
     if name == "zip":
         columns = (arguments.value_of(node).item() for node in arguments.nodes)
         return Value("sequence", element=sequence(*columns))
+    if name == "sum" and arguments.node(1, "start"):
+        return tensors.arithmetic(ast.Add, first.item(), arguments.value(1, "start"), None)
     if name == "sum" or (name in ("min", "max") and len(arguments.nodes) == 1):
         return first.item()
     if name in ("min", "max", "abs"):
         return join(map(arguments.value_of, arguments.nodes))
-    if name in ("iter", "set", "dict", "open", "bytearray"):
+    if name in ("iter", "set", "open", "bytearray"):
         return Value("instance", cls=f"builtins.{name}")
     return NUMBER if name == "round" else UNKNOWN
 
@@ -97,7 +124,7 @@ def _numpy(name: str, arguments: Arguments) -> Value:
     if name in ("zeros", "ones", "eye") and not arguments.node(1):
         return replace(ARRAY, dtype=arguments.dtype("float"))
     if name in ("sqrt", "exp", "log", "mean", "std", "linspace", "rand", "randn", "floor", "ceil"):
-        return replace(ARRAY, dtype="float")
+        return replace(ARRAY, dtype=arguments.dtype("float"))
     dtype = arguments.dtype(tensors.dtype_named(name))
     return replace(ARRAY, dtype=dtype) if name != "load" else UNKNOWN
 

@@ -1,7 +1,7 @@
 """What torch's operations give, as far as the rules need to know."""
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from migrate.codemods.changes import Change
@@ -104,8 +104,9 @@ class Arguments:
     def dtype(self, default: Dtype | None) -> Dtype | None:
         if "out" in self.keywords:
             return self.value_of(self.keywords["out"]).dtype
-        given = self.keywords.get("dtype")
-        return dtype_named(last_name(given)) if given else default
+        if given := self.keywords.get("dtype"):
+            return dtype_named(last_name(given))
+        return None if None in self.keywords else default
 
 
 def dtype_named(name: str) -> Dtype | None:
@@ -170,6 +171,13 @@ def _result_dtype(operator: type[ast.operator], a: Value, b: Value) -> Dtype | N
 
 def method(name: str, x: Value, arguments: Arguments, torch: TorchVersion) -> Value:
     """The result of `x.name(...)`, which is also that of `torch.name(x, ...)`."""
+    result = _by_default(name, x, arguments, torch)
+    if result.kind in ("tensor", "array", "unknown"):
+        return replace(result, dtype=arguments.dtype(result.dtype))
+    return result
+
+
+def _by_default(name: str, x: Value, arguments: Arguments, torch: TorchVersion) -> Value:
     if x.kind == "unknown" and (name in TORCH_ONLY or "dim" in arguments.keywords):
         x = replace(x, kind="tensor")
     if x.may_be_number:  # which has no such method
@@ -263,6 +271,8 @@ def _reshaped(name: str, x: Value, arguments: Arguments) -> Value | None:
 
 
 def _computed(name: str, x: Value, arguments: Arguments) -> Value | None:
+    if name in ("cumsum", "cumprod") and x.dtype not in ("float", None):
+        x = replace(x, dtype="int")
     if name in _ELEMENTWISE:
         has_source = any(not arguments.value_of(node).is_number for node in arguments.nodes)
         return replace(x, needs_grad=x.needs_grad or None) if has_source else x
@@ -319,7 +329,7 @@ def function(name: str, arguments: Arguments, torch: TorchVersion) -> Value:
     if name == "Size":
         return SIZE
     if is_loss(name):
-        return Value("tensor", "float", 0 if reduces(arguments.keywords) else None)
+        return Value("tensor", "float", 0 if reduces(arguments.keywords, arguments.nodes) else None)
     if name in REDUCTIONS and any(isinstance(node, ast.Starred) for node in arguments.nodes):
         return UNKNOWN
     first = arguments.value(0, "input")
@@ -384,8 +394,11 @@ def is_loss(name: str) -> bool:
     return name.endswith(("Loss", "Loss2d", "_loss", "kl_div")) or "cross_entropy" in name
 
 
-def reduces(keywords: dict[str | None, ast.expr]) -> bool:
-    """Whether a loss with these keywords gives a single number."""
+def reduces(keywords: dict[str | None, ast.expr], positional: Sequence[ast.expr] = ()) -> bool:
+    """Whether a loss with these arguments gives a single number."""
+    flags = [flag for flag in map(literal, positional) if isinstance(flag, bool | str)]
+    if "none" in flags or flags[1:] == [False]:  # `reduce` comes after `size_average`
+        return False
     options = [literal(keywords[name]) for name in ("reduce", "reduction") if name in keywords]
     if isinstance(chosen := keywords.get("reduction"), ast.IfExp):
         options = [literal(chosen.body), literal(chosen.orelse)]

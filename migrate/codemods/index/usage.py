@@ -2,9 +2,10 @@
 
 import ast
 
-from migrate.codemods.index.flow import uses
-from migrate.codemods.index.module import ParsedModule, last_name
-from migrate.codemods.index.tensors import OF_TABLES, TORCH_ONLY
+from migrate.codemods.index.flow import assigned_value, uses
+from migrate.codemods.index.module import ParsedModule, is_name, last_name
+from migrate.codemods.index.project import Project
+from migrate.codemods.index.tensors import OF_TABLES, TORCH_ONLY, reduces
 
 _SHOW_A_TENSOR = TORCH_ONLY - {"backward", "cuda", "float", "view"}
 _RESHAPES = ("resize_", "resize_as_", "set_", "squeeze_", "unsqueeze_")
@@ -44,8 +45,41 @@ def is_attribute_reshaped(module: ParsedModule, name: str) -> bool:
     return module.changed[key]
 
 
+def is_retyped_in_place(module: ParsedModule, binding: ast.AST, name: str) -> bool:
+    return any(_gets_data(module, use) for use in uses(module, binding, name))
+
+
+def is_attribute_retyped(module: ParsedModule, name: str) -> bool:
+    """Whether the file assigns to any `something.name.data`."""
+    key = module.tree, f".{name}.data"
+    if key not in module.changed:
+        attributes = (node for node in module.named(name) if isinstance(node, ast.Attribute))
+        module.changed[key] = any(_gets_data(module, node) for node in attributes)
+    return module.changed[key]
+
+
+def switches_reduction_off(project: Project) -> bool:
+    """Whether any code may tell a criterion that exists to give a loss for each sample."""
+    for name in ("reduction", "reduce"):
+        for module, node in project.named(name):
+            is_foreign = isinstance(node, ast.Attribute) and not is_name(node.value, "self")
+            is_set = is_foreign and isinstance(node.ctx, ast.Store)
+            if is_set and not reduces({name: assigned_value(module, node) or node}):
+                return True
+    return False
+
+
+def _gets_data(module: ParsedModule, node: ast.AST) -> bool:
+    step = module.parent(node)
+    is_stored = isinstance(step, ast.Attribute) and isinstance(step.ctx, ast.Store)
+    is_in_place = isinstance(module.parent(step), ast.AugAssign)
+    return is_stored and last_name(step) == "data" and not is_in_place
+
+
 def _is_reshaped(module: ParsedModule, node: ast.AST) -> bool:
     step = module.parent(node)
+    if isinstance(step, ast.keyword):
+        return step.arg == "out"
     if isinstance(step, ast.Attribute) and step.attr == "data":
         return isinstance(step.ctx, ast.Store) or _is_reshaped(module, step)
     return module.attribute_of(node) in _RESHAPES

@@ -31,6 +31,7 @@ class Value:
     is_column: bool = False  # the last axis has length 1
     may_be_number: bool = False  # a tensor on some ways here, and a Python number on others
     is_zero: bool = False  # whenever it is a number, as at the start of a running total
+    under_any_key: "Value | None" = None  # what a dict was given under keys that are computed
 
     @property
     def is_tensor(self) -> bool:
@@ -118,8 +119,10 @@ def _join(a: Value, b: Value) -> Value:
     items = element = None
     if a.items is not None and b.items is not None and len(a.items) == len(b.items):
         items = tuple(map(join, zip(a.items, b.items, strict=True)))
-    elif a.kind == "sequence" or (a.element and b.element):
+    elif a.kind == "sequence":
         element = join([a.element or a.item(), b.element or b.item()])
+    else:
+        element = join_given(a.element, b.element)
     return Value(
         a.kind,
         "mask or byte" if is_uint8 else same(a.dtype, b.dtype),
@@ -133,7 +136,14 @@ def _join(a: Value, b: Value) -> Value:
         a.is_column and b.is_column,
         bool(numbers),
         is_zero,
+        join_given(a.under_any_key, b.under_any_key),
     )
+
+
+def join_given(*values: Value | None) -> Value | None:
+    """Like `join`, for parts that may be absent."""
+    given = [value for value in values if value]
+    return join(given) if given else None
 
 
 def same(a: T | None, b: T | None) -> T | None:
