@@ -47,6 +47,19 @@ USES = {
     "two on one optimizer": (
         f"s = NEW\n{LOOP}s.step()\n    train()\nt = NEW\n{LOOP}t.step()\n    train()"
     ),
+    "one for each cycle": (
+        "for cycle in range(2):\n    s = NEW\n    for e in range(3):\n        s.step()\n"
+        "        train()"
+    ),
+    "one for each call": (
+        "def fit(o):\n    s = NEW\n    for e in range(3):\n        s.step()\n        train()\n"
+        "fit(o)\nfit(o)"
+    ),
+    "a group is added": (
+        f"s = NEW\n{LOOP}s.step()\n    if e == 1:\n"
+        "        o.add_param_group({'params': [torch.ones(1, requires_grad=True)], 'lr': 0.01})\n"
+        "    train()\n    rates.append(o.param_groups[-1]['lr'])"
+    ),
     "last_epoch": (
         f"o.param_groups[0]['initial_lr'] = 2.0\ns = RESUMED\n{LOOP}s.step()\n    train()"
     ),

@@ -3,11 +3,11 @@
 import ast
 from dataclasses import dataclass, field
 
-from migrate.codemods.context import File
+from migrate.codemods.context import File, keyword
 from migrate.codemods.editing.editor import is_plain
 from migrate.codemods.index.callers import bind
-from migrate.codemods.index.flow import definitions, uses
-from migrate.codemods.index.module import ParsedModule, is_same, last_name, literal
+from migrate.codemods.index.flow import assigned_value, definitions, uses
+from migrate.codemods.index.module import FUNCTIONS, LOOPS, ParsedModule, is_same, last_name, literal
 from migrate.codemods.index.project import Project
 
 SCHEDULERS = "torch.optim.lr_scheduler."
@@ -66,8 +66,48 @@ def use_of(file: File, construction: ast.Call, name: str) -> Use:
     is_fresh = "optimizer" in bound and (
         "last_epoch" not in bound or literal(bound["last_epoch"]) == -1
     )
-    use.is_plain = is_in_sight and is_fresh
+    use.is_plain = is_in_sight and is_fresh and not may_share_optimizer(file, construction)
     return use
+
+
+def may_share_optimizer(file: File, construction: ast.Call) -> bool:
+    """Whether an earlier scheduler, made here or elsewhere, may have lowered the rate."""
+    module = file.module
+    optimizer = construction.args[0] if construction.args else keyword(construction, "optimizer")
+    if optimizer is None:
+        return False
+    made = definitions(module, optimizer) if isinstance(optimizer, ast.Name) else []
+    for read in module.named(last_name(optimizer)):
+        call = module.parent(read)
+        call = module.parent(call) if isinstance(call, ast.keyword) else call
+        is_other = isinstance(call, ast.Call) and call is not construction
+        if is_other and file.name(getattr(call, "func", call)).startswith(SCHEDULERS):
+            is_apart = (
+                made
+                and isinstance(read, ast.Name)
+                and {*made}.isdisjoint(definitions(module, read))
+            )
+            if not is_apart and not _are_alternatives(file, call, construction):
+                return True
+    around = (up for up in module.ancestors(construction) if isinstance(up, (*LOOPS, *FUNCTIONS)))
+    repeated = next(around, None)
+    return repeated is not None and not (
+        made
+        and all(
+            module.contains(repeated, binding)
+            and isinstance(assigned_value(module, binding), ast.Call)
+            for binding in made
+        )
+    )
+
+
+def _are_alternatives(file: File, a: ast.AST, b: ast.AST) -> bool:
+    """Whether they are in different branches of one `if`."""
+    module = file.module
+    fork = next(up for up in module.ancestors(a) if module.contains(up, b))
+    if not isinstance(fork, ast.If):
+        return False
+    return len({any(module.contains(s, node) for s in fork.body) for node in (a, b)}) == 2
 
 
 def _is_imported(file: File, name: ast.Name) -> bool:
@@ -102,7 +142,12 @@ def _is_chained_alike(file: File, construction: ast.Call, name: str) -> bool:
 
 
 def _sets_rates(project: Project) -> bool:
-    """Whether any code may give a parameter group a rate, by hand or from a checkpoint."""
+    """Whether any code may set a rate: by hand, from a checkpoint, or in a new parameter group."""
+    if any(project.named("add_param_group")):
+        return True
+    for module, node in project.named("param_groups"):
+        if module.attribute_of(node) in ("append", "extend", "insert"):
+            return True
     for module, node in project.named("load_state_dict"):
         if isinstance(node, ast.Attribute) and "opt" in module.code(node.value).lower():
             return True
