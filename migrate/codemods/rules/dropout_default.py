@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from migrate.codemods.analysis.handed_on import HANDED_ON, as_values, partial_of
 from migrate.codemods.changes import Change
-from migrate.codemods.context import File
+from migrate.codemods.context import File, keyword
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import bind
 from migrate.codemods.registry import Example, if_old, rule
@@ -29,3 +30,7 @@ def check(file: File) -> Iterator[Match]:
         if bound and "training" not in bound:
             edits = [file.add_argument(call, "training=False")] if was_off else []
             yield Match(call, message, edits, notable=True)
+    for node, _ in as_values(file, *_NAMES) if was_off is not False else ():
+        partial = partial_of(file, node)
+        if not (partial and keyword(partial, "training")):
+            yield Match(node, f"{message} {HANDED_ON}")

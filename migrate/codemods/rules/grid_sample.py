@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from migrate.codemods.analysis.handed_on import HANDED_ON, as_values, partial_of
 from migrate.codemods.changes import Change
 from migrate.codemods.context import File, keyword
 from migrate.codemods.findings import Match
@@ -23,12 +24,21 @@ _POSITION = {"torch.nn.functional.grid_sample": 4, "torch.nn.functional.affine_g
 def check(file: File) -> Iterator[Match]:
     """`grid_sample` and `affine_grid`, which aligned the corners before 1.4.
 
-    If the version is open the call is reported.
+    A `partial` of one is mended like a call. One that is passed on in another way is reported, as
+    is each call if the version is open.
     """
     was_aligned = file.torch.predates(Change.GRID_CORNERS)
     message = Change.GRID_CORNERS.description
-    for call, name in file.calls(*_POSITION) if was_aligned is not False else ():
-        if keyword(call, "align_corners") or len(call.args) > _POSITION[name]:
+    if was_aligned is False:
+        return
+    calls = [(call, _POSITION[name]) for call, name in file.calls(*_POSITION)]
+    for node, name in as_values(file, *_POSITION):
+        if partial := partial_of(file, node):
+            calls.append((partial, _POSITION[name] + 1))
+        else:
+            yield Match(node, f"{message} {HANDED_ON}")
+    for call, position in calls:
+        if keyword(call, "align_corners") or len(call.args) > position:
             continue
         if was_aligned:
             yield Match(call, message, [file.add_argument(call, "align_corners=True")])
