@@ -573,6 +573,24 @@ class Change(Enum):
         "The first `step()` of `CosineAnnealingWarmRestarts` gave the rate of epoch 0",
         "it gives that of epoch 1",
     )
+    RESUMED_EPOCH = (
+        "1.4",
+        "NUM007",
+        "A scheduler that was given `last_epoch` started in that epoch",
+        "it starts in the next",
+    )
+    RESUMED_RATE = (
+        "2.8",
+        "NUM007",
+        "An exponential, cosine or linear scheduler that was given `last_epoch` set a new rate",
+        "it keeps the optimizer's rate until its first `step()`",
+    )
+    SECOND_SCHEDULER = (
+        "1.10",
+        "NUM007",
+        "A new exponential or cosine scheduler put the optimizer back to its first rate",
+        "it goes on from the present rate",
+    )
     SCHEDULER_VERBOSE = ("2.7", "API019", "Schedulers took `verbose`", "they raise")
 
     # Removals

@@ -25,6 +25,8 @@ UNTOLD = {
         FOURIER ZERO_GRADIENTS DOWNLOAD_HELPERS INTERNALS STFT_ARGUMENTS""",
     "a matter of random draws, reported once by the codemod": "BATCH_NORM_SCALE",
     "told where the tensor is used, as another change": "BOOL_DATA TENSOR_FLOOR_DIVISION",
+    "shown by how a scheduler is made, which the codemod reads": """
+        RESUMED_EPOCH RESUMED_RATE SECOND_SCHEDULER""",
     "of effect only if gradients are never cleared": "DECAY_IN_GRADIENT",
 }
 TOLD = {habit.change for habit in HABITS} - {None}

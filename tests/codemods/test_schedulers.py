@@ -7,7 +7,7 @@ import pytest
 
 from migrate import codemods
 from tests.codemods.schedules import SCRIPTS, rates_of
-from tests.codemods.tools import assert_reports, contents, project
+from tests.codemods.tools import assert_reports, assert_unchanged, contents, project
 
 RATES = json.loads((Path(__file__).parents[2] / "fixtures/codemod/rates.json").read_bytes())
 
@@ -43,3 +43,35 @@ def test_a_step_between_backward_and_the_update_is_reported_in_an_open_range():
             optimizer.step()
         """
     assert_reports("NUM007", code, torch=None, beside={"requirements.txt": "torch>=0.4.1,<1.2"})
+
+
+S = "torch.optim.lr_scheduler."
+CYCLES = f"for cycle in range(2):\n    s = {S}CosineAnnealingLR(o, 3)"
+
+
+@pytest.mark.parametrize(
+    ("release", "code"),
+    [
+        ("1.4", f"s = {S}CosineAnnealingLR(o, 8, last_epoch=2)"),
+        ("1.13", f"s = {S}ExponentialLR(o, 0.5, start - 1)"),
+        ("1.3", f"s = {S}StepLR(o, 2, last_epoch=start)"),
+        ("1.9", CYCLES),
+    ],
+)
+def test_another_first_rate_is_reported(release, code):
+    assert_reports("NUM007", f"{code}  # here", torch=release)
+
+
+@pytest.mark.parametrize(
+    ("release", "code"),
+    [
+        ("1.4", f"s = {S}CosineAnnealingLR(o, 8, last_epoch=-1)"),
+        ("1.4", f"s = {S}StepLR(o, 2, last_epoch=start)"),
+        ("1.4", f"def fit():\n    o = SGD(weights, 1)\n    s = {S}ExponentialLR(o, 0.5)"),
+        ("1.4", f"if a:\n    s = {S}ExponentialLR(o, 0.5)\nelse:\n    s = {S}StepLR(o, 2)"),
+        ("1.10", CYCLES),
+        ("2.8", f"s = {S}ExponentialLR(o, 0.5, start - 1)"),
+    ],
+)
+def test_the_same_first_rate_is_not(release, code):
+    assert_unchanged("NUM007", code, torch=release)

@@ -7,7 +7,14 @@ from migrate.codemods.context import File, keyword
 from migrate.codemods.editing.editor import is_plain
 from migrate.codemods.index.callers import bind
 from migrate.codemods.index.flow import assigned_value, definitions, uses
-from migrate.codemods.index.module import FUNCTIONS, LOOPS, ParsedModule, is_same, last_name, literal
+from migrate.codemods.index.module import (
+    FUNCTIONS,
+    LOOPS,
+    ParsedModule,
+    is_same,
+    last_name,
+    literal,
+)
 from migrate.codemods.index.project import Project
 
 SCHEDULERS = "torch.optim.lr_scheduler."
@@ -66,12 +73,18 @@ def use_of(file: File, construction: ast.Call, name: str) -> Use:
     is_fresh = "optimizer" in bound and (
         "last_epoch" not in bound or literal(bound["last_epoch"]) == -1
     )
-    use.is_plain = is_in_sight and is_fresh and not may_share_optimizer(file, construction)
+    is_shared = may_share_optimizer(file, construction, repeats=(*LOOPS, *FUNCTIONS))
+    use.is_plain = is_in_sight and is_fresh and not is_shared
     return use
 
 
-def may_share_optimizer(file: File, construction: ast.Call) -> bool:
-    """Whether an earlier scheduler, made here or elsewhere, may have lowered the rate."""
+def may_share_optimizer(
+    file: File, construction: ast.Call, repeats: tuple[type[ast.AST], ...]
+) -> bool:
+    """Whether an earlier scheduler, made here or elsewhere, may have lowered the rate.
+
+    `repeats` has the kinds of block that are taken to run more than once.
+    """
     module = file.module
     optimizer = construction.args[0] if construction.args else keyword(construction, "optimizer")
     if optimizer is None:
@@ -89,7 +102,7 @@ def may_share_optimizer(file: File, construction: ast.Call) -> bool:
             )
             if not is_apart and not _are_alternatives(file, call, construction):
                 return True
-    around = (up for up in module.ancestors(construction) if isinstance(up, (*LOOPS, *FUNCTIONS)))
+    around = (up for up in module.ancestors(construction) if isinstance(up, repeats))
     repeated = next(around, None)
     return repeated is not None and not (
         made

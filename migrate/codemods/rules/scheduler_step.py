@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from migrate.codemods.analysis import schedules
 from migrate.codemods.analysis.schedules import OLD_BASE, SCHEDULERS
 from migrate.codemods.changes import Change
-from migrate.codemods.context import File
+from migrate.codemods.context import File, keyword
 from migrate.codemods.findings import Match
 from migrate.codemods.index.callers import is_argument_of
-from migrate.codemods.index.module import FUNCTIONS, LOOPS, last_name
+from migrate.codemods.index.module import FUNCTIONS, LOOPS, last_name, literal
 from migrate.codemods.index.project import Definition
 from migrate.codemods.registry import Example, rule, unless_current
 
@@ -23,6 +23,14 @@ _CHAINED = (
     "it goes on from the optimizer's present rate, and runs one step ahead."
 )
 _TRAINS = re.compile(r"step|backward|train|fit|epoch")
+# Where `last_epoch` stands among each scheduler's arguments.
+_LAST_EPOCH = {
+    **dict.fromkeys(("ExponentialLR", "LambdaLR", "MultiplicativeLR"), 2),
+    **dict.fromkeys(("StepLR", "MultiStepLR", "CosineAnnealingLR", "PolynomialLR"), 3),
+    **dict.fromkeys(("LinearLR", "CosineAnnealingWarmRestarts"), 4),
+}
+_RESTARTED = ("ExponentialLR", "CosineAnnealingLR", "MultiplicativeLR")
+_RESUMED_AT_ONCE = (*_RESTARTED, "LinearLR", "PolynomialLR")
 _BASE = '''
 class _OldScheduler({base}):
     """Schedules as PyTorch 1.0 did: the first step() starts epoch 0, and rates are not chained."""
@@ -93,11 +101,15 @@ def check(file: File) -> Iterator[Match]:
     resumed, has a milestone that may be fractional, or shares its optimizer with a rate that is
     set by hand. A loop that steps at its end lagged by an epoch, perhaps by mistake, so it is
     changed only with `--unsafe-fixes`. A step under `if epoch > 0:` is taken to be ported.
+
+    In code for 1.1 to 1.13, a scheduler is reported if it now starts at another rate: one that is
+    resumed with `last_epoch`, or made in a loop or after another for the same optimizer.
     """
     was_behind = file.torch.predates(Change.SCHEDULER_START)
     if was_behind is None:
         yield from _doubtful_steps(file)
     if not was_behind:
+        yield from _first_rates(file) if file.torch.is_past else ()
         return
     for node, dotted in file.references(*(SCHEDULERS + n for n in (*_FORMULAS, "_LRScheduler"))):
         name, parent = dotted.removeprefix(SCHEDULERS), file.module.parent(node)
@@ -156,6 +168,23 @@ def _is_in_helper(file: File, node: ast.AST) -> bool:
         and last_name(cls.bases[0]) == OLD_BASE
         and node in cls.bases[1:]
     )
+
+
+def _first_rates(file: File) -> Iterator[Match]:
+    for call, dotted in file.calls(*(SCHEDULERS + name for name in _LAST_EPOCH)):
+        name = dotted.removeprefix(SCHEDULERS)
+        given = [*call.args[_LAST_EPOCH[name] :], keyword(call, "last_epoch")][0]
+        if given and literal(given) != -1:
+            changes = [Change.RESUMED_EPOCH, *[Change.RESUMED_RATE] * (name in _RESUMED_AT_ONCE)]
+            advice = "To resume, use the `load_state_dict` of the optimizer and of the scheduler."
+        elif name in _RESTARTED and schedules.may_share_optimizer(file, call, repeats=LOOPS):
+            changes = [Change.SECOND_SCHEDULER]
+            advice = "If the optimizer had a scheduler before, set each `lr` to its `initial_lr`."
+        else:
+            continue
+        met = [change for change in changes if file.torch.predates(change) is not False]
+        if met:
+            yield Match(call, f"{met[0].description} {advice}")
 
 
 def _doubtful_steps(file: File) -> Iterator[Match]:
