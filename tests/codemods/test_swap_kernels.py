@@ -117,6 +117,8 @@ def test_every_replacement_exists():
     [
         ("> limit", ">= limit"),
         ("EDGE 1", "EDGE 0"),
+        ("#define EDGE", "#define THCCeilDiv(a, b) ((a) / (b))\n#define EDGE"),
+        ("#define EDGE", "#define sort topk\n#define EDGE"),
         ("b[2] - b[0]", "b[3] - b[1]"),
         ("kThreads = 64", "kThreads = 1"),
         ("sort(0, false)", "sort(0, true)"),
@@ -135,12 +137,28 @@ def test_host_code_macros_and_constants_count(old, new):
         ("data<float>", "data_ptr<float>"),
         ("at::Tensor", "torch::Tensor"),
         ("kThreads>>>", "kThreads, 0, at::cuda::getCurrentCUDAStream()>>>"),
+        ("#define EDGE", "#define data_ptr data\n#define EDGE"),
         ("return x;", "return x * 2;"),
         ("\n", "\r\n"),
     ],
 )
 def test_the_usual_mends_and_other_functions_do_not_count(old, new):
     assert fingerprint(changed(SOURCES, old, new)) == fingerprint(SOURCES)
+
+
+@pytest.mark.parametrize(
+    ("option", "is_swapped"),
+    [
+        ('extra_compile_args=["-Dsort=topk"]', False),
+        ('extra_compile_args={"nvcc": ["-D", "THCCeilDiv=min"]}', False),
+        ('define_macros=[("float", "double")]', False),
+        ('define_macros=[("WITH_CUDA", None)], extra_compile_args=["-DNDEBUG"]', True),
+    ],
+)
+def test_a_macro_of_the_build_counts_if_the_code_uses_it(option, is_swapped):
+    with project(changed(FILES, 'keep.cu"])', f'keep.cu"], {option})')) as folder:
+        run(swap_kernels=True)
+        assert any(b"mmdet_nms" in data for data in contents(folder).values()) == is_swapped
 
 
 def test_an_old_copy_beside_a_changed_source_proves_nothing():

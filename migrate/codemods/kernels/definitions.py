@@ -7,7 +7,7 @@ streams, and the spelling of torch's own names.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from migrate.codemods.native.project import NativeProject
 
 _CHECK = re.compile(r"(AT|TORCH)_(CHECK|ASSERTM?|INTERNAL_ASSERT)|THArgCheck")
 _NAME = re.compile(r"(?<!\. )\b[A-Za-z_]\w*")  # and no member
+_CONDITION = re.compile(r"# (?:if|ifdef|ifndef|elif) .*")
 _BLAS = {name: routine.name for name, routine in ROUTINES.items()}
 _SAME = {
     **_BLAS,
@@ -56,6 +57,7 @@ _RESPELLINGS = [
 @dataclass
 class _File:
     defined: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    macros: set[str] = field(default_factory=set)
     declared: set[str] = field(default_factory=set)  # functions that another file defines
 
 
@@ -71,8 +73,15 @@ class Definitions:
             self._files[path] = _read(self._project.code(path))
         return self._files[path]
 
-    def fingerprint(self, name: str, home: Path, sources: Mapping[Path, str]) -> str:
-        """Of a function as `home` sees it. Any of `sources` may define what is only declared."""
+    def fingerprint(
+        self, name: str, home: Path, sources: Mapping[Path, str], flags: Collection[str]
+    ) -> str:
+        """Of a function as `home` sees it. Any of `sources` may define what is only declared.
+
+        `flags` are the macros that the build defines. One counts if the code uses it, other than
+        in an `#if`.
+        """
+        given = {_SAME.get(flag, flag) for flag in flags}
         found, seen, pending = set(), set(), [(name, home)]
         while pending:
             if (wanted := pending.pop()) in seen:
@@ -81,6 +90,10 @@ class Definitions:
             for path, text in self._lookup(*wanted, sources):
                 found.add(text)
                 pending += [(word, path) for word in _NAME.findall(text)]
+                words = set(_CONDITION.sub("", text).split())
+                found |= {f"-D{word}" for word in words & given}
+                for header in self._project.with_headers(path):  # a macro replaces members too
+                    pending += [(word, path) for word in words & self._file(header).macros]
         return digest(sorted(found))
 
     def _lookup(self, name: str, at: Path, sources: Mapping[Path, str]) -> list[tuple[Path, str]]:
@@ -101,8 +114,12 @@ def _read(code: Code) -> _File:
     file = _File()
     for directive in code.directives:
         name = code.word(directive.start + 2)
-        if code.word(directive.start + 1) == "define" and not _CHECK.fullmatch(name):
+        if code.word(directive.start + 1) != "define" or _CHECK.fullmatch(name):
+            continue
+        name = _SAME.get(name, name)
+        if _text(code, directive[3:]).strip() != name:  # more than another spelling
             file.defined[name].append(_text(code, directive))
+            file.macros.add(name)
     for span in _statements(code, range(len(code.tokens))):
         name, is_prototype = _name_of(code, span)
         if is_prototype:

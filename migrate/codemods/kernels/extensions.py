@@ -1,11 +1,13 @@
 """A project's pybind11 extensions: their functions, their sources and their build scripts."""
 
+import ast
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from migrate.codemods.index.module import literal
 from migrate.codemods.index.project import Project
 from migrate.codemods.kernels import sources
 from migrate.codemods.kernels.bindings import BINDINGS
@@ -14,6 +16,7 @@ from migrate.codemods.native.code import Code
 from migrate.codemods.native.lexer import Kind
 from migrate.codemods.native.project import NativeProject
 
+_DEFINE = re.compile(r"(?<!\w)(?:[-/]D|--define-macro[= ])\s*(\w+)")
 _MODULE = "PYBIND11_MODULE"
 
 
@@ -82,7 +85,26 @@ class Extensions:
 
     def fingerprint(self, extension: Extension, function: str) -> str:
         texts = {path: self._native.texts[path] for path in self.files(extension)}
-        return self._definitions.fingerprint(function, extension.source, texts)
+        return self._definitions.fingerprint(function, extension.source, texts, self._flags)
+
+    @cached_property
+    def _flags(self) -> set[str]:
+        """The macros that a build script defines, by `-D` or in pairs as for `define_macros`."""
+        found = set()
+        for path in {
+            *self._project.mentions("cpp_extension"),
+            *self._project.mentions("ext_modules"),
+        }:
+            module = self._project.module(path)
+            for node in module.nodes(ast.Constant):
+                parent = module.parent(node)
+                row = parent.elts if isinstance(parent, ast.List | ast.Tuple) else [node]
+                is_pair = isinstance(parent, ast.Tuple) and len(row) == 2 and row[0] is node
+                if isinstance(node.value, str):
+                    if is_pair and "define_macros" in module.text:
+                        found.add(node.value)
+                    found.update(_DEFINE.findall(" ".join(str(literal(item)) for item in row)))
+        return found
 
     def swappable_files(self) -> set[Path]:
         known = (e for e in self.all if self.replacements(e) or self.is_of_flownet(e))
