@@ -99,6 +99,12 @@ def check_layout(library):
     assert result.tolist() == [0, 3, 1, 4, 2, 5]
 
 
+def check_defaults(library):
+    x, result = torch.tensor([-1.0, 1, 2]), torch.zeros(4, 3)
+    library.defaults(pointer(x), pointer(result))
+    assert result.tolist() == [[0, 1, 2], [9, 1, 2], [0.25, -1, -1], [0, 0.5, 1]]
+
+
 def check_messages(library):
     for which, expected in enumerate([b"50% of it", b"row must have 2 dimensions, not 1"]):
         message = ctypes.create_string_buffer(100)
@@ -113,6 +119,7 @@ def test_the_cpu_source_gives_the_old_numbers(library):
     check_division(library)
     check_masks(library)
     check_layout(library)
+    check_defaults(library)
     check_messages(library)
     assert library.element_sizes() == 82
     assert [library.blocks(n) for n in (4, 5)] == [1, 2]

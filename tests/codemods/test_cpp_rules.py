@@ -72,6 +72,9 @@ STATEMENTS = {
         ("CHECK_EQ(x.dim(), 2) << n;", "TORCH_CHECK_EQ(x.dim(), 2) << n;"),
         ('AT_INDEX_ERROR("no ", n);', 'TORCH_CHECK_INDEX(false, "no ", n);'),
         ("y = ScalarConvert<int, std::pair<a, b>>::to(n);", "y = static_cast<std::pair<a, b>>(n);"),
+        ('if (n) AT_WARN("a"); else g();', 'if (n) { TORCH_WARN("a"); } else g();'),
+        ("g(x.toCFloat() > 0);", "g(x.item<float>() > 0);"),
+        ("n = x.type().elementSizeInBytes();", "n = x.element_size();"),
         ("float s = x.sum().toCFloat();", "float s = x.sum().item<float>();"),
         ("g('\"'); AT_CHECK(n); g('\"');", "g('\"'); TORCH_CHECK(n); g('\"');"),
         ("g(1'000); AT_CHECK(n); g(2'000);", "g(1'000); TORCH_CHECK(n); g(2'000);"),
@@ -103,12 +106,18 @@ STATEMENTS = {
             'TORCH_CHECK(n, n, "% of ", g(1, 2), " is ", x.size(0));',
         ),
         ('THError("no \\"%s\\"\\n", name);', 'TORCH_CHECK(false, "no \\"", name, "\\"\\n");'),
+        (
+            'if (n) THArgCheck(n, 1, "a"); else THError("b");',
+            'if (n) { TORCH_CHECK(n, "a"); } else TORCH_CHECK(false, "b");',
+        ),
+        ('#define NO THError("b")', '#define NO do { TORCH_CHECK(false, "b"); } while (0)'),
         ("THAssertMsg(n, text);", "TORCH_CHECK(n, text);"),
         ('THArgCheck(n, 1 /* first */, "no");', 'TORCH_CHECK(n, /* first */ "no");'),
     ],
     "CPP007": [
         ("at::ones(x.type(), x.sizes());", "at::ones(x.sizes(), x.type());"),
         ("at::full(x.type(), {n, 2}, 7);", "at::full({n, 2}, 7, x.type());"),
+        ("at::range(0, n);", "at::range(0, n, 1);"),
         ("x[0].type().tensor();", "at::empty({0}, x[0].type());"),
         ("at::CPU(at::kInt).ones({n});", "at::ones({n}, at::device(at::kCPU).dtype(at::kInt));"),
         (
@@ -157,6 +166,11 @@ STATEMENTS = {
         *(
             (f"{before}\ny = i / n;", f'{before}\ny = at::div(i, n, "trunc");')
             for before in [
+                "auto top = x.topk(5);\nauto i = std::get<1>(top);",
+                "auto j = x.argmax(1);\nauto i = at::cat({j, j}, 0);",
+                "at::Tensor i(x.argmax(1));",
+                "#ifdef A\nauto i = x.argmax();\n#else\nauto i = x.argmin();\n#endif",
+                "auto see = [](const at::Tensor& t) {};\nauto i = x.argmax();\nsee(i);",
                 "at::Tensor v, i;\nstd::tie(v, i) = x.sort(0);",
                 "using namespace at;\nauto i = zeros({n}, kInt).sum({0}, true).clamp(0, n);",
                 "#define WIDTH 4\nauto i = x.argmin() * WIDTH;",
@@ -165,7 +179,39 @@ STATEMENTS = {
         ("y = x.to(torch::kInt32) / n;", 'y = at::div(x.to(torch::kInt32), n, "trunc");'),
         ("g(x.data<long>());\ny = x / n;", 'g(x.data<long>());\ny = at::div(x, n, "trunc");'),
     ],
+    "CPP013": [
+        ("y = (x > 0) + x.lt(n);", "y = (x > 0).to(at::kByte) + x.lt(n).to(at::kByte);"),
+        (
+            "auto k = x > 0;\nx.masked_fill_(1 - k, 0);",
+            "auto k = (x > 0).to(at::kByte);\nx.masked_fill_((1 - k).to(at::kBool), 0);",
+        ),
+        *(
+            (f"auto k = 0 < x * 2;\n{use}", f"auto k = (0 < x * 2).to(at::kByte);\n{use}")
+            for use in [
+                "g(k.contiguous().data<uint8_t>());",
+                "own(k);",
+                "k += y;",
+                "auto both = y & k;\nboth.argmax();",
+                'AT_DISPATCH_ALL_TYPES(k.scalar_type(), "f", g);',
+            ]
+        ),
+    ],
+    "CPP014": [
+        ("torch::full({3}, -1);", "torch::full({3}, -1, at::kFloat);"),
+        ("y = at::arange(0, n) / 2;", "y = at::arange(0, n, at::kFloat) / 2;"),
+        ("at::randint(3, 4, {2});", "at::randint(3, 4, {2}, at::kFloat);"),
+        ("at::randperm(count);", "at::randperm(count, at::kFloat);"),
+    ],
     "CPP012": [
+        (
+            "auto t = x.t();\nauto u = t.unsqueeze(0) * 2;\nauto y = at::ones_like(u);\nown(y);",
+            "auto t = x.t();\nauto u = t.unsqueeze(0) * 2;\n"
+            "auto y = at::ones_like(u).contiguous();\nown(y);",
+        ),
+        (
+            "x.argmax(0).t().to(at::kFloat).view(-1);",
+            "x.argmax(0).t().to(at::kFloat).contiguous().view(-1);",
+        ),
         (
             "x.transpose_(0, 1);\nauto y = at::zeros_like(x);\ny.view(-1);",
             "x.transpose_(0, 1);\nauto y = at::zeros_like(x).contiguous();\ny.view(-1);",
@@ -201,6 +247,14 @@ def test_a_statement_is_rewritten(code, case):
         "#if CUDA_VERSION < 9000\n__shfl_down(n, 1);\n#endif",
         BYTES + "g(m.data<uint8_t>());",
         "x.masked_fill_(x > 0, 0);\nauto m = x.eq(1) & x.lt(n);\nx.masked_select(m);",
+        "auto k = x > 0;\ny = at::where(k & (x < n), x, x) + k.sum() + k.to(at::kFloat);",
+        "std::cout << x;\nstd::vector<at::Tensor> v;\ng(static_cast<const at::Tensor&>(x));",
+        "g(x.size(0) > 0, x.dim() == 2, own<T, n + 1>(x), at::ceil_div(n, 2) / 2);",
+        "at::full({n}, 0.5);\nat::full({n}, 1, x.options());\nat::arange(n, at::kLong);",
+        "y = x * 1.5 + x.argmax() * 2;\ny = x.t().clone().sum();",
+        "#define HALF(a) (a / 2)\n#define ROWS(t) (t.size(0) / 2)\ng(HALF(n), ROWS(x));",
+        "using namespace at;\nauto count = own(x);\ng(count > 0, scalar.to<float>() > 0);",
+        "if (x.unheard_of() > 0) g(x.use_count() > 1);\nx.index({x > 0});",
         "y = x.size(0) / n + x.data<float>()[0] / 2 + n / 2;",
         "y = at::zeros({n}) / n + x.sqrt() / n + x / 2.0 + x.to(at::kFloat).div(n);",
         'AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), "f", g);\ny = x.sum(0) / n;',
@@ -227,7 +281,24 @@ def test_it_stays(code):
         "at::Tensor own(int);\ny = own(n) / n;  // here",
         "#if CUDA_VERSION >= 8000\nTHCudaBlas_Hgemm(state);  // here\n#endif",
         "if (n) g(x.data<long>());\ny = x / n;  // here",
-        "auto m = x > 0;\ng(m.data<uint8_t>());  // here",
+        "#ifndef A\nauto i = x.sqrt();\n#else\nauto i = x.argmax();\n#endif\ny = i / 2;  // here",
+        LONG + "auto change = [](at::Tensor& t) {};\nchange(i);\ny = i / 2;  // here",
+        LONG + "unseen(i);\ny = i / 2;  // here",
+        LONG + "auto& same = i;\nsame = x;\ny = i / 2;  // here",
+        LONG + "g(&i);\ny = i / 2;  // here",
+        "at::Tensor* p = &x;\ny = (*p) / 2;  // here\ny = p->div(3);  // here",
+        "for (auto& row : x.unbind(0)) y = row / 2;  // here",
+        "y = std::get<0>(own()) / 2;  // here\ny = at::cat(all, 0) / 2;  // here",
+        "y = (n ? x : y) / 2;  // here\ny = other.sum(0) / 2;  // here",
+        "#define ROW(i, w) ((i) / (w))\ny = ROW(x, 4);  // here",
+        "auto half = [](auto t) { return t / 2; };\ny = half(x);  // here",
+        LONG + "at::addcdiv(i, i, i);  // here",
+        LONG + "y = 1 + i * 1.5;  // here\ni.mul_(2.0);  // here\ny = i.clamp(0, 2.5);  // here",
+        "at::full({n}, 1, at::device(at::kCUDA));  // here\nat::arange(0, unknown);  // here",
+        "at::full({n}, 1, {at::kCUDA});  // here",
+        "x.t().sigmoid().data<float>();  // here\nx.t().to(at::kInt).data<int>();  // here",
+        "auto g = generator();\ng.manualSeed(1);  // here\nas_variable_ref(x);  // here",
+        'n ? g() : THError("a"), g();  // here',
         "THArgCheck(n, 1, format, n);  // here",
         "THCState* state = at::globalContext().lazyInitCUDA();  // here\nown(state);",
         "auto state = at::globalContext().lazyInitCUDA();  // here\nown(state);",
@@ -314,6 +385,27 @@ def test_division_goes_by_the_version_or_else_by_the_code():
     assert (
         port({"a/op.cu": code, "requirements.txt": "torch==1.2"}, torch=None)[0]["a/op.cu"] == fixed
     )
+
+
+def test_members_and_templates_of_a_header_are_known():
+    header = "struct State { at::Tensor index; int width; };\n"
+    header += "template <typename T> T half(T a) { return (a + 1) / 2; }\n"
+    code = body("y = s.index / 2;\ny = s.width / 2;\ny = half(x);\ny = half(n);")
+    _, findings = port({"state.h": header, "op.cpp": f'#include "state.h"\n{code}'})
+    assert [(f.path.name, f.line) for f in findings] == [("op.cpp", 4), ("op.cpp", 6)]
+
+
+def test_a_returned_comparison_is_bytes_only_for_a_caller_in_the_file():
+    code = TORCH + "at::Tensor above(at::Tensor x) { return x.gt(0); }\n"
+    caller = "void f(at::Tensor x) { y = 1 - above(x); }\n"
+    assert_becomes(code, code)
+    assert_becomes(code + caller, code.replace("gt(0)", "gt(0).to(at::kByte)") + caller)
+
+
+def test_bytes_and_default_dtypes_go_by_the_version():
+    code = body("y = 1 - x.gt(0);  // here\nat::full({n}, 1);  // here\nx.data<T>();")
+    assert_becomes(code, code, torch="1.8")
+    assert_stays_with_findings(code, torch=None)
 
 
 def test_a_definition_counts_only_where_it_is_included():
@@ -407,6 +499,7 @@ def test_code_that_is_cut_off_anywhere_raises_nothing():
             'a = {"cxx": ["-std=c++14"], "nvcc": ("-O2", "--std", "c++11")}',
             'a = {"cxx": [], "nvcc": ("-O2",)}',
         ),
+        ('a = ["-g", "-D_GLIBCXX_USE_CXX11_ABI=0"]', 'a = ["-g"]'),
         ('a = ["-Xcompiler", "-std=gnu++11", "-g", "-std=c++17"]', 'a = ["-g"]'),
         (
             'a = ["-arch=sm_35", "-O2"]\nb = ["-gencode", "arch=compute_80,code=sm_80", "-g"]',
@@ -433,6 +526,9 @@ def test_other_flags_stay_or_are_reported():
     assert_reports(
         "CPP011",
         BUILDER + 'a = "-O2 -std=c++11".split()  # here\n'
+        'b = ["-gencode", "arch=compute_%d,code=sm_%d" % (n, n)]  # here\n'
+        'c = f"-arch=sm_{n}"  # here\n'
+        'd = [("_GLIBCXX_USE_CXX11_ABI", "0")]  # here\n'
         'os.environ["TORCH_CUDA_ARCH_LIST"] = "6.1;8.0"  # here',
     )
 

@@ -4,8 +4,10 @@ import re
 from functools import cached_property
 
 from migrate.codemods.native.code import Code
-from migrate.codemods.native.inference import Inference, Sort
+from migrate.codemods.native.declarations import Declarations
+from migrate.codemods.native.inference import Inference
 from migrate.codemods.native.project import NativeProject
+from migrate.codemods.native.values import Sort
 from migrate.codemods.native.variables import Variables
 
 _GONE_BY_1_6 = re.compile(r"AT_CHECK|THCState_getCurrentStream|toC(Float|Double|Int|Long|Byte)")
@@ -49,7 +51,7 @@ def _has_old_habits(code: Code) -> bool:
 
 def _has_type_first(code: Code) -> bool:
     """Whether there is a `zeros(type, sizes)`, which 1.0 removed."""
-    inference = Inference(code, Variables(code))
+    inference = Inference(code, Variables(code), Declarations([code]))
     return any(
         len(call.arguments) == 2 and inference.value(call.arguments[0]).sort is Sort.OPTIONS
         for call in code.calls("zeros", "ones", "empty")

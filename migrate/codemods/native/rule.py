@@ -9,9 +9,11 @@ from pathlib import Path
 from migrate.codemods.editing.spans import Edit
 from migrate.codemods.native.age import Signs
 from migrate.codemods.native.code import Call, Code
+from migrate.codemods.native.declarations import Declarations
 from migrate.codemods.native.includes import Need
-from migrate.codemods.native.inference import Inference, Value
+from migrate.codemods.native.inference import Inference
 from migrate.codemods.native.project import NativeProject
+from migrate.codemods.native.values import Value
 from migrate.codemods.native.variables import Variables
 from migrate.codemods.registry import Example, register
 from migrate.codemods.versions import TorchVersion
@@ -45,8 +47,16 @@ class NativeFile:
         return Variables(self.code)
 
     @cached_property
+    def declarations(self) -> Declarations:
+        headers = sorted(
+            self.project.with_headers(self.path).intersection(self.project.extension_files)
+            - {self.path}
+        )
+        return Declarations([self.code, *map(self.project.code, headers)])
+
+    @cached_property
     def _inference(self) -> Inference:
-        return Inference(self.code, self.variables)
+        return Inference(self.code, self.variables, self.declarations)
 
     def value(self, span: range) -> Value:
         return self._inference.value(span)

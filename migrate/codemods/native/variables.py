@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from migrate.codemods.native.code import TOP, Code
+from migrate.codemods.native.declarations import TENSOR_TYPES
 
 _QUALIFIERS = ("const", "*", "&", "&&", "__restrict__")
 # `a * b` declares `b` only if `a` is known to be a type.
@@ -10,8 +11,7 @@ _TYPES = frozenset(("auto", "char", "double", "float", "int", "long", "short", "
 _TYPES |= {
     "bool",
     "T",
-    "Tensor",
-    "Variable",
+    *TENSOR_TYPES,
     "THCState",
     "TensorOptions",
     "DeprecatedTypeProperties",
@@ -56,12 +56,23 @@ class Variables:
                 continue
             while visible and visible[-1].scope_end < place:
                 visible.pop()
-            if declared := self._type_of(place):
+            declared = self._type_of(place)
+            if declared and visible and self._is_alternative(visible[-1], place):
+                visible[-1].uses.append(place)
+                if declared != visible[-1].type:
+                    visible[-1].type = "auto"
+            elif declared:
                 visible.append(Variable(place, declared, self._scope_end(place)))
             elif visible:
                 visible[-1].uses.append(place)
             if visible:
                 self._at[place] = visible[-1]
+
+    def _is_alternative(self, variable: Variable, name: int) -> bool:
+        """Whether another branch of an `#if` declares the same variable."""
+        conditions = self._code.conditions
+        is_apart = conditions[name] != conditions[variable.name]
+        return is_apart and variable.scope_end == self._scope_end(name)
 
     def _type_of(self, name: int) -> str:
         """The type with which a name is declared here, if it is."""

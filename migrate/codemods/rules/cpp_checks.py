@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 
 from migrate.codemods.native.code import Code
+from migrate.codemods.native.lexer import END_OF_DIRECTIVE
 from migrate.codemods.native.rule import NativeFile, NativeMatch, native_rule
+from migrate.codemods.native.statements import as_one_statement
 from migrate.codemods.registry import Example
 
 _FORMAT_POSITION = {"THArgCheck": 2, "THAssertMsg": 1, "THError": 0}
@@ -25,14 +27,15 @@ def check(file: NativeFile) -> Iterator[NativeMatch]:
     """`THArgCheck`, `THAssertMsg` and `THError`.
 
     They become `TORCH_CHECK`, with each value in its place in the message. Widths and precisions
-    are dropped. A format that is not written out in the call is reported.
+    are dropped. A format that is not written out in the call is reported, as is a call within an
+    expression.
     """
     code = file.code
     for call, name in file.calls(*_FORMAT_POSITION):
         message = f"`{name}` is gone. `TORCH_CHECK` joins its arguments, and takes no format."
         position = _FORMAT_POSITION[name]
         parts = _joined(code, call.arguments[position:])
-        if not parts:
+        if not parts or code.word(call.closing + 1) not in (";", END_OF_DIRECTIVE):
             yield NativeMatch(call.name, message)
             continue
         rest = range(call.arguments[position].start, call.closing)
@@ -40,7 +43,7 @@ def check(file: NativeFile) -> Iterator[NativeMatch]:
         edits = [code.rename(call.name, "TORCH_CHECK"), code.replace(rest, text)]
         if name == "THArgCheck":
             edits.append(code.remove_argument(call, 1))
-        yield NativeMatch(call.name, message, edits)
+        yield NativeMatch(call.name, message, [*edits, *as_one_statement(code, call)])
 
 
 def _joined(code: Code, arguments: list[range]) -> list[str] | None:

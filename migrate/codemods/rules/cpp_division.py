@@ -5,15 +5,18 @@ from typing import NamedTuple
 
 from migrate.codemods.changes import Change
 from migrate.codemods.editing.spans import Edit
-from migrate.codemods.native.code import Code
-from migrate.codemods.native.inference import NAMESPACES, Dtype
+from migrate.codemods.native.code import MEMBER_ACCESS, Call, Code
+from migrate.codemods.native.declarations import body_of
+from migrate.codemods.native.inference import NAMESPACES
 from migrate.codemods.native.lexer import Kind
 from migrate.codemods.native.rule import NativeFile, NativeMatch, native_rule
+from migrate.codemods.native.values import TENSOR_METHODS, Dtype
 from migrate.codemods.native.variables import expression_from
 from migrate.codemods.registry import Example
 
 _PRODUCT = ("*", "/", "%")
 _MESSAGE = "Integer tensors divided to integers before PyTorch 1.6, and give fractions now."
+_ADVICE = 'If these are integers, write `at::div(a, b, "trunc")`.'
 
 
 class _Division(NamedTuple):
@@ -37,14 +40,15 @@ def check(file: NativeFile) -> Iterator[NativeMatch]:
 
     It is rewritten where the function shows that both sides are integers, and the code is for 1.5
     or older, by its version or by a name such as `AT_CHECK`. If the code only looks old, that needs
-    `--unsafe-fixes`. Float tensors stay. In old code, a tensor of unknown dtype is reported.
+    `--unsafe-fixes`. Float tensors stay. In old code, a tensor of unknown dtype is reported,
+    and so is one that a macro, a template or a lambda divides.
     """
     truncated = file.torch.predates(Change.INTEGER_DIVISION)
     if truncated is False:
         return
     for place, dividend, divisor, edits in _divisions(file.code):
         left, right = file.value(dividend), file.value(divisor)
-        tensors = [value for value in (left, right) if value.is_tensor]
+        tensors = [value for value in (left, right) if value.may_be_tensor]
         if not tensors or any(value.dtype is Dtype.FLOAT for value in tensors):
             continue
         if Dtype.FLOAT in (left.dtype, right.dtype) and not tensors[0].is_integral:
@@ -52,13 +56,57 @@ def check(file: NativeFile) -> Iterator[NativeMatch]:
         if not (truncated or file.signs.is_dated):
             return
         if not (left.is_tensor and left.is_integral and right.is_integral):
-            advice = 'If these are integers, write `at::div(a, b, "trunc")`.'
-            yield NativeMatch(place, f"{_MESSAGE} {advice}")
+            yield NativeMatch(place, f"{_MESSAGE} {_ADVICE}")
         elif truncated or file.signs.is_early:
             yield NativeMatch(place, _MESSAGE, edits)
         else:
             message = f"{_MESSAGE} The version is open: pass --from-torch."
             yield NativeMatch(place, message, edits, unsafe=True)
+    for call in _calls_that_divide(file):
+        if truncated or file.signs.is_dated:
+            name = file.code.word(call.name)
+            yield NativeMatch(call.name, f"`{name}` divides. {_MESSAGE} {_ADVICE}")
+
+
+def _calls_that_divide(file: NativeFile) -> Iterator[Call]:
+    """`addcdiv` of integers, and macros, templates and lambdas that may be given some to divide."""
+    code = file.code
+    for call in code.calls("addcdiv", "addcdiv_"):
+        if (
+            sum(
+                file.value(span).is_integral and file.value(span).is_tensor
+                for span in call.arguments
+            )
+            > 1
+        ):
+            yield call
+    for name in filter(str.isidentifier, list(code.places)):
+        divided = {
+            i for where, head in file.declarations.heads(name) for i in _divided(where, head)
+        }
+        for call in code.calls(name) if divided else ():
+            values = [file.value(span) for i, span in enumerate(call.arguments) if i in divided]
+            tensors = [value for value in values if value.may_be_tensor]
+            is_head = code.word(call.name - 1) == "define"
+            if tensors and not is_head and all(v.dtype is not Dtype.FLOAT for v in tensors):
+                yield call
+
+
+def _divided(code: Code, head: Call) -> Iterator[int]:
+    """The indices of the parameters that take any type, and stand in a division."""
+    body = body_of(code, head)
+    slashes = [place for place in code.named("/", "/=") if place in body]
+    operands = {
+        code.word(place)
+        for slash in slashes
+        for place in (*_product_before(code, slash), *_factor_after(code, slash))
+        if code.word(place + 1) not in MEMBER_ACCESS or code.word(place + 2) in TENSOR_METHODS
+    }
+    generic = {"auto", *(code.word(place + 1) for place in code.named("typename", "class"))}
+    for index, parameter in enumerate(head.arguments):
+        words = code.words(parameter)
+        if words and words[-1] in operands and (len(words) == 1 or not generic.isdisjoint(words)):
+            yield index
 
 
 def _divisions(code: Code) -> Iterator[_Division]:

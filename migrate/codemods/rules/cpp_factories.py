@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from migrate.codemods.native.code import Call
-from migrate.codemods.native.inference import NAMESPACES, Sort
+from migrate.codemods.native.inference import NAMESPACES
 from migrate.codemods.native.rule import NativeFile, NativeMatch, native_rule
+from migrate.codemods.native.values import Sort
 from migrate.codemods.registry import Example
 
 _FUNCTIONS = (
@@ -38,13 +39,16 @@ _MESSAGE = "A tensor's type goes after its sizes now."
 def check(file: NativeFile) -> Iterator[NativeMatch]:
     """`at::zeros(type, sizes)`, `type.zeros(sizes)`, `type.tensor(sizes)` and their kin.
 
-    The new tensor keeps both its device and its dtype.
+    The new tensor keeps both its device and its dtype. `range(start, end)` gets its step.
     """
     code = file.code
     for call in code.calls(*_METHODS):
         name = code.word(call.name)
         if code.is_member(call.name):
             yield from _method(file, call)
+        elif name == "range" and _lacks_a_step(file, call):
+            edit = code.after(call.closing - 1, ", 1")
+            yield NativeMatch(call.name, "`range` without a step is ambiguous now.", [edit])
         elif name in _FUNCTIONS and code.qualifier(call.name) in ("", *NAMESPACES):
             if len(call.arguments) < 2 or file.value(call.arguments[0]).sort is not Sort.OPTIONS:
                 continue
@@ -52,6 +56,12 @@ def check(file: NativeFile) -> Iterator[NativeMatch]:
             edits = [code.remove_argument(call, 0), code.after(call.closing - 1, f", {options}")]
             if code.qualifier(call.name) or file.means_torch(call.name):
                 yield NativeMatch(call.name, _MESSAGE, edits)
+
+
+def _lacks_a_step(file: NativeFile, call: Call) -> bool:
+    sorts = [file.value(argument).sort for argument in call.arguments]
+    is_torchs = file.code.qualifier(call.name) in NAMESPACES
+    return is_torchs and len(sorts) == 2 and Sort.OPTIONS not in sorts
 
 
 def _method(file: NativeFile, call: Call) -> Iterator[NativeMatch]:

@@ -17,6 +17,8 @@ _STANDARD_17 = re.compile(r"(?:--?std[= ]|/std:)(?:c|gnu)\+\+(?:17|1z)")  # 2.14
 _ANY_ARCHITECTURE = re.compile(_ARCHITECTURE)
 _OLD_GPU = re.compile(r"\b(?:compute|sm)_(?:[1-6]\d|7[02])\b")  # CUDA 13 starts at 7.5
 _OLD_CAPABILITY = re.compile(r"(?<![\d.])(?:[1-6]\.\d|7\.[02])")
+_FORMATTED_GPU = re.compile(r"\b(?:compute|sm)_(?:[%{]|$)")
+_ABI = re.compile(r"-D ?_GLIBCXX_USE_CXX11_ABI=0")  # torch's own libraries have 1 today
 _MESSAGE = "Today's torch or CUDA refuses this flag. Without it, torch chooses for itself."
 
 # The elements of a list, or statements that each append one.
@@ -48,7 +50,8 @@ def check(file: File) -> Iterator[Match]:
 
     They are deleted, since torch adds its own standard only if there is none. So is `-std=c++17`
     in code for 1.x. If one architecture is too old, all go: any that stayed would stop torch from
-    building for your GPU.
+    building for your GPU. Architectures that are put together by formatting are reported.
+    `-D_GLIBCXX_USE_CXX11_ABI=0` is deleted too, since the result would not load.
     """
     strings = [
         node
@@ -56,6 +59,7 @@ def check(file: File) -> Iterator[Match]:
         if isinstance(node.value, str) and _may_be_a_flag(file, node)
     ]
     stale = [_OLD_STANDARD, _STANDARD_17] if file.torch.before("2.0") else [_OLD_STANDARD]
+    stale.append(_ABI)
     if any(_OLD_GPU.search(str(node.value)) for node in strings):
         stale.append(_ANY_ARCHITECTURE)
     left = set(strings)
@@ -67,8 +71,18 @@ def check(file: File) -> Iterator[Match]:
             yield Match(row[doomed[0]], _MESSAGE, _without(file, row, doomed))
     for node in (node for node in strings if node in left):
         text = str(node.value)
-        if _OLD_STANDARD.search(text) or _OLD_GPU.search(text):
+        if (
+            _OLD_STANDARD.search(text)
+            or _OLD_GPU.search(text)
+            or _ABI.search(text)
+            or (text == "_GLIBCXX_USE_CXX11_ABI" and _is_defined_as_zero(file, node))
+        ):
             yield Match(node, f"{_MESSAGE} Delete it.")
+        elif _FORMATTED_GPU.search(text) and not file.module.named("get_device_capability"):
+            yield Match(
+                node,
+                "CUDA 13 builds for 7.5 and newer only. Delete these flags, and torch chooses.",
+            )
         elif _OLD_CAPABILITY.search(text) and _sets_the_architectures(file, node):
             yield Match(node, "CUDA 13 builds for 7.5 and newer only. Delete the older ones.")
 
@@ -137,6 +151,12 @@ def _without(file: File, row: Row, doomed: list[int]) -> list[Edit]:
     if isinstance(display, ast.Tuple) and len(kept) == 1 and not has_comma:
         edits.append(Edit(spans[-1][1], spans[-1][1], ","))
     return edits
+
+
+def _is_defined_as_zero(file: File, name: ast.Constant) -> bool:
+    """For a pair of `define_macros`."""
+    pair = file.module.parent(name)
+    return isinstance(pair, ast.Tuple) and _flag_of(pair.elts[-1]).value in ("0", 0)
 
 
 def _sets_the_architectures(file: File, value: ast.Constant) -> bool:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from migrate.codemods.changes import Change
 from migrate.codemods.editing.spans import Edit
 from migrate.codemods.native.code import Call, Code
-from migrate.codemods.native.inference import COMPARISONS, NAMESPACES, POINTER_READS, Dtype
+from migrate.codemods.native.inference import NAMESPACES, POINTER_READS
 from migrate.codemods.native.rule import NativeFile, NativeMatch, native_rule
+from migrate.codemods.native.values import COMPARISONS, Dtype
 from migrate.codemods.registry import Example
 
 # Where the mask stands among the arguments of the function. A method has one fewer.

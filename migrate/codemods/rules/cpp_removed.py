@@ -8,6 +8,7 @@ from migrate.codemods.native.rule import NativeFile, NativeMatch, native_rule
 from migrate.codemods.registry import Example
 
 _USE_THE_STATE = "Nothing needs the state today: delete it, and the parameters that pass it on."
+_USE_LINALG = "Use `at::linalg_*`, and check the order of its arguments and results."
 # The first that matches counts.
 _NAMES = {
     r"THCState": _USE_THE_STATE,
@@ -17,6 +18,7 @@ _NAMES = {
     r"THC?[A-Z][a-z]\w*|THC_\w+|TH(CU)?NN_\w+|TH_(API|INDEX_BASE|TENSOR_\w+|CONCAT_\w+)": (
         "PyTorch 1.11 removed TH and THC. Use ATen."
     ),
+    r"as_variable_ref": "Every tensor is a variable now: delete the call.",
     r"AT_PRIVATE_CASE_TYPE": "Use `AT_DISPATCH_SWITCH` and `AT_DISPATCH_CASE`.",
     r"AT_CHECK|AT_WARN|AT_DISPATCH_ALL_TYPES_AND_HALF\w*|AT_FORALL_SCALAR_TYPES_EXCEPT_\w+"
     r"|ATenCeilDiv|ScalarConvert|D?CHECK_(EQ|NE|LT|LE|GT|GE|OP|NOTNULL)": (
@@ -27,6 +29,10 @@ _MEMBERS = {
     "getTHCState": _USE_THE_STATE,
     "thc_state": _USE_THE_STATE,
     "tensorFromBlob": "Use `at::from_blob`.",
+    "elementSizeInBytes": "Use the tensor's `element_size()`.",
+    **dict.fromkeys(["manualSeed", "manualSeedAll"], "Use `at::manual_seed`."),
+    **dict.fromkeys(["gesv", "potrf", "potri", "potrs", "pstrf", "trtrs", "gels"], _USE_LINALG),
+    **dict.fromkeys(["symeig", "btrifact", "btrifact_with_info", "btrisolve"], _USE_LINALG),
 }
 _QUALIFIED = {
     "TypeID": "Compare `scalar_type()` and `device()`.",
@@ -35,11 +41,11 @@ _QUALIFIED = {
     "CUDAGenerator": "Use `at::CUDAGeneratorImpl`.",
     "CPUGenerator": "Use `at::CPUGeneratorImpl`.",
     **dict.fromkeys(["rfft", "irfft", "ifft"], "Use `at::fft_*`, which has complex numbers."),
-    **dict.fromkeys(
-        ["gesv", "potrf", "potrs", "trtrs", "gels", "symeig", "eig", "solve", "lstsq"],
-        "Use `at::linalg_*`, and check the order of its arguments and results.",
-    ),
+    **dict.fromkeys(["gesv", "potrf", "potri", "potrs", "pstrf", "trtrs", "gels"], _USE_LINALG),
+    **dict.fromkeys(["symeig", "eig", "solve", "lstsq", "matrix_rank"], _USE_LINALG),
+    **dict.fromkeys(["btrifact", "btrifact_with_info", "btrisolve"], _USE_LINALG),
 }
+_NAMESPACES = ("", "at::cuda", "torch::autograd", "autograd")
 _WARP = ("__shfl", "__shfl_up", "__shfl_down", "__shfl_xor", "__ballot", "__any", "__all")
 _TORCH_VERSIONS = ("TORCH_VERSION", "TORCH_MAJOR", "TORCH_MINOR", "VERSION_GE_", "TORCH_CHECK")
 _CUDA_VERSIONS = ("CUDA_VERSION", "CUDART_VERSION", "__CUDACC_VER", "__CUDA_ARCH__", "HIP", "ROCM")
@@ -50,7 +56,7 @@ _CUDA_VERSIONS = ("CUDA_VERSION", "CUDART_VERSION", "__CUDACC_VER", "__CUDA_ARCH
     Example("float *data = THCudaTensor_data(nullptr, input);", from_torch="1.0"),
     prefilter=(
         *("TH", "AT_", "CHECK_", "ATenCeilDiv", "ScalarConvert", "lazyInitCUDA", "texture"),
-        *("at::", "torch::", *_MEMBERS, *_WARP),
+        *("at::", "torch::", "as_variable_ref", *_MEMBERS, *_WARP),
     ),
 )
 def check(file: NativeFile) -> Iterator[NativeMatch]:
@@ -71,7 +77,7 @@ def check(file: NativeFile) -> Iterator[NativeMatch]:
 def _removed(code: Code) -> Iterator[tuple[int, str]]:
     for pattern, advice in _NAMES.items():
         for place in code.matching(re.compile(pattern)):
-            if not code.is_member(place) and code.qualifier(place) in ("", "at::cuda"):
+            if not code.is_member(place) and code.qualifier(place) in _NAMESPACES:
                 yield place, advice
     for place in filter(code.is_member, code.named(*_MEMBERS)):
         yield place, _MEMBERS[code.word(place)]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from migrate.codemods.native.includes import CUDA_CONTEXT, CUDA_EXCEPTION, Need
 from migrate.codemods.native.rule import NativeFile, NativeMatch, native_rule
+from migrate.codemods.native.statements import as_one_statement
 from migrate.codemods.registry import Example
 
 
@@ -18,6 +19,7 @@ class Rename(NamedTuple):
 _CEIL_DIV = "ATen/ceil_div.h"
 _RELATIONS = ("EQ", "NE", "LT", "LE", "GT", "GE", "NOTNULL")
 _ITEMS = {"Float": "float", "Double": "double", "Int": "int", "Long": "int64_t", "Byte": "uint8_t"}
+_WERE_ONE_STATEMENT = ("AT_INDEX_ERROR", "AT_WARN", "THAssert")  # and their successors are not
 RENAMES = [
     Rename("AT_CHECK", "TORCH_CHECK"),
     Rename("AT_INDEX_ERROR(", "TORCH_CHECK_INDEX(false, "),
@@ -41,6 +43,7 @@ RENAMES = [
         for namespace in ("at::", "")
     ),
     Rename("at::Type", "at::DeprecatedTypeProperties"),
+    Rename(".type().elementSizeInBytes()", ".element_size()"),
     Rename("torch::jit::RegisterOperators(", "torch::RegisterOperators("),
     *(Rename(f".toC{name}()", f".item<{c_type}>()") for name, c_type in _ITEMS.items()),
 ]
@@ -78,7 +81,10 @@ def check(file: NativeFile) -> Iterator[NativeMatch]:
             if code.words(span) == words and is_whole and is_torchs:
                 needs = [Need(_last_name(new), header)] if header else []
                 message = f"`{old.strip('.(')}` is now `{new.strip('.').partition('(')[0]}`."
-                yield NativeMatch(place, message, [code.replace(span, new)], needs)
+                edits = [code.replace(span, new)]
+                if name in _WERE_ONE_STATEMENT and (call := code.call(place)):
+                    edits += as_one_statement(code, call)
+                yield NativeMatch(place, message, edits, needs)
     yield from _conversions(file)
 
 
