@@ -9,7 +9,7 @@ import torch
 from migrate.audit import syntax
 from migrate.audit.records import Site
 from migrate.audit.syntax import Key
-from migrate.codemods.index.module import ParsedModule
+from migrate.codemods.index.module import ParsedModule, last_name
 from migrate.codemods.source import Source
 from migrate.codemods.versions import TorchVersion
 
@@ -38,10 +38,17 @@ class Place:
     site: Site
     # The name and types of visits that showed nothing, and that need no look unless they raise.
     quiet: set[object] = field(default_factory=set)
+    # If it calls a `partial` or a stored method: how many positional arguments that supplies.
+    supplied: int | None = None
 
     @property
     def parent(self) -> ast.AST:
         return self.script.module.parent(self.node)
+
+    def is_wrapped_in(self, function: str) -> bool:
+        """Whether the site stands inside a call of that function."""
+        around = self.script.module.ancestors(self.node)
+        return any(isinstance(up, ast.Call) and last_name(up.func) == function for up in around)
 
 
 @dataclass(frozen=True)
@@ -113,6 +120,8 @@ class Call:
         return replace(self, arguments=tuple(arguments))
 
     def node(self, key: Key) -> ast.expr | None:
+        if self.place.supplied and isinstance(key[0], int):
+            return None
         return syntax.operand(self.place.script.module, self.place.node, key, self.has_receiver)
 
     def can_repeat(self, key: Key) -> bool:

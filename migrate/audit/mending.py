@@ -68,9 +68,12 @@ def mend(fixer: Fixer, source: Source, verdicts: Sequence[Verdict]) -> list[Verd
     replaced: dict[Site, tuple[Remedy, ...]] = {}
     for verdict in sorted(verdicts, key=lambda v: (-len(addresses[v.site].steps), is_final(v))):
         text, history = source.text, source.history[:]
+        is_taken = verdict.site in replaced and not all(
+            map(_is_wrapper, (*replaced[verdict.site], *verdict.remedies))
+        )
         if replaced.get(verdict.site) == verdict.remedies:
             pass  # two habits asked for the same edit
-        elif verdict.site in replaced or not _make(fixer, source, verdict, addresses[verdict.site]):
+        elif is_taken or not _make(fixer, source, verdict, addresses[verdict.site]):
             source.text, source.history = text, history
             verdict = replace(verdict, obstacle=BY_HAND)
         elif is_final(verdict):
@@ -80,6 +83,11 @@ def mend(fixer: Fixer, source: Source, verdicts: Sequence[Verdict]) -> list[Verd
     with fixer.project.editing(module):
         source.change(orphan_edits(source, fixer.file(module), once_used))
     return done
+
+
+def _is_wrapper(remedy: Remedy) -> bool:
+    """Whether it passes the result through a helper, which can be done around another such."""
+    return isinstance(remedy, remedies.Result) and remedy.helper is not None
 
 
 def _make(fixer: Fixer, source: Source, verdict: Verdict, address: _Address) -> bool:

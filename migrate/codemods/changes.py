@@ -518,6 +518,12 @@ class Change(Enum):
         "`MultiheadAttention` drew the weights of query, key and value apart",
         "it draws them together, and smaller",
     )
+    ADDED_ATTENTION_MASK = (
+        "1.6",
+        "NUM004",
+        "A bool or uint8 `attn_mask` was added to the scores as 0 and 1",
+        "it hides the positions that are true",
+    )
     TRAINING_FLAG = ("1.9", "API019", "`train` took any value as its mode", "it needs a bool")
     PACKED_PAIR = ("1.1", "API019", "A `PackedSequence` was a pair", "it has four fields")
 
@@ -548,6 +554,12 @@ class Change(Enum):
         "1.1",
     )
     GRADIENT_NORM = ("1.5", "API015", "`clip_grad_norm_` returned a float", "it returns a tensor")
+    STEP_COUNT = (
+        "1.12",
+        "NUM014",
+        "The `'step'` in an optimizer's state was an integer",
+        "it is a float tensor, which each step changes in place",
+    )
     INTEGER_BETAS = ("2.6", "API019", "Adam took an integer among its `betas`", "it needs floats")
     DECAY_IN_GRADIENT = (
         "1.5",

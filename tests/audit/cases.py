@@ -30,6 +30,9 @@ class Twice(torch.autograd.Function):
 x = torch.ones(2, 2, requires_grad=True)
 """
 
+DECAYING = "w = nn.Parameter(torch.ones(1))\nsgd = torch.optim.SGD([w], 0.1, weight_decay=0.5)\n"
+KEPT_DECAY = {"sgd = ": "sgd = with_decay_in_grad(", "=0.5)": "=0.5))"}
+
 CASES = {
     "scalar-index": Case(
         "loss = torch.ones(2, requires_grad=True).sum()\n"
@@ -284,6 +287,63 @@ CASES = {
         {},
         [1, 0.1, 0.01],
     ),
+    "partial": Case(
+        "from functools import partial\nx = torch.tensor([[[[0.0, 4]]]])\n"
+        "warp, at = partial(F.grid_sample, x), torch.tensor([[[[0.5, 0]]]])\n"
+        "down = partial(F.interpolate, mode='nearest')\n"
+        "r = [warp(at).item(), down(torch.arange(5.0)[None, None], None, 0.7)[0, 0].tolist()]",
+        {"warp(at)": "warp(at, align_corners=True)", "0.7)": "0.7, recompute_scale_factor=True)"},
+        [3, [0, 1, 3]],
+    ),
+    "stored-methods": Case(
+        "net = nn.Linear(1, 1)\nnet.reset = net.zero_grad\nnet.bias.sum().backward()\nnet.reset()\n"
+        "fill = torch.ones(1).masked_fill\n"
+        "try:\n    fill(torch.ones(1).byte(), 0)\nexcept RuntimeError:\n    pass\n"
+        "r = net.bias.grad.item()",
+        {"reset()": "reset(set_to_none=False)"},
+        0,
+        left_open=("NUM004",),
+    ),
+    "decay-in-gradients-that-are-cleared": Case(
+        DECAYING + "for _ in range(2):\n    w.sum().backward()\n"
+        "    if w.grad is not None:\n        w.grad.data.zero_()\n"
+        "    w.sum().backward()\n    w.grad.norm()\n    sgd.step()\n"
+        "sgd.zero_grad(False)\nw.sum().backward()\nsgd.step()\nr = w.item()",
+        {},
+        0.572125,
+    ),
+    "tests-of-a-masks-type": Case(
+        "m = torch.ones(1) > 0\nr = m.dtype == torch.uint8\nisinstance(m, torch.ByteTensor)\n"
+        "m.dtype == torch.float, m.dtype in (torch.uint8, torch.bool), isinstance(m, torch.Tensor)",
+        {},
+        False,
+        left_open=("NUM004", "NUM004"),
+    ),
+    "numbers-in-a-masks-type": Case(
+        "m = torch.arange(2) > 0\n"
+        "r = [(m * 2 - 1).tolist(), m.new_full((1,), 2).item(), (m * 3).sum().item()]\n"
+        "r += [torch.tensor(3).to(m.dtype).item(), m.new_full((2,), 0).sum().item()]",
+        {"m * 2": "m.byte() * 2", "m.new_full((1": "m.byte().new_full((1", "m.dt": "m.byte().dt"},
+        [[255, 1], 2, 3, 3, 0],
+    ),
+    "modules-added-from-a-dict": Case(
+        "heads = nn.ModuleDict()\nheads.update({'z': nn.Tanh(), 'a': nn.ReLU()})\nr = list(heads)",
+        {"{'z'": "sorted({'z'", "ReLU()}": "ReLU()}.items())"},
+        ["a", "z"],
+    ),
+    "resize-of-data-in-a-variable": Case(
+        "x = torch.zeros(2)\nd = x.data\nd.resize_(2)\nd.unsqueeze_(0)\nx.detach().unsqueeze_(0)\n"
+        "r = x.dim()",
+        {},
+        1,
+        left_open=("NUM006", "NUM006"),
+    ),
+    "write-that-always-raised": Case(
+        "y = torch.ones(1, requires_grad=True).exp()\ny.mul_(2)\n"
+        "try:\n    r = y.backward()\nexcept RuntimeError:\n    r = 'raised'",
+        {},
+        "raised",
+    ),
     "loader-worker": Case(
         "import torch.utils.data\n"
         "class Ids(torch.utils.data.Dataset):\n"
@@ -319,6 +379,23 @@ CASES = {
 
 # These get a helper, so only the call and the result are given.
 WITH_HELPERS = {
+    "decay-that-accumulates": Case(
+        DECAYING + "for _ in range(3):\n    (w * w).sum().backward()\n    sgd.step()\nr = w.item()",
+        KEPT_DECAY,
+        -0.203125,
+    ),
+    "decay-in-a-norm": Case(
+        DECAYING + "w.sum().backward()\nsgd.step()\n"
+        "r = float(nn.utils.clip_grad_norm_((p for p in [w]), 9))",
+        KEPT_DECAY,
+        1.5,
+    ),
+    "decay-and-eps": Case(
+        "w = nn.Parameter(torch.ones(1))\nadam = torch.optim.Adam([w], eps=1e-3, weight_decay=1)\n"
+        "w.sum().backward()\nadam.step()\nr = w.grad.data.item()",
+        {"adam = ": "adam = with_decay_in_grad(with_old_eps(", "decay=1)": "decay=1)))"},
+        2,
+    ),
     "adam-with-tiny-gradients": Case(
         "p = nn.Parameter(torch.zeros(1))\nadam = torch.optim.Adam([p], 1.0)\n"
         "for _ in range(2):\n    p.grad = torch.full((1,), 1e-7)\n    adam.step()\nr = p.item()",

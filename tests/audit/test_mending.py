@@ -27,7 +27,6 @@ UNTOLD = {
     "told where the tensor is used, as another change": "BOOL_DATA TENSOR_FLOOR_DIVISION",
     "shown by how a scheduler is made, which the codemod reads": """
         RESUMED_EPOCH RESUMED_RATE SECOND_SCHEDULER""",
-    "of effect only if gradients are never cleared": "DECAY_IN_GRADIENT",
 }
 TOLD = {habit.change for habit in HABITS} - {None}
 # The helpers of calls.py stand outside the project, so nothing in them is edited.

@@ -1,4 +1,4 @@
-"""Habits that show only after their site has run. `running/graphs.py` tells them."""
+"""Habits that show only after their site has run. The modules of `running` tell them."""
 
 import inspect
 
@@ -28,7 +28,41 @@ RETURNED_INPUT = later_habit(
     Change.RETURNED_INPUT,
     "`.clone()` the result. From 0.4 on, that is exact only if its backward changes nothing.",
 )
+DECAY_IN_GRADIENT = later_habit(
+    "decay",
+    Change.DECAY_IN_GRADIENT,
+    "This optimizer's gradients are used again before they are cleared: add it after each step.",
+)
+RESIZED_ALIAS = later_habit(
+    "alias",
+    Change.DATA_RESIZE,
+    "This tensor is the `.data` or `detach()` of another: assign it to that one's `.data`.",
+)
+RESIZES = ("resize", "resize_as", "squeeze", "unsqueeze", "t", "transpose", "set")
 
+KEEP_DECAY = Helper(
+    "with_decay_in_grad",
+    '''
+    def with_decay_in_grad(optimizer):
+        """Let each step add the weight decay to `.grad`, as it did before PyTorch 1.5."""
+        decays = {}
+
+        def compute(optimizer, args, kwargs):
+            for group in optimizer.param_groups:
+                for weight in group['params'] if group['weight_decay'] else ():
+                    decays[weight] = group['weight_decay'] * weight.detach()
+
+        def add(optimizer, args, kwargs):
+            while decays:
+                weight, decay = decays.popitem()
+                if weight.grad is not None:
+                    weight.grad.data.add_(decay)
+
+        optimizer.register_step_pre_hook(compute)
+        optimizer.register_step_post_hook(add)
+        return optimizer
+    ''',
+)
 STEP_THROUGH_DATA = Helper(
     "step_through_data",
     '''

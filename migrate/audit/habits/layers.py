@@ -2,18 +2,32 @@
 
 import math
 import pickle
+from collections import OrderedDict
+from collections.abc import Mapping
 
 import numpy as np
+import torch
 from torch import nn
 
 from migrate.audit.calls import Call
 from migrate.audit.habits.registry import Remedies, always, habit
 from migrate.audit.remedies import Convert, Helper, Option, Rename, Report
+from migrate.audit.syntax import Key
 from migrate.codemods.changes import Change
 from migrate.codemods.rules.dotted_names import ADD_MODULE, EXPECT_OWN_KEYS
 
 _BATCH_NORM_FOR_RANK = {2: "BatchNorm1d", 3: "BatchNorm1d", 4: "BatchNorm2d", 5: "BatchNorm3d"}
 _BATCH_NORMS = "BatchNorm1d.forward BatchNorm2d.forward BatchNorm3d.forward"
+# The name and position of each mask that ends up as `attn_mask`.
+_ATTENTION_MASKS = {
+    "multi_head_attention_forward": {"attn_mask": 16},
+    "MultiheadAttention.forward": {"attn_mask": 5},
+    "TransformerEncoderLayer.forward": {"src_mask": 1},
+    "TransformerEncoder.forward": {"mask": 1},
+    "TransformerDecoderLayer.forward": {"tgt_mask": 2, "memory_mask": 3},
+    "TransformerDecoder.forward": {"tgt_mask": 2, "memory_mask": 3},
+    "Transformer.forward": {"src_mask": 2, "tgt_mask": 3, "memory_mask": 4},
+}
 _POOLS = " ".join(f"{kind}_pool{rank}d" for kind in ("max", "avg") for rank in (1, 2, 3))
 _POOL_LAYERS = " ".join(f"{k}Pool{rank}d.forward" for k in ("Max", "Avg") for rank in (1, 2, 3))
 
@@ -95,12 +109,41 @@ def window_outside(call: Call) -> Remedies:
             return
 
 
-@habit(Change.MODULE_DICT_ORDER, "ModuleDict", harmless=lambda c: type(c.get(0)) is dict)
+def _sorted_modules(call: Call) -> tuple[Key, Mapping[str, object]] | None:
+    """The argument of `ModuleDict` or its `update`, if it is of a kind that was sorted."""
+    is_update = call.name == "Module.update"
+    if is_update and getattr(type(call.get(0)), "update", None) is not nn.ModuleDict.update:
+        return None
+    modules = call.get(int(is_update), "modules")
+    if isinstance(modules, Mapping) and not isinstance(modules, OrderedDict):
+        return call.key(int(is_update), "modules"), modules
+    return None
+
+
+@habit(
+    Change.MODULE_DICT_ORDER,
+    "ModuleDict Module.update",
+    harmless=lambda call: _sorted_modules(call) is not None,
+)
 def unsorted_modules(call: Call) -> Remedies:
     """Sort the items."""
-    modules = call.get(0)
-    if type(modules) is dict and list(modules) != sorted(modules):
-        yield Convert((0,), "sorted({x}.items())")
+    if found := _sorted_modules(call):
+        key, modules = found
+        if list(modules) != sorted(modules):
+            yield Convert(key, "sorted({x}.items())")
+
+
+def _attention_masks(call: Call) -> list[tuple[Key, torch.Tensor]]:
+    keys = [call.key(position, name) for name, position in _ATTENTION_MASKS[call.name].items()]
+    return [(key, tensor) for key, tensor in call.tensors() if key in keys]
+
+
+@habit(Change.ADDED_ATTENTION_MASK, " ".join(_ATTENTION_MASKS), harmless=always)
+def added_attention_mask(call: Call) -> Remedies:
+    """Call `.float()` on it to keep that; masking was probably meant."""
+    for key, mask in _attention_masks(call):
+        if not mask.is_floating_point():
+            yield Convert(key, "{x}.float()")
 
 
 @habit(

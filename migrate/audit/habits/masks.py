@@ -13,9 +13,26 @@ from migrate.audit.habits.registry import ANY_TENSOR_FUNCTION, Remedies, always,
 from migrate.audit.habits.shapes import is_mask
 from migrate.audit.remedies import Convert, Rebind, Replace, Report
 from migrate.codemods.changes import Change
-from migrate.codemods.index.module import literal
+from migrate.codemods.index.module import last_name, literal
+from migrate.codemods.index.tensors import words
 
 _SAME_FOR_EITHER = ("astype", "sum", "any", "all", "mean", "nonzero")
+_WIDENING = words("float double long int sum")
+_BYTE_TYPES = words("uint8 ByteTensor")
+_BOOL_TYPES = words("bool BoolTensor")
+_OTHER_TYPES = words(
+    "half float double float16 float32 float64 short int long int8 int16 int32 int64 "
+    "HalfTensor FloatTensor DoubleTensor CharTensor ShortTensor IntTensor LongTensor"
+)
+# The position and name of the argument that holds the new values.
+_VALUES_AT = {
+    "new": (1, "data"),
+    "new_tensor": (1, "data"),
+    "new_full": (2, "fill_value"),
+    "full_like": (1, "fill_value"),
+    "pad": (3, "value"),
+    "scatter": (3, "value"),
+}
 
 
 def _is_bool(value: object) -> bool:
@@ -90,17 +107,90 @@ def _is_kept(call: Call) -> bool:
     return call.name != "setitem" and not isinstance(call.place.parent, ast.Expr)
 
 
-@habit(Change.BYTE_MASKS, "type_as", harmless=lambda call: is_mask(call.get(1)))
+@habit(Change.BYTE_MASKS, "type_as to", harmless=lambda call: is_mask(call.get(1)))
 def cast_like_mask(call: Call) -> Remedies:
     """Call `.byte()` on it, or the result will hold only 0 and 1."""
     if _is_bool(call.get(1)) and _is_no_truth_value(call.get(0)):
         yield Convert((1,), "{x}.byte()")
 
 
-@habit(Change.BYTE_MASKS, "numpy", harmless=_has_only_masks)
+@habit(
+    Change.BYTE_MASKS,
+    "new new_full new_tensor full_like pad scatter",
+    harmless=lambda call: is_mask(call.get(0)),
+)
+def numbers_like_mask(call: Call) -> Remedies:
+    """Call `.byte()` on it, or the result will hold only 0 and 1."""
+    if not _is_bool(call.get(0)) or "dtype" in call.keywords:
+        return
+    values = call.get(*_VALUES_AT[call.name])
+    if values is None or (call.name == "new" and not isinstance(values, list | np.ndarray)):
+        return  # it is given sizes
+    if not _is_bool(values) and _is_no_truth_value(torch.as_tensor(values)):
+        yield from _target_as_bytes(call)
+
+
+@habit(Change.BYTE_MASKS, "index_add scatter_add", harmless=lambda call: is_mask(call.get(0)))
+def counted_in_mask(call: Call) -> Remedies:
+    """Call `.byte()` on both, or the sums will stop at 1."""
+    if _is_bool(call.get(0)):
+        yield from _as_bytes(call)
+
+
+def _target_as_bytes(call: Call) -> Remedies:
+    yield Rebind((0,), "{x}.byte()") if call.is_in_place else Convert((0,), "{x}.byte()")
+
+
+def _test_around(call: Call) -> ast.Compare | None:
+    parent = call.place.parent
+    return parent if isinstance(parent, ast.Compare) else None
+
+
+@habit(Change.BYTE_MASKS, "Tensor.dtype type", harmless=lambda call: is_mask(call.get(0)))
+def type_of_mask(call: Call) -> Remedies:
+    """This asks for a mask's type: call `.byte()` on it, or let a test accept bool too."""
+    if not _is_bool(call.get(0)) or len(call.arguments) > 1 or call.keywords:
+        return
+    test = _test_around(call)
+    if test is None:
+        if call.next_step != "is_floating_point":
+            yield Convert((0,), "{x}.byte()")
+        return
+    named = {_type_named(part) for part in ast.walk(test)}
+    is_between_tensors = all(
+        last_name(getattr(side, "func", side)) in ("dtype", "type")
+        for side in (test.left, *test.comparators)
+    )
+    if is_between_tensors or named & _BOOL_TYPES:
+        return
+    if named & _BYTE_TYPES or not named & _OTHER_TYPES:
+        yield Report()
+
+
+def _type_named(node: ast.AST) -> str:
+    text = node.value if isinstance(node, ast.Constant) else last_name(node)
+    return str(text).rpartition(".")[2]
+
+
+@habit(Change.BYTE_MASKS, "builtins.isinstance")
+def class_of_mask(call: Call) -> Remedies:
+    """Let the test accept `torch.BoolTensor` too."""
+    mask = call.tensor(0)
+    if mask is None or not _is_bool(mask) or call.run():
+        return
+    parts = ast.walk(call.place.parent) if isinstance(call.place.parent, ast.BoolOp) else ()
+    if call.with_value((0,), mask.byte()).run() and _BOOL_TYPES.isdisjoint(map(last_name, parts)):
+        yield Report()
+
+
+@habit(
+    Change.BYTE_MASKS,
+    "numpy numpy.array numpy.asarray",
+    harmless=lambda call: is_mask(call.get(0)),
+)
 def mask_in_numpy(call: Call) -> Remedies:
     """Call `.byte()` first, or NumPy will take it for a mask and not for numbers."""
-    if call.next_step not in _SAME_FOR_EITHER:
+    if call.next_step not in _SAME_FOR_EITHER and call.get(1, "dtype") is None:
         yield from _as_bytes(call)
 
 
@@ -159,6 +249,21 @@ def scaled_mask(call: Call) -> Remedies:
     """Call `.byte()` on it."""
     is_index = getattr(call.place.parent, "slice", None) is call.place.node
     if is_index and any(type(value) is int for value in call.arguments):
+        yield from _as_bytes(call)
+
+
+@habit(
+    Change.BYTE_MASKS,
+    "mul add pow remainder floor_divide bitwise_left_shift",
+    harmless=_has_only_masks,
+)
+def mask_with_integer(call: Call) -> Remedies:
+    """Call `.byte()` on it to keep uint8, which wraps around below 0 and above 255."""
+    numbers = [value for value in call.arguments if type(value) is int]
+    if call.is_in_place or not numbers or not any(map(_is_bool, call.arguments)):
+        return
+    is_small = call.name in ("mul", "add") and 0 <= numbers[0] < 255
+    if not (is_small and call.next_step in _WIDENING):
         yield from _as_bytes(call)
 
 

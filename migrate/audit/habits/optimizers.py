@@ -1,5 +1,6 @@
 """Optimizers and their schedulers."""
 
+import ast
 import math
 
 import torch
@@ -21,6 +22,7 @@ from migrate.codemods.index.module import last_name
 
 _LARGE_EPSILON = 1e-7  # the default is smaller
 _NOTICEABLE = 0.01  # as a share of the length of the first step
+_MOMENTS = frozenset(("exp_avg", "square_avg", "sum", "ax", "step_size"))  # in a weight's state
 _OLD_EPSILON = Helper(
     "with_old_eps",
     '''
@@ -125,7 +127,7 @@ def weighty_epsilon(call: Call) -> Remedies:
     """Beside these gradients it matters: scale it before each step."""
     adam = call.get(0)
     assert isinstance(adam, torch.optim.Optimizer)
-    is_mended = last_name(getattr(call.place.parent, "func", None)) == _OLD_EPSILON.name
+    is_mended = call.place.is_wrapped_in(_OLD_EPSILON.name)
     if not adam.state and not is_mended and _epsilon_matters(adam):
         yield Result("with_old_eps({x})", helper=_OLD_EPSILON)
 
@@ -187,8 +189,28 @@ def verbose_scheduler(call: Call) -> Remedies:
 def clipped_nan(call: Call) -> Remedies:
     """A gradient is NaN here: find where it comes from."""
     weights = call.get(0, "parameters")
-    # A generator cannot be looked at without using it up.
     for weight in weights if isinstance(weights, list | tuple) else ():
         if weight.grad is not None and weight.grad.isnan().any():
             yield Report()
             return
+
+
+def _reads_step(call: Call) -> bool:
+    return type(call.get(0)) is dict and type(call.get(1)) is str and call.get(1) == "step"
+
+
+def _reads_count(call: Call) -> bool:
+    state = call.get(0)
+    return _reads_step(call) and isinstance(state, dict) and type(state.get("step")) is int
+
+
+@habit(Change.STEP_COUNT, "getitem", harmless=_reads_count)
+def step_count(call: Call) -> Remedies:
+    """Write `int(...)`."""
+    state, place = call.get(0), call.place
+    if not _reads_step(call) or not isinstance(state, dict) or _MOMENTS.isdisjoint(state):
+        return
+    is_cast = last_name(getattr(place.parent, "func", None)) in ("int", "float")
+    is_updated = isinstance(getattr(place.node, "ctx", None), ast.Store)
+    if torch.is_tensor(state["step"]) and not (is_cast or is_updated or call.next_step):
+        yield Result("int({x})")

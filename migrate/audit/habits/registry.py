@@ -137,7 +137,7 @@ def python_habit(
 
 
 def later_habit(name: str, change: Change, advice: str) -> Habit:
-    """Register a habit that `running/graphs.py` tells."""
+    """Register a habit that a module of `running` tells."""
     HABITS.append(Habit(name, change.code, f"{change.description} {advice}", change))
     return HABITS[-1]
 
@@ -156,4 +156,5 @@ def for_name(name: str, is_for_maker: bool) -> list[Habit]:
 
 
 def listed_names() -> frozenset[str]:
-    return frozenset(["Optimizer.step", "Adam", "AdamW"]).union(*(known.names for known in HABITS))
+    followed = ["Optimizer.step", "Adam", "AdamW", "SGD", "torch.backward"]
+    return frozenset(followed).union(*(known.names for known in HABITS))

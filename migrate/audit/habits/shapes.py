@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from migrate.audit.calls import Call
+from migrate.audit.habits.later import RESIZES
 from migrate.audit.habits.registry import Remedies, always, habit
 from migrate.audit.remedies import AssignData, Convert, Option, Rename, Report
 from migrate.audit.syntax import Key
@@ -187,7 +188,7 @@ def assigned_to_itself(call: Call) -> Remedies:
                 yield Report()
 
 
-@habit(Change.DATA_RESIZE, "resize resize_as squeeze unsqueeze t transpose set", harmless=always)
+@habit(Change.DATA_RESIZE, " ".join(RESIZES), harmless=always)
 def resized_data(call: Call) -> Remedies:
     """Assign the result to `x.data`."""
     if call.is_in_place and getattr(call.node((0,)), "attr", "") == "data":

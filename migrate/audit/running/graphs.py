@@ -19,10 +19,15 @@ from migrate.audit.habits import Habit, later
 from migrate.audit.remedies import Remedy
 from migrate.audit.running.judge import Judge
 from migrate.codemods.changes import Change
+from migrate.codemods.index.tensors import words
 
 _CHANGED = "RuntimeError: a tensor that this backward pass needs was changed in place"
 _VIEW = "RuntimeError: a view that autograd cannot follow was changed in place"
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
+_NEED_THEIR_RESULT = words(
+    "exp sigmoid tanh softmax log_softmax "
+    "Sigmoid.forward Tanh.forward Softmax.forward LogSoftmax.forward"
+)
 
 Gradients = tuple[torch.Tensor | None, ...]
 
@@ -42,6 +47,7 @@ class Saved:
     version: int
     original: weakref.ref[torch.Tensor]
     is_result: bool = False
+    was_always_needed: bool = False  # so the old releases refused a change to it too
     copying: Blame | None = None  # makes the saving site work on a copy
     written: Blame | None = None
     before: torch.Tensor | None = None  # the values before that write, if the old meaning had them
@@ -153,6 +159,8 @@ class Graphs:
         for saved in self._holding(target):
             if saved.tensor._version != saved.version:
                 continue
+            if saved.was_always_needed and target.requires_grad:
+                continue
             blame = self._blame_for_write(call, target, saved, is_for_maker)
             if self._judge.may_mend(blame.habit, blame.place):
                 saved.written = blame
@@ -231,6 +239,7 @@ def _claim(saved: Saved, call: Call, result: object) -> None:
     remedy: Remedy | None = None
     if memory and memory == _memory(result):
         saved.is_result = saved.original() is result
+        saved.was_always_needed |= call.name in _NEED_THEIR_RESULT
         if not isinstance(call.place.node, ast.stmt) and not isinstance(
             call.place.parent, ast.Expr
         ):

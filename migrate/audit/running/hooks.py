@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
+from types import GeneratorType
 
 import numpy as np
 import torch
@@ -53,6 +55,8 @@ class Hooks:
         place = self._places[site]
         name = naming.function_name(function, self._listed)
         if name is None:
+            if indirect := self._indirect(place, function):
+                return indirect
             if None not in place.quiet:
                 place.quiet.add(None)
                 self._watcher.pass_over(place)
@@ -60,6 +64,31 @@ class Hooks:
         if name.startswith("builtins."):
             return partial(self._call_builtin, place, name, function)
         return partial(self._call, place, name, function, (), None)
+
+    def _indirect(self, place: Place, function: Function) -> Function | None:
+        """Watch a call of torch through a `partial`, or through a method kept in a variable."""
+        arguments: tuple[object, ...] = ()
+        keywords: dict[str, object] = {}
+        while type(function) is partial:
+            arguments = (*function.args, *arguments)
+            keywords = {**function.keywords, **keywords}
+            function = function.func
+        receiver: tuple[object, ...] = ()
+        name = naming.function_name(function, self._listed)
+        if name is None and (bound := naming.bound_method(function)):
+            name = naming.method_name(*bound, self._listed)
+            receiver, function = bound[:1], _calling(bound[1])
+        if name is None or name.startswith("builtins."):
+            return None
+        place.supplied = len(receiver) + len(arguments)
+        return partial(self._call, place, name, function, receiver, None, *arguments, **keywords)
+
+    def attribute(self, site: int, owner: object, name: str) -> object:
+        place = self._places[site]
+        if issubclass(type(owner), torch.Tensor):
+            return self._watcher.visit(Call(place, f"Tensor.{name}", attrgetter(name), (owner,)))
+        self._watcher.pass_over(place)
+        return getattr(owner, name)
 
     def method_of_data(self, site: int, owner: object, method: str) -> Function:
         return self.method(site, getattr(owner, "data"), method, owner)  # noqa: B009
@@ -73,11 +102,7 @@ class Hooks:
             if type(receiver) in _PLAIN:
                 self._places[site].quiet.add((type(receiver), method))
             return self.callee(site, getattr(receiver, method))
-
-        def function(receiver: object, /, *arguments: object, **keywords: object) -> object:
-            return getattr(receiver, method)(*arguments, **keywords)
-
-        return partial(self._call, self._places[site], name, function, (receiver,), owner)
+        return partial(self._call, self._places[site], name, _calling(method), (receiver,), owner)
 
     def _call(
         self,
@@ -97,6 +122,8 @@ class Hooks:
         is_in_place |= any(
             flag is True for flag in arguments[_INPLACE_AT.get(name, len(arguments)) :]
         )
+        if name in naming.CLIPS and arguments and isinstance(arguments[0], GeneratorType):
+            arguments = (list(arguments[0]), *arguments[1:])  # so that it can be looked at
         arguments = (*receiver, *arguments)
         call = Call(place, name, function, arguments, keywords, bool(receiver), is_in_place)
         return self._watcher.visit(replace(call, layer=layer, owner=owner))
@@ -104,6 +131,8 @@ class Hooks:
     def _call_builtin(
         self, place: Place, name: str, function: Function, /, *arguments: object, **keywords: object
     ) -> object:
+        if name == "builtins.isinstance" and not any(map(torch.is_tensor, arguments)):
+            return function(*arguments, **keywords)
         kinds = (name, *map(type, arguments))
         if kinds in place.quiet:
             try:
@@ -126,6 +155,13 @@ class Hooks:
 
     def entered(self, site: int, names: str, context: object, *inputs: object) -> None:
         note_inputs(context, dict(zip(names.split(), inputs, strict=True)))
+
+
+def _calling(method: str) -> Function:
+    def function(receiver: object, /, *arguments: object, **keywords: object) -> object:
+        return getattr(receiver, method)(*arguments, **keywords)
+
+    return function
 
 
 class _Target:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from migrate.codemods.index.module import last_name, positional
 
 HOOKS = "__migrate__"  # the name under which the builtins hold them
+_ATTRIBUTES = ("data", "dtype", "grad")
 _COMPILERS = frozenset(("jit", "njit", "vectorize", "guvectorize"))  # they read the bytecode
 
 
@@ -19,6 +20,7 @@ class Instrumenter(ast.NodeTransformer):
         self._indices = {node: index for index, node in enumerate(ast.walk(tree))}
         self._register = register
         self._passes: set[ast.AST] = set()  # the `forward` and `backward` of one class
+        self._unwatched: set[ast.AST] = set()  # attributes whose use another hook sees
         self._context: str | None = None  # the first parameter, inside such a `backward`
 
     def _hook(self, name: str, site: ast.AST, *arguments: ast.expr | str) -> ast.expr:
@@ -44,6 +46,7 @@ class Instrumenter(ast.NodeTransformer):
         return self._hook("operate", node, type(node.ops[0]).__name__, node.left, *node.comparators)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self._pass_over_data(node.value)
         self.generic_visit(node)
         if isinstance(node.ctx, ast.Load):
             return self._hook("operate", node, "Subscript", node.value, node.slice)
@@ -52,10 +55,19 @@ class Instrumenter(ast.NodeTransformer):
         return node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        self._pass_over_data(node.value)
         self.generic_visit(node)
+        is_watched = node.attr in _ATTRIBUTES and node not in self._unwatched
+        if isinstance(node.ctx, ast.Load) and is_watched:
+            return self._hook("attribute", node, node.value, node.attr)
         if isinstance(node.ctx, ast.Store) and node.attr == "data":
             node.value = self._hook("target", node, node.value)
         return node
+
+    def _pass_over_data(self, owner: ast.expr) -> None:
+        """`x.data` is watched only where it may be kept."""
+        if isinstance(owner, ast.Attribute) and owner.attr == "data":
+            self._unwatched.add(owner)
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
         target, operator = node.target, f"Aug{type(node.op).__name__}"
@@ -71,6 +83,7 @@ class Instrumenter(ast.NodeTransformer):
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        self._unwatched.add(node.func)
         self.generic_visit(node)
         callee = node.func
         if not isinstance(callee, ast.Attribute) or callee.attr.startswith("__"):

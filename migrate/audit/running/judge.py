@@ -2,12 +2,13 @@
 
 import ast
 from collections.abc import Sequence
+from dataclasses import replace
 
 from migrate.audit import records
 from migrate.audit.calls import Place
 from migrate.audit.habits import Habit
 from migrate.audit.records import Aftermath, Plan, Proof, Record, Sighting
-from migrate.audit.remedies import Remedy
+from migrate.audit.remedies import Convert, Option, Remedy, Report, Result
 from migrate.codemods.index.module import last_name
 from migrate.codemods.versions import Release, TorchVersion, parse_release
 
@@ -62,6 +63,8 @@ class Judge:
         doubt = None
         if error is None and self.holds(habit, place) is None:
             doubt = habit.doubt(place.script) or _NEVER_PROVEN
+        if place.supplied is not None:
+            remedies = [_for_indirect_call(remedy, place) for remedy in remedies]
         return Sighting(
             habit.name, habit.code, habit.message, tuple(remedies), doubt, error, habit.if_open
         )
@@ -79,6 +82,18 @@ class Judge:
     ) -> None:
         sighting = self.sighting(habit, place, [remedy], error)
         self.log(Aftermath(place.site, sighting, has_receiver))
+
+
+def _for_indirect_call(remedy: Remedy, place: Place) -> Remedy:
+    """The site shows neither the function's name nor all arguments, so few edits fit there."""
+    if isinstance(remedy, Result) and not remedy.others:
+        return remedy
+    if not place.supplied:
+        return remedy if isinstance(remedy, Option | Convert | Result) else Report()
+    given = place.supplied + len(getattr(place.node, "args", ()))
+    if isinstance(remedy, Option) and (remedy.position is None or remedy.position >= given):
+        return replace(remedy, position=None)
+    return Report()
 
 
 def _is_guarded(place: Place) -> bool:

@@ -6,6 +6,7 @@
 | `nn.Linear(...)`, `torch.FloatTensor(...)` | `Linear`, `FloatTensor` |
 | an instance of `nn.Linear`, or of any other module | `Linear.forward`, `Module.forward` |
 | a method of torch's other classes | `Optimizer.step`, `Function.apply` |
+| an attribute of a tensor | `Tensor.dtype` |
 | any other method | `.next` |
 | a function of another library | `builtins.range`, `numpy.zeros` |
 """
@@ -60,6 +61,7 @@ OPERATORS: dict[str, tuple[str, Function]] = {
 }
 _TENSOR_FUNCTIONS = ("torch", "torch.functional", "torch.nn.functional", "torch._C._nn")
 _FUNCTIONS = (FunctionType, BuiltinFunctionType, type(np.concatenate), type(torch.Tensor.add))
+CLIPS = ("torch.clip_grad_norm_", "torch.clip_grad_norm")
 _OWNERS = {
     "Optimizer": torch.optim.Optimizer,
     "LRScheduler": torch.optim.lr_scheduler.LRScheduler,
@@ -102,6 +104,17 @@ def function_name(function: object, listed: Container[str]) -> str | None:
         return name if name in listed or issubclass(function, torch.nn.Module) else None
     name = f"{module.partition('.')[0]}.{name}"
     return name if name in listed else None
+
+
+def bound_method(function: object) -> tuple[object, str] | None:
+    """The `x` and `name` of a function that is `x.name`, if `x` is an object of torch."""
+    if not isinstance(function, MethodType | BuiltinFunctionType):
+        return None
+    owner, name = function.__self__, getattr(function, "__name__", "_")
+    if name.startswith("_") or not issubclass(type(owner), (torch.Tensor, *_OWNERS.values())):
+        return None
+    # `super().name` is another method than `self.name`.
+    return (owner, name) if getattr(owner, name, None) == function else None
 
 
 def _is_function_class(value: object) -> bool:

@@ -13,6 +13,8 @@ from migrate.audit.habits import Habit
 from migrate.audit.records import Sighting, Visit
 from migrate.audit.remedies import Remedy, Report
 from migrate.audit.running import naming
+from migrate.audit.running.aliases import Aliases
+from migrate.audit.running.gradients import Gradients
 from migrate.audit.running.graphs import Graphs
 from migrate.audit.running.judge import Judge
 from migrate.audit.running.restoring import restored
@@ -26,6 +28,8 @@ class Watcher:
     def __init__(self, judge: Judge, graphs: Graphs) -> None:
         self._judge = judge
         self._graphs = graphs
+        self._gradients = Gradients(judge)
+        self._aliases = Aliases(judge)
         self._makers = WeakIdKeyDictionary()  # the place that made each layer or optimizer
         self.sightings = 0  # how many there have been
         # The last error that could not be mended, and the habit behind it.
@@ -53,9 +57,25 @@ class Watcher:
         setattr(nn.Module, "__call__", call_layer)  # noqa: B010
 
     def visit(self, call: Call, *, is_for_maker: bool = False) -> object:
-        if call.name == "Optimizer.step" and (place := self._makers.get(call.get(0))):
+        if not is_for_maker:
+            self._gradients.before(call)
+        if call.name == "Optimizer.step":
+            return self._step(call)
+        result = self._run(call, is_for_maker)
+        self._note_maker(call, result)
+        self._aliases.after(call, result)
+        return result
+
+    def _step(self, call: Call) -> object:
+        if maker := self._makers.get(call.get(0)):
             name = f"{type(call.get(0)).__name__}.step"
-            self.visit(Call(place, name, id, call.arguments[:1]), is_for_maker=True)
+            self._run(Call(maker, name, id, call.arguments[:1]), is_for_maker=True)
+        decays = self._gradients.stepping(call, maker)
+        result = self._run(call, is_for_maker=False)
+        self._gradients.stepped(decays)
+        return result
+
+    def _run(self, call: Call, is_for_maker: bool) -> object:
         known = habits.for_name(call.name, is_for_maker)
         harmless = frozenset(habit.name for habit in known if habit.harmless(call))
         tensors = frozenset(key for key, _ in call.tensors())
@@ -71,10 +91,8 @@ class Watcher:
         finally:
             self.sightings += len(seen)
             site, sightings = call.place.site, tuple(seen.values())
-            self._judge.log(
-                Visit(site, sightings, harmless, tensors, call.has_receiver, is_for_maker)
-            )
-        self._note_maker(call, result)
+            has_receiver = call.has_receiver and call.place.supplied is None
+            self._judge.log(Visit(site, sightings, harmless, tensors, has_receiver, is_for_maker))
         return result
 
     def _with_old_meaning(
