@@ -409,6 +409,14 @@ WITH_HELPERS = {
         {"plan.step()": "start_epoch(plan)", "get_lr": "get_last_lr"},
         [1, 1, 0.1],
     ),
+    "scheduler-between-backward-and-step": Case(
+        "w = torch.ones(1, requires_grad=True)\nsgd = torch.optim.SGD([w], 1)\n"
+        "plan, r = getattr(torch.optim.lr_scheduler, 'Step' + 'LR')(sgd, 2), []\n"
+        "for _ in range(3):\n    w.sum().backward()\n    plan.step()\n    sgd.step()\n"
+        "    r.append(sgd.param_groups[0]['lr'])",
+        {"plan.step()": "start_epoch(plan)"},
+        [1, 1, 0.1],
+    ),
     "dot-in-a-name": Case(
         "net = nn.Sequential()\nfor name in ('a.b', 'c'):\n"
         "    net.add_module(name, nn.Linear(1, 1, bias=False))\nr = list(net.state_dict())",

@@ -139,7 +139,7 @@ def _steps_a_stock_scheduler(call: Call) -> bool:
 
 
 def _is_stepped_first(call: Call) -> bool:
-    """Whether this is a scheduler's first step, and no gradient has been computed yet."""
+    """Whether this is a scheduler's first step, and its optimizer has taken none yet."""
     scheduler = call.get(0)
     assert isinstance(scheduler, torch.optim.lr_scheduler.LRScheduler)
     if not _steps_a_stock_scheduler(call) or scheduler.last_epoch or hasattr(scheduler, "started"):
@@ -148,8 +148,8 @@ def _is_stepped_first(call: Call) -> bool:
     named = call.node((0,))
     if named and skips_first_step(module, module.statement(named), named):
         return False  # the codemod has put it under `if epoch > 0:`
-    groups = scheduler.optimizer.param_groups
-    return all(weight.grad is None for group in groups for weight in group["params"])
+    # A scheduler makes its optimizer note this, for torch's own warning about their order.
+    return not getattr(scheduler.optimizer, "_opt_called", False)
 
 
 @habit(Change.SCHEDULER_START, "LRScheduler.step", harmless=_steps_a_stock_scheduler)
