@@ -38,10 +38,10 @@ def check(file: File) -> Iterator[Match]:
         *module.nodes(ast.ImportFrom),
     ]
     for statement in statements:
-        dead = [alias for alias in statement.names if _is_dead(file, statement, alias)]
-        if dead:
-            message = f"`{dead[0].name}` is gone, and nothing here uses it."
-            yield Match(statement, message, without(file, statement, dead))
+        for alias in statement.names:
+            if _is_dead(file, statement, alias):
+                message = f"`{alias.name}` is gone, and nothing here uses it."
+                yield Match(statement, message, without(file, statement, [alias]))
 
 
 def _is_dead(file: File, statement: ast.Import | ast.ImportFrom, alias: ast.alias) -> bool:
